@@ -1,0 +1,39 @@
+"""Matching for causal inference, inside the database that holds the data."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ame_sql.errors import AmeError, DatabaseError, GateError, InputError
+from ame_sql.version import __version__
+
+if TYPE_CHECKING:
+    from ame_sql.methods import dame, drop, exact, flame, load
+    from ame_sql.result.result import Result
+    from ame_sql.simulation import simulate
+
+__all__ = [
+    "AmeError",
+    "DatabaseError",
+    "GateError",
+    "InputError",
+    "Result",
+    "__version__",
+    "dame",
+    "drop",
+    "exact",
+    "flame",
+    "load",
+    "simulate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Heavy libraries are imported on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'ame_sql' has no attribute {name!r}")
+    module = "simulation" if name == "simulate" else "methods"
+    return getattr(import_module(f"ame_sql.{module}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Almost-exact matching: FLAME, DAME and exact."""

@@ -1,0 +1,152 @@
+"""The units that can still be grouped, collapsed to distinct patterns, and matching on them."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ame_sql.data.units import Arms, Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Table
+
+Dropped = frozenset[str]  # a covariate set, named by what it leaves out
+NOBODY = Arms(0, 0)
+
+_SMALL = 20_000  # patterns; below this a statement costs more than its rows do
+_SELECTIVE = 0.35  # a sieve pays if it passes at most this share of patterns
+_MANY_SETS = 16  # so many sets repay a sieve that fails
+
+
+@dataclass
+class _Sieve:
+    """The patterns that have a match when `dropped` is left out.
+
+    No other pattern can match on a set that leaves out less, so those sets read only these.
+    """
+
+    dropped: Dropped
+    table: Table
+    iteration: int  # matches after this round are not yet reflected in the table
+
+
+class Pool:
+    def __init__(self, db: Database, units: Units, *, replace: bool) -> None:
+        self._db, self._book, self.replace = db, units.book, replace
+        patterns = db.create("ame/patterns", units=units)
+        self._all = _Sieve(frozenset(units.book.names), patterns, 0)
+        self._sieves: list[_Sieve] = []
+        self._barren: list[Dropped] = []  # nobody matches on these, or on any set within them
+        self._last_match = 0
+        self.matched = db.create("ame/no_matches", book=units.book)
+        self.total = self.unmatched = _arms(db.record("ame/total", patterns=patterns))
+
+    @property
+    def size(self) -> Arms:
+        return self.total if self.replace else self.unmatched
+
+    def count(self, sets: Sequence[Dropped]) -> list[Arms]:
+        """How many units a round on each set would newly match."""
+        asked = [dropped for dropped in sets if not self._is_barren(dropped)]
+        found = {}
+        for start in range(0, len(asked), 32):
+            batch = asked[start : start + 32]
+            for row in self._db.records("ame/count", rounds=[self._round(d) for d in batch]):
+                found[batch[row["place"]]] = _arms(row)
+        return [found.get(dropped, NOBODY) for dropped in sets]
+
+    def match(self, dropped: Dropped, iteration: int) -> Arms:
+        """Run a round, and return how many units it newly matched."""
+        if self._is_barren(dropped):
+            return NOBODY
+        if not self._db.insert(
+            self.matched, "ame/match", round=self._round(dropped), iteration=iteration
+        ):
+            return NOBODY
+        newly = _arms(self._db.record("ame/total", patterns=self.matched, iteration=iteration))
+        self.unmatched, self._last_match = self.unmatched.less(newly), iteration
+        return newly
+
+    def expect(self, sets: Sequence[Dropped]) -> None:
+        """Prepare for these sets, by sieving the pool once for each block of similar ones."""
+        for sieve in self._sieves:
+            self._db.discard(sieve.table)
+        self._sieves = []
+        sets = [dropped for dropped in sets if not self._is_barren(dropped)]
+        frequency = Counter(name for dropped in sets for name in dropped)
+        rarity = {name: rank for rank, (name, _) in enumerate(frequency.most_common())}
+        sets.sort(key=lambda dropped: sorted(map(rarity.__getitem__, dropped), reverse=True))
+        self._sift(sets, self._all.table.rows, 1.0, try_anyway=len(sets) >= _MANY_SETS)
+
+    def _sift(
+        self, sets: Sequence[Dropped], rows: int, surprise: float, try_anyway: bool = False
+    ) -> float:
+        """Sieve for a block of sets, then for its halves.
+
+        `surprise` is how far the last sieve exceeded its forecast, as correlated covariates do.
+        """
+        if len(sets) < 3:
+            return surprise
+        dropped = frozenset().union(*sets)
+        forecast = self._forecast(dropped)
+        worth_it = forecast * surprise < (_SELECTIVE * rows if rows > _SMALL else 1)
+        if (worth_it or try_anyway) and dropped != self._all.dropped:
+            table = self._db.create("ame/sieve", like=self._all.table, round=self._round(dropped))
+            surprise = max(1.0, table.rows / max(forecast, 1e-300))
+            if 0 < table.rows < 0.7 * rows:
+                self._sieves.append(_Sieve(dropped, table, self._last_match))
+                rows = table.rows
+            else:
+                self._db.discard(table)
+            if not table.rows:
+                self._barren = [*(d for d in self._barren[-100:] if not d <= dropped), dropped]
+                return surprise
+        half = len(sets) // 2
+        return self._sift(sets[half:], rows, self._sift(sets[:half], rows, surprise))
+
+    def _forecast(self, dropped: Dropped) -> float:
+        """The patterns that would have a match, were the covariates independent."""
+        agreement = math.prod(c.agreement for c in self._book if c.name not in dropped)
+        control, treated = self.size
+        units = -control * math.expm1(-treated * agreement) - treated * math.expm1(
+            -control * agreement
+        )
+        return units * self._all.table.rows / max(1, control + treated)
+
+    def _is_barren(self, dropped: Dropped) -> bool:
+        return any(dropped <= barren for barren in self._barren)
+
+    def _round(self, dropped: Dropped) -> dict[str, Any]:
+        """What the templates need to group on a set."""
+        covering = (sieve for sieve in (self._all, *self._sieves) if dropped <= sieve.dropped)
+        return {
+            "patterns": self._up_to_date(min(covering, key=lambda sieve: sieve.table.rows)),
+            "book": self._book,
+            "masks": self._book.masks(dropped),
+            "needed": self._book.where(lambda c: c.has_gaps and c.name not in dropped),
+            "replace": self.replace,
+        }
+
+    def _up_to_date(self, sieve: _Sieve) -> Table:
+        if sieve.iteration < self._last_match:
+            stale = sieve.table
+            sieve.table = self._db.create(
+                "ame/refresh",
+                like=stale,
+                patterns=stale,
+                matched=self.matched,
+                since=sieve.iteration,
+                book=self._book,
+                replace=self.replace,
+            )
+            sieve.iteration = self._last_match
+            self._db.discard(stale)
+        return sieve.table
+
+
+def balancing_factor(newly_matched: Arms, pool: Arms) -> float:
+    return sum(new / size for new, size in zip(newly_matched, pool, strict=True))
+
+
+def _arms(row: dict[str, Any]) -> Arms:
+    return Arms(row["n_control"], row["n_treated"])

@@ -1,0 +1,1 @@
+"""Weights, effects and balance, for the groups of any method."""

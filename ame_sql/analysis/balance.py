@@ -1,0 +1,124 @@
+"""Standardized differences before and after matching, from the sums of a weighing."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ame_sql.analysis.weighing import TARGETS, ArmSums
+from ame_sql.data.codebook import Codebook, Covariate
+from ame_sql.data.levels import Label
+from ame_sql.data.sample import Floats
+from ame_sql.db.values import Record
+
+COLUMNS = {
+    "covariate": str,
+    "level": str,
+    **dict.fromkeys(["smd_before", "smd_after"], float),
+    **dict.fromkeys(["mean_treated_before", "mean_control_before"], float),
+    **dict.fromkeys(["mean_treated_after", "mean_control_after"], float),
+    **dict.fromkeys(["variance_ratio_before", "variance_ratio_after"], float),
+    "verdict": str,
+}
+ADEQUATE, TOLERABLE = 0.1, 0.2
+
+
+class _Moments(NamedTuple):
+    mean: float
+    variance: float
+
+
+def balance(arms: Mapping[int, ArmSums], book: Codebook, estimand: str) -> list[Record]:
+    """A row for each level, and one with no level for a binned covariate's raw values."""
+    targets = TARGETS[estimand]
+    return [row for covariate in book for row in _rows(arms, covariate, targets)]
+
+
+def without_overlap(arms: Mapping[int, ArmSums], book: Codebook) -> list[str]:
+    """The covariates of which no level occurs in both arms."""
+    return [
+        c.name
+        for c in book
+        if not np.all([arms[arm].levels[c.place].everyone[0, 1:] for arm in (0, 1)], axis=0).any()
+    ]
+
+
+def _rows(
+    arms: Mapping[int, ArmSums], covariate: Covariate, targets: Sequence[int]
+) -> Iterator[Record]:
+    sums = [arms[arm].levels[covariate.place] for arm in (0, 1)]
+    before = [each.everyone for each in sums]
+    after = [targets[a] * each.matched + targets[1 - a] * each.lent for a, each in enumerate(sums)]
+    if covariate.bins:
+        has_raw = [code for code, label in enumerate(covariate.labels, 1) if label is not None]
+        squares = [arms[a].squared("n", targets[a], targets[1 - a]) for a in (0, 1)]
+        yield _row(
+            covariate.name,
+            None,
+            [_raw(arm[:, has_raw], arm[0, has_raw].sum()) for arm in before],
+            [
+                _raw(arm[:, has_raw], s * (arm[0, has_raw].sum() / (arm[0].sum() or 1)))
+                for arm, s in zip(after, squares, strict=True)
+            ],
+            targets,
+            covariate.bins.origin,
+        )
+    shares = [(arm[0] / (arm[0].sum() or math.nan)).tolist() for arm in (*before, *after)]
+    for code in [*range(1, len(covariate.labels) + 1), 0]:
+        if shares[0][code] or shares[1][code]:
+            moments = [_Moments(arm[code], arm[code] * (1 - arm[code])) for arm in shares]
+            yield _row(
+                covariate.name, _text(covariate.label(code)), moments[:2], moments[2:], targets
+            )
+
+
+def _raw(sums: Floats, squared_weights: float) -> _Moments:
+    weight, total, squares = sums.sum(axis=1).tolist()
+    if not weight:
+        return _Moments(math.nan, math.nan)
+    spread, spare = (
+        max(0.0, squares / weight - (total / weight) ** 2),
+        1 - squared_weights / weight**2,
+    )
+    is_constant = spread <= 1e-13 * squares / weight or spare <= 0
+    return _Moments(total / weight, 0.0 if is_constant else float(spread / spare))
+
+
+def _row(
+    name: str,
+    level: str | None,
+    before: Sequence[_Moments],
+    after: Sequence[_Moments],
+    targets: Sequence[int],
+    origin: float = 0.0,
+) -> Record:
+    # Where the estimand's arm does not vary, the pooled SD stands in for its own.
+    own = sum(t * arm.variance for t, arm in zip(targets, before, strict=True)) / sum(targets)
+    sd = math.sqrt(own or (before[0].variance + before[1].variance) / 2)
+    row: Record = {"covariate": name, "level": level}
+    for when, (control, treated) in (("before", before), ("after", after)):
+        gap = treated.mean - control.mean
+        smd = gap / sd if sd else gap * math.inf if abs(gap) > 1e-12 else gap * 0
+        has_ratio = level is None and control.variance > 0
+        row |= {
+            f"smd_{when}": 0.0 if abs(smd) < 1e-11 else smd,
+            f"mean_treated_{when}": treated.mean + origin,
+            f"mean_control_{when}": control.mean + origin,
+            f"variance_ratio_{when}": treated.variance / control.variance if has_ratio else None,
+        }
+    row = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()}
+    return row | {"verdict": _verdict(row["smd_after"])}
+
+
+def _verdict(smd: float | None) -> str | None:
+    if smd is None:
+        return None
+    return (
+        "adequate" if abs(smd) < ADEQUATE else "tolerable" if abs(smd) <= TOLERABLE else "serious"
+    )
+
+
+def _text(label: Label) -> str:
+    return "(missing)" if label is None else label if isinstance(label, str) else json.dumps(label)

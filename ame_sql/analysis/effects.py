@@ -1,0 +1,175 @@
+"""Effects on the matched units, with their standard errors, from the sums of a weighing.
+
+Each arm gives a weighted mean outcome. Given the covariates, its variance is the sum of squared
+weight times noise, plus the error of the correction.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ame_sql.analysis.weighing import TARGETS, ArmSums, Design
+from ame_sql.data.sample import Floats
+from ame_sql.db.values import Record
+
+COLUMNS = {
+    "estimand": str,
+    "outcome_class": str,
+    **dict.fromkeys(["estimate", "std_error", "ci_low", "ci_high", "p_value"], float),
+    **dict.fromkeys(["unadjusted", "unadjusted_std_error", "mean_treated", "mean_control"], float),
+    **dict.fromkeys(["risk_ratio", "risk_ratio_low", "risk_ratio_high"], float),
+    "n_treated": int,
+    "n_control": int,
+    "matched_share": float,
+}
+
+
+class _Mean(NamedTuple):
+    """One arm's weighted mean outcome, less the outcome's origin."""
+
+    value: float
+    variances: Sequence[tuple[float, float]]  # independent parts, with their degrees of freedom
+
+    @property
+    def variance(self) -> float:
+        return sum(variance for variance, _ in self.variances)
+
+
+def effects(
+    arms: Mapping[int, ArmSums], design: Design, first: str, eligible: Sequence[int] | None = None
+) -> list[Record]:
+    """A row for each estimand and outcome class; none if nothing matched."""
+    if not design.outcome or len(arms) < 2:
+        return []
+    matched = [int(arms[arm].totals["n_matched"]) for arm in (0, 1)]
+    eligible = eligible or [arms[arm].totals["n_units"] for arm in (0, 1)]
+    rows = []
+    for estimand in sorted(TARGETS, key=lambda name: name != first):
+        targets = TARGETS[estimand]
+        if not (size := int(np.dot(targets, matched))):
+            continue
+        sizes = {
+            "n_control": matched[0],
+            "n_treated": matched[1],
+            "matched_share": size / int(np.dot(targets, eligible)),
+        }
+        for column in range(design.n_columns):
+            label = design.outcome.classes[column] if design.outcome.classes else None
+            figures = _effect(arms, design, targets, size, column)
+            row = {"estimand": estimand, "outcome_class": label, **figures, **sizes}
+            rows.append({name: row.get(name) for name in COLUMNS})
+    return rows
+
+
+def _effect(
+    arms: Mapping[int, ArmSums], design: Design, targets: Sequence[int], size: int, column: int
+) -> Record:
+    assert design.outcome
+    plain = [
+        _plain_mean(arms[arm], targets[arm], targets[1 - arm], size, column, column)
+        for arm in (0, 1)
+    ]
+    control, treated = means = (
+        [_corrected_mean(arms, design, targets, size, column, arm) for arm in (0, 1)]
+        if design.model
+        else plain
+    )
+    estimate = treated.value - control.value
+    figures = {
+        "estimate": estimate,
+        "unadjusted": plain[1].value - plain[0].value,
+        "mean_control": control.value + design.outcome.origin,
+        "mean_treated": treated.value + design.outcome.origin,
+    }
+    if any(arm.totals["n_without_noise"] for arm in arms.values()):
+        return figures  # a lone group with a lone unit says nothing of the noise
+
+    from scipy.special import stdtr, stdtrit
+
+    error, freedom = math.sqrt(control.variance + treated.variance), _freedom(means)
+    critical = float(stdtrit(freedom, 0.975))
+    is_corrected = bool(design.model and design.model.loose)
+    figures |= {
+        "std_error": error,
+        "ci_low": estimate - critical * error,
+        "ci_high": estimate + critical * error,
+        "p_value": 2 * float(stdtr(freedom, -abs(estimate) / error))
+        if error
+        else float(not estimate),
+        "unadjusted_std_error": math.sqrt(
+            sum(m.variance for m in (plain if is_corrected else means))
+        ),
+    }
+    risks = figures["mean_control"], figures["mean_treated"]
+    if design.outcome.type != "continuous" and min(risks) > 1e-12:
+        ratio = risks[1] / risks[0]
+        spread = math.sqrt(sum(m.variance / risk**2 for m, risk in zip(means, risks, strict=True)))
+        factor = math.exp(min(critical * spread, 700))
+        figures |= {
+            "risk_ratio": ratio,
+            "risk_ratio_low": ratio / factor,
+            "risk_ratio_high": ratio * factor,
+        }
+    return figures
+
+
+def _plain_mean(arm: ArmSums, own: int, lends: int, size: int, column: int, series: int) -> _Mean:
+    """The mean of an outcome column, with the variance that the noise of `series` gives it."""
+    effective = size**2 / arm.squared("n", own, lends)
+    variance = max(0.0, arm.squared(f"noise{series}", own, lends)) / size**2
+    return _Mean(
+        arm.weighted(f"y{column}", own, lends) / size, [(variance, max(1.0, effective - 1))]
+    )
+
+
+def _corrected_mean(
+    arms: Mapping[int, ArmSums],
+    design: Design,
+    targets: Sequence[int],
+    size: int,
+    column: int,
+    arm: int,
+) -> _Mean:
+    """The mean that this arm would have with the covariates of the units it stands in for."""
+    assert design.model
+    model, lends = design.model.arms[arm], targets[1 - arm]
+    plain = _plain_mean(arms[arm], targets[arm], lends, size, column, design.n_columns + column)
+    gap = (
+        lends
+        * (_totals(arms[1 - arm], design, "matched") - _totals(arms[arm], design, "lent"))
+        / size
+    )
+    ((noise, freedom),) = plain.variances
+    return _Mean(
+        plain.value + float(model.correction[column] @ gap),
+        [
+            (noise * float(model.inflation[column]), freedom),
+            (max(0.0, float(gap @ model.covariance[column] @ gap)), float(model.freedom[column])),
+        ],
+    )
+
+
+def _totals(arm: ArmSums, design: Design, weight: str) -> Floats:
+    """The weighted total of each loose feature."""
+    assert design.model
+    totals = np.zeros(len(design.model.loose))
+    for at, feature in enumerate(design.model.loose):
+        place, code, center, spread = design.model.features.columns[feature]
+        count, raw, _ = getattr(arm.levels[place], weight)
+        if code < len(count):  # otherwise only the holdout has this level
+            totals[at] = (raw[code] - center * count[code]) / spread if spread else count[code]
+    return totals
+
+
+def _freedom(means: Sequence[_Mean]) -> float:
+    """The smaller arm's degrees of freedom, combined with the model's by Satterthwaite's rule."""
+    noise, *others = zip(*(mean.variances for mean in means), strict=True)
+    parts = [
+        (sum(v for v, _ in noise), min(f for _, f in noise)),
+        *(p for pair in others for p in pair),
+    ]
+    if not (total := sum(variance for variance, _ in parts)):
+        return float(parts[0][1])
+    return float(1 / sum((variance / total) ** 2 / freedom for variance, freedom in parts))

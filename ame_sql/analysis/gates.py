@@ -1,0 +1,38 @@
+"""Quality gates: a match that fails one is not published."""
+
+from collections.abc import Mapping, Sequence
+
+from ame_sql.analysis.weighing import TARGETS, ArmSums
+from ame_sql.db.values import Record
+from ame_sql.errors import GateError
+from ame_sql.settings import Settings
+
+
+def check_gates(arms: Mapping[int, ArmSums], balance: Sequence[Record], settings: Settings) -> None:
+    targets = [arms[arm].totals for arm in (0, 1) if TARGETS[settings.estimand][arm]]
+    share = sum(arm["n_matched"] for arm in targets) / sum(arm["n_units"] for arm in targets)
+    failures = []
+    if settings.min_matched_share is not None and share < settings.min_matched_share:
+        failures.append(
+            f"the matched share is {share:.4g}, below min_matched_share "
+            f"({settings.min_matched_share:g})"
+        )
+    if settings.max_smd is not None:
+        if (worst := worst_imbalance(balance)) is None:
+            failures.append("nothing matched, so max_smd cannot be met")
+        elif abs(worst["smd_after"]) > settings.max_smd:
+            failures.append(
+                f"the standardized difference of {worst['covariate']!r} is "
+                f"{abs(worst['smd_after']):.3g}, above max_smd ({settings.max_smd:g})"
+            )
+    if failures:
+        raise GateError(f"A quality gate failed: {' and '.join(failures)}. Nothing was stored.")
+
+
+def worst_imbalance(balance: Sequence[Record]) -> Record | None:
+    known = [row for row in balance if row["smd_after"] is not None]
+    return max(
+        known,
+        key=lambda row: (round(abs(row["smd_after"]), 9), round(abs(row["smd_before"] or 0), 9)),
+        default=None,
+    )

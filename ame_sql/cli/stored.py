@@ -1,0 +1,86 @@
+"""The commands that read or drop a stored result."""
+
+import click
+
+import ame_sql
+from ame_sql.cli.flags import db_flag, json_flag
+from ame_sql.cli.output import print_frame, print_json, print_result
+
+prefix_argument = click.argument("prefix")
+
+
+@click.command()
+@prefix_argument
+@db_flag
+@json_flag
+def show(prefix: str, db: str | None, as_json: bool) -> None:
+    """Print the summary of a stored result."""
+    print_result(ame_sql.load(prefix, db), as_json)
+
+
+@click.command()
+@prefix_argument
+@db_flag
+def drop(prefix: str, db: str | None) -> None:
+    """Drop all the tables of a stored result."""
+    ame_sql.drop(prefix, db)
+    click.echo(f"Dropped {prefix}.")
+
+
+@click.command()
+@prefix_argument
+@click.option("--by", metavar="NAME", help="A column, or 'iteration'.")
+@db_flag
+@json_flag
+def effects(prefix: str, by: str | None, db: str | None, as_json: bool) -> None:
+    """Print the effects of a stored result, overall or by subgroup."""
+    print_frame("effects", ame_sql.load(prefix, db).effects(by), as_json)
+
+
+@click.command()
+@prefix_argument
+@click.argument("id")
+@click.option("--all", is_flag=True, help="Every group of the unit, not only its main group.")
+@db_flag
+@json_flag
+def group_of(prefix: str, id: str, all: bool, db: str | None, as_json: bool) -> None:
+    """Print the members of a unit's group."""
+    print_frame("members", ame_sql.load(prefix, db).group_of(id, all), as_json)
+
+
+@click.command()
+@prefix_argument
+@click.argument("id")
+@db_flag
+@json_flag
+def cate(prefix: str, id: str, db: str | None, as_json: bool) -> None:
+    """Print the CATE of a unit's main group."""
+    found = ame_sql.load(prefix, db).cate(id)
+    if as_json:
+        print_json({"cate": found})
+    else:
+        click.echo("The unit is not matched." if found is None else found)
+
+
+@click.command()
+@prefix_argument
+@click.option("--n", default=10, show_default=True, help="How many groups.")
+@db_flag
+@json_flag
+def best_groups(prefix: str, n: int, db: str | None, as_json: bool) -> None:
+    """Print the groups that agree on the most covariates."""
+    print_frame("groups", ame_sql.load(prefix, db).best_groups(n), as_json)
+
+
+@click.command()
+@prefix_argument
+@click.option("--into", required=True, metavar="NAME", help="The [schema.]table to make.")
+@click.option("--view", is_flag=True, help="Make a view of the source in place of a table.")
+@db_flag
+def matched_data(prefix: str, into: str, view: bool, db: str | None) -> None:
+    """Store the source's matched rows, with their group and weight."""
+    ame_sql.load(prefix, db).matched_data(into, view)
+    click.echo(f"Made {into}.")
+
+
+COMMANDS = [show, drop, effects, group_of, cate, best_groups, matched_data]

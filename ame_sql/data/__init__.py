@@ -1,0 +1,1 @@
+"""From a source to validated units with packed keys, and samples of them."""

@@ -1,0 +1,64 @@
+"""Left-closed bins of a number, date or time column."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Sql
+from ame_sql.errors import InputError
+
+_EPOCH = datetime(1970, 1, 1)
+
+
+@dataclass(frozen=True)
+class Bins:
+    cuts: Sequence[float]  # ascending; seconds since 1970 for a date
+    is_time: bool
+
+    @property
+    def origin(self) -> float:
+        """Raw values are stored less this, so that their squares keep their precision."""
+        return self.cuts[len(self.cuts) // 2]
+
+    def label(self, place: int) -> str:
+        low = "(-inf" if place == 0 else f"[{self._show(self.cuts[place - 1])}"
+        return f"{low}, {'inf' if place == len(self.cuts) else self._show(self.cuts[place])})"
+
+    def _show(self, cut: float) -> str:
+        if self.is_time:
+            return str(_EPOCH + timedelta(seconds=cut)).removesuffix(" 00:00:00")
+        return repr(cut).removesuffix(".0")
+
+
+def make_bins(db: Database, rows: Name | Sql, column: Column, asked: int | Sequence[Any]) -> Bins:
+    check_binnable(column)
+    if isinstance(asked, int):
+        cuts = [row["cut"] for row in db.records("data/quantiles", rows=rows, x=column, n=asked)]
+    else:
+        cuts = [_cut_point(column, cut) for cut in asked]
+    # The outer bins are open-ended, so an infinite cut says nothing more.
+    finite = sorted({cut for cut in cuts if math.isfinite(cut)})
+    if not finite:
+        raise InputError(f"bins: {column.name!r} has no finite value or cut point to bin by.")
+    return Bins(finite, column.is_time)
+
+
+def check_binnable(column: Column) -> None:
+    if not column.is_number and not column.is_time:
+        raise InputError(f"bins: {column.name!r} is not a number or date column. Cast it to one.")
+
+
+def _cut_point(column: Column, cut: float | str) -> float:
+    if column.is_number and isinstance(cut, float):
+        return cut
+    if column.is_time and isinstance(cut, str):
+        try:
+            moment = datetime.fromisoformat(cut)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            pass
+    wanted = "dates such as '2024-01-31'" if column.is_time else "numbers"
+    raise InputError(f"bins: the cut points of {column.name!r} must be {wanted}; got {cut!r}.")

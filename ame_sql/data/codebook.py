@@ -1,0 +1,160 @@
+"""Covariates as bit fields of 63-bit words. A covariate set is a mask, and equality is exact.
+
+Code 0 of every field means "no value": NULL in a unit's key, dropped in a group's. A masked key
+therefore says by itself which covariates its group shares, and their values.
+"""
+
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data.bins import Bins
+from ame_sql.data.levels import Label
+
+WORD_BITS = 63
+CHUNK_BITS = 8
+
+
+@dataclass(frozen=True)
+class Covariate:
+    name: str
+    labels: Sequence[Label]  # of codes 1, 2, ...; the last is None where NULL is a level
+    has_gaps: bool  # does code 0 occur?
+    agreement: float  # the chance that two random rows agree on it
+    bins: Bins | None = None
+    place: int = 0  # in the codebook; a binned covariate's raw values are in column r<place>
+    word: int = 0
+    shift: int = 0
+
+    @property
+    def bits(self) -> int:
+        return max(1, len(self.labels).bit_length())
+
+    @property
+    def mask(self) -> int:
+        return (1 << self.bits) - 1
+
+    @property
+    def null_code(self) -> int:
+        return len(self.labels) if self.labels and self.labels[-1] is None else 0
+
+    @property
+    def has_nulls(self) -> bool:
+        return self.has_gaps or self.null_code > 0
+
+    def label(self, code: int) -> Label:
+        return self.labels[code - 1] if code else None
+
+    def shifted(self, texts: Sequence[str]) -> list[tuple[str, int]]:
+        """Each level's text, with its code moved to this field."""
+        return [(text, code << self.shift) for code, text in enumerate(texts, 1)]
+
+    def codes_in(self, words: NDArray[np.int64], shift: int = 0) -> NDArray[np.int64]:
+        return (words >> (self.shift - shift)) & self.mask
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Neighbouring fields read as one small number, so that one lookup serves them all."""
+
+    covariates: Sequence[Covariate]
+
+    @property
+    def word(self) -> int:
+        return self.covariates[0].word
+
+    @property
+    def shift(self) -> int:
+        return self.covariates[0].shift
+
+    @property
+    def mask(self) -> int:
+        return (1 << sum(covariate.bits for covariate in self.covariates)) - 1
+
+    @property
+    def binned(self) -> Covariate | None:
+        return self.covariates[0] if self.covariates[0].bins else None
+
+    def codes(self) -> Iterator[tuple[Covariate, NDArray[np.int64]]]:
+        """Each covariate's code at every value of the chunk; 0 where it has no such code."""
+        top = sum(len(c.labels) << (c.shift - self.shift) for c in self.covariates)
+        for covariate in self.covariates:
+            codes = covariate.codes_in(np.arange(top + 1), self.shift)
+            yield covariate, np.where(codes > len(covariate.labels), 0, codes)
+
+    def json_members(self) -> list[str]:
+        """At every value of the chunk, `, "name": label` for each field that has a value."""
+        fields = []
+        for covariate, codes in self.codes():
+            name = json.dumps(covariate.name, ensure_ascii=False)
+            members = [f", {name}: {json.dumps(v, ensure_ascii=False)}" for v in covariate.labels]
+            fields.append(np.array(["", *members], dtype=object)[codes])
+        return ["".join(members) for members in zip(*fields, strict=True)]
+
+
+@dataclass(frozen=True)
+class Codebook:
+    covariates: Sequence[Covariate]
+
+    @classmethod
+    def pack(cls, covariates: Iterable[Covariate]) -> Self:
+        packed, word, shift = [], 0, 0
+        for place, covariate in enumerate(covariates):
+            if shift + covariate.bits > WORD_BITS:
+                word, shift = word + 1, 0
+            packed.append(replace(covariate, place=place, word=word, shift=shift))
+            shift += covariate.bits
+        return cls(packed)
+
+    @classmethod
+    def from_json(cls, covariates: Iterable[Mapping[str, Any]]) -> Self:
+        return cls(
+            [Covariate(**{**c, "bins": c["bins"] and Bins(**c["bins"])}) for c in covariates]
+        )
+
+    def __iter__(self) -> Iterator[Covariate]:
+        return iter(self.covariates)
+
+    @property
+    def names(self) -> list[str]:
+        return [covariate.name for covariate in self]
+
+    @property
+    def words(self) -> range:
+        return range(self.covariates[-1].word + 1)
+
+    @property
+    def binned(self) -> list[Covariate]:
+        return [covariate for covariate in self if covariate.bins]
+
+    def where(self, test: Callable[[Covariate], object]) -> list[Covariate]:
+        return [covariate for covariate in self if test(covariate)]
+
+    def masks(self, dropped: Collection[str]) -> list[int]:
+        """For each word, the bits of the covariates that are left."""
+        masks = [0] * len(self.words)
+        for covariate in self:
+            if covariate.name not in dropped:
+                masks[covariate.word] |= covariate.mask << covariate.shift
+        return masks
+
+    @cached_property
+    def chunks(self) -> list[Chunk]:
+        runs: list[list[Covariate]] = []
+        for covariate in self:
+            first = runs[-1][0] if runs else None
+            if (
+                first
+                and first.word == covariate.word
+                and covariate.shift + covariate.bits - first.shift <= CHUNK_BITS
+                and not (first.bins or covariate.bins)
+            ):
+                runs[-1].append(covariate)
+            else:
+                runs.append([covariate])
+        return [Chunk(run) for run in runs]

@@ -1,0 +1,102 @@
+"""The columns of a linear model: fitted on a sample in Python, and applied to keys in SQL."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ame_sql.data.codebook import Chunk, Codebook
+from ame_sql.data.sample import Floats, Sample
+
+_FEW_LEVELS = 50  # a covariate with more has columns only for its well-observed levels
+WELL_OBSERVED = 10
+_BLOCK_CELLS = 500_000
+
+
+class Feature(NamedTuple):
+    """A level's indicator or, with a `spread`, the standardised raw value within that bin."""
+
+    place: int
+    code: int
+    center: float = 0.0
+    spread: float = 0.0
+
+
+class Lookup(NamedTuple):
+    """A chunk's share of a prediction: `offsets[chunk] + slopes[chunk] * raw`."""
+
+    chunk: Chunk
+    offsets: list[float]
+    slopes: list[float] | None
+
+
+class Score(NamedTuple):
+    intercept: float
+    lookups: list[Lookup]
+
+
+@dataclass(frozen=True)
+class Features:
+    columns: Sequence[Feature]
+
+    @classmethod
+    def of(cls, sample: Sample, most: int, without: Collection[int] = ()) -> Self:
+        """Features for the `most` best-observed levels of a sample."""
+        levels = []
+        for place, codes in enumerate(sample.codes):
+            counts = np.bincount(codes)
+            least = 1 if np.count_nonzero(counts) <= _FEW_LEVELS else WELL_OBSERVED
+            if place not in without:
+                levels += [
+                    (-counts[code], place, int(code)) for code in np.flatnonzero(counts >= least)
+                ]
+        if len(levels) > most:  # equally common levels go together, whatever their codes
+            rarest = sorted(levels)[most][0]
+            levels = [level for level in levels if level[0] < rarest]
+        columns = [Feature(place, code) for _, place, code in levels]
+        for place, code, *_ in [column for column in columns if column.place in sample.raw]:
+            values = sample.raw[place][sample.codes[place] == code]
+            if np.ptp(values) > 0:
+                columns.append(Feature(place, code, float(values.mean()), float(values.std())))
+        return cls(columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def blocks(self, sample: Sample) -> Iterator[tuple[slice, Floats]]:
+        """The design matrix, a few rows at a time."""
+        places, codes = (np.array([f[at] for f in self.columns], dtype=np.int32) for at in (0, 1))
+        slopes = [(at, feature) for at, feature in enumerate(self.columns) if feature.spread]
+        step = max(256, _BLOCK_CELLS // max(1, len(self)))
+        for rows in (slice(start, start + step) for start in range(0, len(sample), step)):
+            block = (sample.codes[places, rows] == codes[:, None]).astype(float)
+            for at, feature in slopes:
+                raw = np.nan_to_num(sample.raw[feature.place][rows])
+                block[at] *= (raw - feature.center) / feature.spread
+            yield rows, block.T
+
+    def matrix(self, sample: Sample) -> Floats:
+        return np.concatenate([block for _, block in self.blocks(sample)])
+
+    def score(self, book: Codebook, intercept: float, coefficients: Floats) -> Score:
+        """A prediction as lookups by chunk."""
+        offsets = [np.zeros(len(covariate.labels) + 1) for covariate in book]
+        slopes = [np.zeros(len(covariate.labels) + 1) for covariate in book]
+        for (place, code, center, spread), coefficient in zip(
+            self.columns, coefficients, strict=True
+        ):
+            if code >= len(offsets[place]):  # a level that only the holdout has
+                continue
+            if spread:
+                slopes[place][code] = coefficient / spread
+            offsets[place][code] += -center * coefficient / spread if spread else coefficient
+        lookups = []
+        for chunk in book.chunks:
+            offset = np.sum([offsets[c.place][codes] for c, codes in chunk.codes()], axis=0)
+            slope = slopes[chunk.binned.place] if chunk.binned else np.zeros(0)
+            if offset.any() or slope.any():
+                lookups.append(
+                    Lookup(chunk, offset.tolist(), slope.tolist() if slope.any() else None)
+                )
+        return Score(float(intercept), lookups)

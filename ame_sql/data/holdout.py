@@ -1,0 +1,100 @@
+"""The rows that rank covariates and fit the correction, and are never matched."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ame_sql.data import limits
+from ame_sql.data.bins import check_binnable
+from ame_sql.data.encode import plan_encoding
+from ame_sql.data.levels import spelling
+from ame_sql.data.roles import Columns
+from ame_sql.data.sample import Sample, draw_cuts, fetch
+from ame_sql.data.source import ROW_NUMBER, Source
+from ame_sql.data.units import Arms, Units, encode_units
+from ame_sql.db.database import Database
+from ame_sql.errors import InputError, listing
+from ame_sql.settings import Flame
+
+
+def default_size(rows: int) -> int:
+    """10% of an arm, raised towards 500 rows up to 25%, and at most 50,000."""
+    return min(50_000, max(round(rows / 10), min(500, rows // 4)))
+
+
+def split_holdout(db: Database, units: Units, fraction: float | None) -> tuple[Units, Sample]:
+    """Set aside the units of each arm with the lowest draws."""
+    sizes = Arms(*(round(fraction * n) if fraction else default_size(n) for n in units.usable))
+    for arm, size, usable in zip(Arms._fields, sizes, units.usable, strict=True):
+        if not 0 < size < usable:
+            raise InputError(
+                f"The {usable:,} {arm} unit(s) are too few to split into a holdout and rows to "
+                "match. Give a separate holdout or another fraction, or give weights."
+            )
+    _check_size(sum(sizes))
+    cuts = draw_cuts(db, units, sizes)
+    return replace(units, holdout_cuts=cuts), fetch(db, units, cuts)
+
+
+def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
+    """Another source's rows, in the codes of the data."""
+    db, columns = source.db, holdout_columns(source, units.columns, units.book.names, settings)
+    bins = {covariate.name: covariate.bins for covariate in units.book if covariate.bins}
+    for column in columns.covariates:
+        if column.name in bins:
+            check_binnable(column)
+    roles = replace(settings, missing="keep")
+    with db.atomic():
+        rows = source.select(columns.used)
+        encoding = plan_encoding(db, rows, columns, bins, roles, like=units.encoding)
+        _check_size(encoding.rows)
+        holdout = encode_units(db, rows, encoding, roles, "holdout")
+    sample = fetch(db, holdout, None)
+    db.discard(holdout.table)
+    return _recoded(sample, units)
+
+
+def holdout_columns(source: Source, data: Columns, names: list[str], settings: Flame) -> Columns:
+    outcome = settings.holdout_outcome or settings.outcome or "outcome"
+    return Columns(
+        source.find(data.id.name) if data.id and data.id != ROW_NUMBER else None,
+        source.column(data.treatment.name, "holdout"),
+        source.column(outcome, "holdout_outcome"),
+        [source.column(name, "holdout") for name in names],
+        data.categorical | ({outcome} if settings.outcome in data.categorical else set()),
+    )
+
+
+def _check_size(rows: int) -> None:
+    if rows > limits.HOLDOUT_ROWS:
+        raise InputError(
+            f"The holdout has {rows:,} rows; the limit is {limits.HOLDOUT_ROWS:,}, since it is "
+            "held in memory. Give a smaller holdout, or leave the default."
+        )
+
+
+def _recoded(sample: Sample, units: Units) -> Sample:
+    """Levels that only the holdout has get codes after the data's."""
+    codes, labels = [], []
+    for covariate, own_codes, own_labels in zip(
+        units.book, sample.codes, sample.labels, strict=True
+    ):
+        known = {spelling(v): code for code, v in enumerate(covariate.labels, 1) if v is not None}
+        new = [label for label in own_labels if spelling(label) not in known]
+        if (
+            known
+            and len(new) == len(own_labels) > 0
+            and type(new[0]) is not type(covariate.labels[0])
+        ):
+            raise InputError(
+                f"The covariate {covariate.name!r} holds {listing(covariate.labels, 3)} in the "
+                f"source but {listing(new, 3)} in the holdout. Code it one way in both."
+            )
+        known |= {
+            spelling(label): code for code, label in enumerate(new, len(covariate.labels) + 1)
+        }
+        codes.append(
+            np.array([covariate.null_code, *(known[spelling(v)] for v in own_labels)])[own_codes]
+        )
+        labels.append([*covariate.labels, *new])
+    return replace(sample, codes=np.array(codes, dtype=np.int32), labels=labels)

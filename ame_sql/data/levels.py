@@ -1,0 +1,94 @@
+"""The distinct values of categorical columns, counted in the database."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from ame_sql.data.bins import Bins
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Sql
+
+Label = str | int | float | bool | None
+
+
+@dataclass(frozen=True)
+class Category:
+    """A column read as categories: its own values, or its bins."""
+
+    column: Column
+    bins: Bins | None = None
+
+
+@dataclass(frozen=True)
+class Level:
+    text: str  # as the engine prints it
+    label: Label  # as the user knows it, the same on every engine
+    rows: int
+
+
+class Tally:
+    """Counts every level in the database, so that sizes can be checked before any is fetched."""
+
+    def __init__(self, db: Database, rows: Name | Sql, categories: Sequence[Category]) -> None:
+        self._db, self._categories = db, categories
+        self._places = {category.column: place for place, category in enumerate(categories)}
+        self._table = db.create("data/levels", rows=rows, categories=categories)
+        self._sizes = {row["place"]: row for row in db.records("data/sizes", levels=self._table)}
+        self._fetched: dict[int, list[Level]] = {}
+
+    @property
+    def rows(self) -> int:
+        return int(self._sizes[0]["n_rows"]) if self._sizes else 0
+
+    def distinct(self, column: Column) -> int:
+        return int(self._sizes[self._places[column]]["n_levels"])
+
+    def present(self, column: Column) -> int:
+        return int(self._sizes[self._places[column]]["n_present"])
+
+    def examples(self, column: Column) -> list[Label]:
+        found = self._db.records("data/examples", levels=self._table, place=self._places[column])
+        return [label_of(Category(column), row["text"]) for row in found]
+
+    def levels(self, column: Column) -> list[Level]:
+        """In order of value, text by code point. NULL and NaN are not levels."""
+        if not self._fetched:
+            self._fetch()
+        return self._fetched[self._places[column]]
+
+    def _fetch(self) -> None:
+        self._fetched = defaultdict(list)
+        for row in self._db.records("data/dictionary", levels=self._table):
+            label = label_of(self._categories[row["place"]], row["text"])
+            if label is not None:
+                self._fetched[row["place"]].append(Level(row["text"], label, row["n_rows"]))
+        for place, levels in self._fetched.items():
+            category = self._categories[place]
+            is_number = category.bins or category.column.is_number
+            levels.sort(key=lambda level: Decimal(level.text) if is_number else level.text)
+
+
+def label_of(category: Category, text: str) -> Label:
+    if category.bins:
+        return category.bins.label(int(text))
+    if category.column.kind == "boolean":
+        return text == "true"
+    if not category.column.is_number:
+        return text
+    value = Decimal(text)
+    if value.is_nan():
+        return None
+    if value.is_infinite():
+        return str(math.copysign(math.inf, value))
+    return int(value) if value == value.to_integral_value() else float(value)
+
+
+def spelling(label: object) -> str:
+    """What a value has in common across types: 1, 1.0, '1' and True are spelled alike."""
+    if hasattr(label, "item"):
+        label = label.item()
+    if isinstance(label, bool) or (isinstance(label, float) and label.is_integer()):
+        return str(int(label))
+    return str(label)

@@ -1,0 +1,7 @@
+"""The stated limits. Input past one is refused before the heavy work."""
+
+COVARIATES = 1_000
+LEVELS = 1_000_000  # of one covariate
+HOLDOUT_ROWS = 2_000_000
+CLASSES = 50  # of an outcome
+SUBGROUPS = 1_000

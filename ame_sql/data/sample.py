@@ -1,0 +1,89 @@
+"""A bounded set of units in Python: the holdout, or rows to fit a model on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data.codebook import Codebook
+from ame_sql.data.levels import Label
+from ame_sql.data.responses import Outcome
+from ame_sql.data.units import Arms, Units
+from ame_sql.db.database import Database
+
+Floats = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows in an order that depends on their content alone; covariates in codebook order."""
+
+    codes: NDArray[np.int32]  # [covariate, row]
+    raw: dict[int, Floats]  # by place of a binned covariate
+    treated: NDArray[np.bool_]
+    y: Floats
+    labels: Sequence[Sequence[Label]]  # [covariate][code - 1]
+    outcome: Outcome | None
+
+    def __len__(self) -> int:
+        return len(self.treated)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(
+            self,
+            codes=self.codes[:, rows],
+            raw={place: values[rows] for place, values in self.raw.items()},
+            treated=self.treated[rows],
+            y=self.y[rows],
+        )
+
+    @property
+    def sizes(self) -> Arms:
+        return Arms(int((~self.treated).sum()), int(self.treated.sum()))
+
+    @property
+    def targets(self) -> Floats:
+        return self.outcome.targets(self.y) if self.outcome else np.empty((len(self), 0))
+
+    def gaps(self, book: Codebook) -> NDArray[np.bool_]:
+        return np.equal(self.codes, [[covariate.null_code] for covariate in book])
+
+    def arms(self) -> tuple[Self, Self]:
+        return self[~self.treated], self[self.treated]
+
+
+def draw_cuts(db: Database, units: Units, sizes: Arms) -> Arms:
+    """For each arm, the draw at or below which lie this many of its usable units."""
+    found = db.record("data/cuts", units=units, sizes=sizes)
+    return Arms(found["control"], found["treated"])
+
+
+def sample_of(db: Database, units: Units, most: int) -> Sample:
+    """Up to `most` usable units of each arm."""
+    cuts = draw_cuts(db, units, Arms(most, most)) if max(units.usable) > most else None
+    return fetch(db, units, cuts)
+
+
+def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
+    found = db.arrays("data/sample", units=units, cuts=cuts)
+    book = units.book
+    sample = Sample(
+        np.array([c.codes_in(found[f"k{c.word}"]) for c in book], dtype=np.int32),
+        {c.place: found[f"r{c.place}"] for c in book.binned},
+        found["treated"] == 1,
+        found["y"],
+        [covariate.labels for covariate in book],
+        units.outcome,
+    )
+    return sample[_order(sample, found["draw"])]
+
+
+def _order(sample: Sample, draws: NDArray[np.int64]) -> NDArray[np.intp]:
+    """By draw. Without ids to tell rows apart, by outcome and then by how common each level is,
+    which does not change when categories are renamed."""
+    if len(np.unique(draws)) == len(draws):
+        return np.argsort(draws)
+    frequencies = [np.bincount(codes)[codes] for codes in sample.codes]
+    return np.lexsort([*sample.raw.values(), *sample.codes, *frequencies, sample.y, draws])

@@ -1,0 +1,149 @@
+"""A table, view, query, file or frame, as columns that SQL can read."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ame_sql.data.files import looks_like_file, open_files
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Sql, parse_name
+from ame_sql.errors import DatabaseError, InputError, listing, suggestion
+
+SourceKind = Literal["table", "query", "file", "frame"]
+ROW_NUMBER = Column("row number", "integer", Name("row_number"))
+_QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/|\()*(select|with|from|values)[\s(*]", re.I | re.S)
+
+
+@dataclass(frozen=True)
+class Source:
+    db: Database
+    kind: SourceKind
+    label: str  # names a table, query or file well enough to open it again
+    relation: Name | Sql  # in `db`, or in `db.local()` for a file or frame
+    columns: Sequence[Column]  # each `ref` is an alias, so users' names appear in one place
+    originals: Mapping[Name, Name]  # from alias to the relation's own column
+    rescans: bool  # is a second scan cheap, and sure to give the same rows?
+    primary_key: str | None = None
+    is_copy: bool = False
+
+    @property
+    def is_local(self) -> bool:
+        return self.kind in ("file", "frame")
+
+    @property
+    def _is_steady(self) -> bool:
+        return self.is_copy or (self.rescans and self.db.has_snapshot)
+
+    def find(self, name: str) -> Column | None:
+        """The column of this name, spelled as it was asked for."""
+        places = places_of(name, [column.name for column in self.columns])
+        if len(places) > 1:
+            found = listing(self.columns[place].name for place in places)
+            raise InputError(f"{name!r} could be any of the columns {found}. Rename one.")
+        return replace(self.columns[places[0]], name=name) if places else None
+
+    def column(self, name: str, option: str) -> Column:
+        if found := self.find(name):
+            return found
+        hint = suggestion(name, (column.name for column in self.columns))
+        raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
+
+    def select(self, columns: Iterable[Column]) -> Name | Sql:
+        """These columns under their aliases, as a relation of `db` that can be scanned often."""
+        query = self.query(columns)
+        if self._is_steady:
+            return Sql(f"({query})")
+        return self.db.ingest(query) if self.is_local else self.db.create("db/copy", select=query)
+
+    def settled(self) -> "Source":
+        """This source as rows of `db` that do not change between statements."""
+        if self._is_steady:
+            return self
+        columns = [*self.columns, *[ROW_NUMBER] * self.is_local]
+        copies = {column.ref: column.ref for column in columns}
+        return replace(self, relation=self.select(columns), originals=copies, is_copy=True)
+
+    def query(self, columns: Iterable[Column]) -> Sql:
+        aliases = {column.ref: self.originals.get(column.ref) for column in columns}
+        reader = self.db.local() if self.is_local and not self.is_copy else self.db
+        return reader.sql("data/source", relation=self.relation, aliases=aliases)
+
+    def __str__(self) -> str:
+        return f"the {self.kind}" if self.kind in ("query", "frame") else self.label
+
+
+def places_of(name: str, names: Sequence[str]) -> list[int]:
+    """Where a name stands: as written, or else ignoring case and surrounding spaces."""
+    exact = [place for place, known in enumerate(names) if known == name]
+    loose = name.strip().casefold()
+    return exact or [at for at, known in enumerate(names) if known.strip().casefold() == loose]
+
+
+def kind_of(source: Any) -> SourceKind:
+    if not isinstance(source, str):
+        return "file" if isinstance(source, os.PathLike) else "frame"
+    if _QUERY.match(source) and not os.path.isfile(source):
+        return "query"
+    return "file" if looks_like_file(source) and '"' not in source else "table"
+
+
+def open_source(db: Database, source: Any) -> Source:
+    kind = kind_of(source)
+    if kind == "frame":
+        return _open_frame(db, source)
+    if kind == "file":
+        path = os.path.abspath(os.path.expanduser(source))
+        relation, rescans = open_files(db.local(), path)
+        return _describe(db, kind, path, relation, rescans=rescans and db.local() is db)
+    if kind == "query":
+        text = re.sub(r";[\s;]*(--[^\n]*\s*)*$", "", source.strip())
+        return _describe(db, kind, text, Sql(f"(\n{text}\n)"), rescans=False)
+    table = find_table(db, source)
+    opened = _describe(db, kind, str(table["name"]), table["name"], rescans=table["is_table"])
+    return replace(opened, primary_key=table["primary_key"])
+
+
+def find_table(db: Database, text: str) -> Record:
+    name = parse_name(text)
+    if found := db.find(name) or db.find(parse_name(text, fold=True)):
+        return found
+    known = db.records("engine.table_names")
+    names = [f"{t['schema']}.{t['name']}" if name.schema else t["name"] for t in known]
+    elsewhere = [f"{t['schema']}.{text}" for t in known if t["name"] == text]
+    hint = suggestion(text, elsewhere or names) or "Say which database holds it, with db."
+    raise InputError(f"There is no table or view {text!r}. {hint}")
+
+
+def _open_frame(db: Database, frame: Any) -> Source:
+    names = None
+    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
+        levels = [name for name in frame.index.names if name and name not in frame.columns]
+        frame = frame.reset_index(levels) if levels else frame
+        names = [str(name) for name in frame.columns]  # DuckDB renames those alike but for case
+    relation = db.local().register(frame)
+    return _describe(db, "frame", type(frame).__name__, relation, rescans=False, names=names)
+
+
+def _describe(
+    db: Database,
+    kind: SourceKind,
+    label: str,
+    relation: Name | Sql,
+    *,
+    rescans: bool,
+    names: Sequence[str] | None = None,
+) -> Source:
+    try:
+        own = (db.local() if kind in ("file", "frame") else db).columns(relation)
+    except DatabaseError as error:
+        if kind == "table":
+            raise
+        raise InputError(f"Could not read the {kind}: {error.reason}") from None
+    columns = [
+        Column(names[place] if names else column.name, column.kind, Name(f"c{place}"))
+        for place, column in enumerate(own)
+    ]
+    originals = {alias.ref: column.ref for alias, column in zip(columns, own, strict=True)}
+    return Source(db, kind, label, relation, columns, originals, rescans)

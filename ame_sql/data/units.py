@@ -1,0 +1,117 @@
+"""The units of a source: validated, encoded and counted, in a scratch table."""
+
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ame_sql.data.bins import make_bins
+from ame_sql.data.codebook import Codebook, Covariate
+from ame_sql.data.encode import Encoding, encode, plan_encoding
+from ame_sql.data.responses import Outcome
+from ame_sql.data.roles import Columns, assign_roles
+from ame_sql.data.source import ROW_NUMBER, Source
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name, Record, Sql, Table
+from ame_sql.errors import InputError
+from ame_sql.settings import Roles
+
+
+class Arms(NamedTuple):
+    """A number for each arm, indexed by `treated`."""
+
+    control: int
+    treated: int
+
+    def less(self, other: "Arms") -> "Arms":
+        return Arms(self.control - other.control, self.treated - other.treated)
+
+
+@dataclass(frozen=True)
+class Units:
+    """Columns: unit_id, draw (a seeded hash of the id), treated, y, k<word>, r<place>, kept<n>."""
+
+    table: Table
+    encoding: Encoding
+    book: Codebook
+    outcome: Outcome | None
+    required: Sequence[Covariate]  # a unit that lacks one of these is not usable
+    census: Record
+    holdout_cuts: Arms | None = None  # usable units whose draw is at most this are the holdout
+
+    @property
+    def columns(self) -> Columns:
+        return self.encoding.columns
+
+    @property
+    def usable(self) -> Arms:
+        return Arms(self.census["n_control"], self.census["n_treated"])
+
+
+def read_units(source: Source, roles: Roles) -> Units:
+    db, columns = source.db, assign_roles(source, roles)
+    with db.atomic():
+        rows = source.select(columns.used)
+        bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
+        units = encode_units(db, rows, plan_encoding(db, rows, columns, bins, roles), roles)
+    if columns.id and columns.id != ROW_NUMBER:
+        for bad in db.records("data/bad_id", units=units):
+            problem = "is NULL in" if bad["id"] is None else f"has the value {bad['id']!r} in"
+            raise InputError(
+                f"The id {columns.id.name!r} {problem} {bad['n_rows']:,} row(s), but must be "
+                "unique and non-null. Remove the duplicates and NULLs, or name another id."
+            )
+    return units
+
+
+def encode_units(
+    db: Database, rows: Name | Sql, encoding: Encoding, roles: Roles, what: str = "source"
+) -> Units:
+    table = encode(db, rows, encoding, roles)
+    if isinstance(rows, Table):
+        db.discard(rows)
+    book, outcome = encoding.book, encoding.outcome
+    required = book.where(lambda c: c.has_gaps) if roles.missing == "drop" else []
+    units = Units(table, encoding, book, outcome, required, {})
+    census = db.record("data/census", units=units)
+
+    if outcome and census["n_no_outcome"]:
+        problem = (
+            f"The outcome {outcome.name!r} is NULL, NaN or infinite in "
+            f"{census['n_no_outcome']:,} row(s) of the {what}."
+        )
+        if roles.missing_outcome == "error":
+            raise InputError(
+                f"{problem} Set missing_outcome to 'drop' to leave them out, or to 'zero' if "
+                "no value means zero, as after a LEFT JOIN."
+            )
+        if roles.missing_outcome == "zero" and outcome.classes:
+            raise InputError(f"{problem} Classes have no zero: set missing_outcome to 'drop'.")
+    for arm in ("treated", "control"):
+        if not census[f"n_{arm}"]:
+            raise InputError(
+                f"The {what} has no usable {arm} units: that arm of "
+                f"{encoding.columns.treatment.name!r} is empty. Check treatment, treated_value, "
+                "and any rows dropped as missing."
+            )
+    if outcome and not outcome.classes:
+        outcome = replace(
+            outcome,
+            type="continuous" if census["n_not_binary"] else "binary",
+            origin=census["y_mean"],
+            variance=census["y_variance"] or 0.0,
+        )
+    return replace(units, outcome=outcome, census=census)
+
+
+def fingerprint(db: Database, units: Units) -> str:
+    """Changes when any id, treatment, outcome or covariate does, and not with the row order."""
+    largest = [units.census["y_largest"]]
+    largest += [units.census[f"r{covariate.place}_largest"] for covariate in units.book.binned]
+    scales = [math.ldexp(1.0, min(52 - math.frexp(value or 1.0)[1], 1000)) for value in largest]
+    total = db.record("data/fingerprint", units=units, scales=scales)["total"]
+    classes = units.outcome.classes if units.outcome else ()
+    content = [units.table.rows, int(total), scales, classes, [c.labels for c in units.book]]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]

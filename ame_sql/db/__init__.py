@@ -1,0 +1,1 @@
+"""Engines, SQL rendering, scratch tables and publishing."""

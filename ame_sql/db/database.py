@@ -1,0 +1,217 @@
+"""What the algorithms ask of any engine: run a template, and keep scratch tables."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import count
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.db.templates import Dialect
+from ame_sql.db.values import Column, Name, Record, Sql, Table
+from ame_sql.errors import AmeError, DatabaseError, redact
+from ame_sql.settings import Limits
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ame_sql.db.duck import DuckDB
+
+log = logging.getLogger("ame_sql.sql")
+T = TypeVar("T")
+
+
+class Database(ABC):
+    """A connection to an engine. Statements run inside `work()`."""
+
+    dialect: ClassVar[Dialect]
+    driver_errors: ClassVar[tuple[type[Exception], ...]]
+    has_snapshot = True  # do the statements of `atomic()` all see the same rows?
+
+    def __init__(self) -> None:
+        self._token = secrets.token_hex(6)
+        self._serial = count(1)
+        self._scratch: list[Table] = []
+        self._kept: list[Table] = []
+
+    # Statements
+
+    def sql(self, template: str, /, **values: Any) -> Sql:
+        return self.dialect.render(template, **values)
+
+    def execute(self, template: str, /, **values: Any) -> None:
+        self._run(template, values, lambda cursor: None)
+
+    def records(self, template: str, /, **values: Any) -> list[Record]:
+        return self._run(template, values, _records)
+
+    def record(self, template: str, /, **values: Any) -> Record:
+        (only,) = self.records(template, **values)
+        return only
+
+    def arrays(self, template: str, /, **values: Any) -> dict[str, NDArray[Any]]:
+        """Numeric columns; NULL comes back as NaN."""
+        return self._run(template, values, self._arrays)
+
+    def frame(self, template: str, /, **values: Any) -> pd.DataFrame:
+        return self._run(template, values, self._frame)
+
+    def columns(self, relation: Name | Sql) -> list[Column]:
+        return self._run("db/describe", {"relation": relation}, self._columns)
+
+    def _run(self, template: str, values: Mapping[str, Any], read: Callable[[Any], T]) -> T:
+        statement = str(self.sql(template, **values))
+        started = time.perf_counter()
+        step = values.get("step", template)
+        try:
+            with self._failing_as(step), self._cursor(statement) as cursor:
+                return read(cursor)
+        finally:
+            if log.isEnabledFor(logging.DEBUG):
+                seconds = time.perf_counter() - started
+                log.debug("-- %s: %.3f s\n%s;", step, seconds, redact(statement))
+
+    @contextmanager
+    def _failing_as(self, step: str) -> Iterator[None]:
+        try:
+            yield
+        except self.driver_errors as error:
+            raise DatabaseError(self._reason(error), step) from None
+
+    # Scratch tables
+
+    def create(self, template: str, /, *, like: Table | None = None, **values: Any) -> Table:
+        """A scratch table of a template's rows. `like` promises the columns of an earlier one."""
+        table = self._new_table(template, like)
+        self._scratch.append(table)
+        rows = self._fill(table, template, self.sql(template, **values))
+        return Table(table.name, table.schema, rows, table.shape)
+
+    def insert(self, table: Name, template: str, /, **values: Any) -> int:
+        select = self.sql(template, **values)
+        return self._write("db/insert", step=template, table=table, select=select)
+
+    def keep(self, step: str, select: Sql) -> Table:
+        """A temporary table that outlives `work()`, until `close()`."""
+        table = self._new_table(step, temporary=True)
+        self._scratch.append(table)
+        self._write("db/create_temporary", step=step, table=table, select=select)
+        self._kept.append(table)
+        return table
+
+    def discard(self, table: Table) -> None:
+        self.execute("db/drop", table=table)
+        self._scratch.remove(table)
+
+    def _new_table(self, step: str, like: Table | None = None, *, temporary: bool = False) -> Table:
+        name = f"_ame_{self._token}_{next(self._serial)}_{step.rpartition('/')[2]}"
+        schema = () if temporary else self._scratch_schema()
+        return Table(name, schema, shape=like.shape if like else name)
+
+    def _fill(self, table: Table, step: str, select: Sql) -> int:
+        return self._write("db/create_temporary", step=step, table=table, select=select)
+
+    def _write(self, template: str, /, **values: Any) -> int:
+        return self._run(template, values, self._rows_written)
+
+    def _scratch_schema(self) -> tuple[str, ...]:
+        return ()
+
+    # Lifetime
+
+    @contextmanager
+    def work(self, limits: Limits | None = None) -> Iterator[None]:
+        """One piece of work: its scratch tables and settings end with it, however it ends."""
+        kept_before = len(self._kept)
+        try:
+            with self._failing_as("db/transaction"), self._session(limits or Limits()):
+                yield
+                self._drop([table for table in self._scratch if table not in self._kept])
+        except BaseException:
+            del self._kept[kept_before:]
+            with suppress(AmeError):
+                self._drop_after_failure(self._scratch)
+            raise
+        finally:
+            self._scratch = []
+
+    def close(self) -> None:
+        """Drop the kept tables, and close the connection if it is ours."""
+        kept, self._kept = self._kept, []
+        with suppress(AmeError):  # a lost connection has taken its tables with it
+            if kept:
+                with self.work():
+                    self._drop(kept)
+        self._release()
+
+    def _drop(self, tables: list[Table]) -> None:
+        for table in tables:
+            self.execute("db/drop", table=table)
+
+    def _drop_after_failure(self, tables: list[Table]) -> None:
+        self._drop(tables)
+
+    # What each engine supplies
+
+    @abstractmethod
+    def atomic(self) -> AbstractContextManager[None]:
+        """Statements that read one snapshot and commit together."""
+
+    @abstractmethod
+    def find(self, name: Name) -> Record | None:
+        """A table or view as `name`, `is_table`, `comment` and `primary_key`, if it exists."""
+
+    @abstractmethod
+    def claim(self, name: Name) -> Name:
+        """Check that tables can be made under this name, hold it, and give it its schema."""
+
+    @abstractmethod
+    def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
+        """Make or refill a stored table, so that views and grants on it survive."""
+
+    @abstractmethod
+    def local(self) -> DuckDB:
+        """A DuckDB that can read files and frames for this database."""
+
+    @abstractmethod
+    def ingest(self, select: Sql) -> Table:
+        """Copy a query of `local()` into a scratch table."""
+
+    def check_temporary_tables(self) -> None:  # noqa: B027
+        """Raise unless a result can live in temporary tables of this connection."""
+
+    @abstractmethod
+    def _session(self, limits: Limits) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def _cursor(self, statement: str) -> AbstractContextManager[Any]: ...
+
+    @abstractmethod
+    def _reason(self, error: Exception) -> str: ...
+
+    @abstractmethod
+    def _rows_written(self, cursor: Any) -> int: ...
+
+    @abstractmethod
+    def _columns(self, cursor: Any) -> list[Column]: ...
+
+    @abstractmethod
+    def _frame(self, cursor: Any) -> pd.DataFrame: ...
+
+    @abstractmethod
+    def _arrays(self, cursor: Any) -> dict[str, NDArray[np.generic]]: ...
+
+    @abstractmethod
+    def _release(self) -> None: ...
+
+
+def _records(cursor: Any) -> list[Record]:
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

@@ -1,0 +1,225 @@
+"""DuckDB: in memory, in a file, or on the caller's connection."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import duckdb
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.db.database import Database
+from ame_sql.db.templates import Dialect
+from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table
+from ame_sql.errors import AmeError, DatabaseError, InputError
+from ame_sql.settings import Limits
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TYPES: dict[Kind, str] = {
+    "boolean": "boolean",
+    "integer": "tinyint,smallint,integer,bigint,utinyint,usmallint,uinteger",
+    "float": "float,double",
+    "decimal": "decimal,ubigint,hugeint,uhugeint",
+    "time": "date,time,timestamp,timestamp_s,timestamp_ms,timestamp_ns",
+    "instant": "timestamp with time zone",
+    "text": "varchar,enum",
+}
+_KINDS = {name: kind for kind, names in _TYPES.items() for name in names.split(",")}
+
+
+class DuckDialect(Dialect):
+    name = "duckdb"
+
+    def string(self, value: str) -> str:
+        quoted = "'" + value.replace("'", "''") + "'"
+        return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted
+
+    def array(self, array: Array) -> str:
+        if array.type == "text":
+            return f"CAST(CAST({self.string(json.dumps(list(array.values)))} AS json) AS text[])"
+        items = ",".join("NULL" if value is None else str(value) for value in array.values)
+        return f"CAST({self.string(f'[{items}]')} AS {array.type}[])"
+
+
+class DuckDB(Database):
+    """Scratch tables are temporary, so nothing outlives a crash."""
+
+    dialect = DuckDialect()
+    driver_errors = (duckdb.Error,)
+
+    def __init__(self, connection: Any, release: Callable[[], object] = lambda: None) -> None:
+        super().__init__()
+        self.connection = connection
+        self._on_release = release
+        self._timeout: float | None = None
+        self._cleanup = ExitStack()
+
+    @classmethod
+    def open(cls, path: Path | None = None, *, write: bool = False) -> DuckDB:
+        if path and not write and not path.exists():
+            raise InputError(f"There is no DuckDB file {str(path)!r}. Check db.")
+        try:
+            connection = _open_file(path, write) if path else duckdb.connect()
+        except duckdb.Error as error:
+            raise DatabaseError(f"Could not open {str(path)!r}: {error}") from None
+        owned = ExitStack()
+        db = cls(connection, owned.close)
+        db.execute("engine.hide_progress_bar")
+        if not path or not write:
+            # The default would spill into the working folder, or beside a file we only read.
+            folder = tempfile.TemporaryDirectory(prefix="ame_sql_")
+            owned.enter_context(folder)
+            if db.record("engine.is_private")["is_private"]:
+                db.execute("engine.set", setting=Name("temp_directory"), value=folder.name)
+        owned.callback(connection.close)
+        return db
+
+    def register(self, rows: Any) -> Name:
+        """Show a frame or relation to SQL until the work ends."""
+        name = self._new_table("frame").name
+        try:
+            try:
+                self.connection.register(name, rows)
+            except duckdb.InvalidInputException:
+                # A relation of another connection, or anything else that speaks Arrow.
+                import pyarrow
+
+                self.connection.register(name, pyarrow.table(rows))
+        except (duckdb.Error, TypeError, ValueError) as error:
+            raise InputError(f"Could not read the {type(rows).__name__} given: {error}") from None
+        self._cleanup.callback(self._unregister, name)
+        return Name(name)
+
+    def at_end(self, action: Callable[[], object]) -> None:
+        """Run `action` when the current work ends."""
+        self._cleanup.callback(action)
+
+    def _unregister(self, name: str) -> None:
+        with suppress(duckdb.Error):  # the caller's transaction may have been aborted
+            self.connection.unregister(name)
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        if self.record("engine.transaction_id") == self.record("engine.transaction_id"):
+            yield  # already inside a transaction, which is not ours to end
+            return
+        self.execute("engine.begin")
+        try:
+            yield
+            self.execute("engine.commit")
+        except BaseException:
+            with suppress(AmeError):
+                self.execute("engine.rollback")
+            raise
+
+    def find(self, name: Name) -> Record | None:
+        for found in self.records("engine.find", name=name):
+            return found | {"name": Name(found["name"], _qualifiers(found))}
+        return None
+
+    def claim(self, name: Name) -> Name:
+        for found in self.records("engine.find_schema", schema=name.schema):
+            if found["is_read_only"]:
+                raise InputError(f"Cannot store {name}: the database is read-only. Leave out into.")
+            return Name(name.name, _qualifiers(found))
+        raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
+
+    def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
+        self.execute("engine.replace", name=name, select=select, is_view=kind == "view")
+
+    def local(self) -> DuckDB:
+        return self
+
+    def ingest(self, select: Sql) -> Table:
+        return self.create("db/copy", select=select)
+
+    @contextmanager
+    def _session(self, limits: Limits) -> Iterator[None]:
+        with ExitStack() as self._cleanup:
+            for setting in ("memory_limit", "threads"):
+                if (value := getattr(limits, setting)) is not None:
+                    self._set_for_now(setting, str(value))
+            self._timeout = limits.statement_timeout
+            self._cleanup.callback(setattr, self, "_timeout", None)
+            yield
+
+    def _set_for_now(self, setting: str, value: str) -> None:
+        def current() -> Any:
+            return self.record("engine.setting", setting=setting)["value"]
+
+        def restore() -> None:
+            # A size reads back rounded, so a default is restored by RESET.
+            self.execute("engine.reset", setting=Name(setting))
+            if current() != before:
+                self.execute("engine.set", setting=Name(setting), value=before)
+
+        before = current()
+        self.execute("engine.set", setting=Name(setting), value=value)
+        self._cleanup.callback(restore)
+
+    @contextmanager
+    def _cursor(self, statement: str) -> Iterator[Any]:
+        with ExitStack() as stack:
+            if self._timeout:
+                timer = threading.Timer(self._timeout, self.connection.interrupt)
+                stack.callback(timer.cancel)
+                timer.start()
+            try:
+                self.connection.execute(statement)
+                yield self.connection
+            except RuntimeError as error:
+                if "interrupted" not in str(error):
+                    raise
+                self.connection.interrupt()
+                raise KeyboardInterrupt from None
+
+    def execute(self, template: str, /, **values: Any) -> None:
+        self._run(template, values, lambda cursor: cursor.fetchall())
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, duckdb.InterruptException) and self._timeout:
+            return f"it ran past statement_timeout ({self._timeout:g} s)."
+        return str(error).split("\n\n")[0]
+
+    def _rows_written(self, cursor: Any) -> int:
+        return int(cursor.fetchall()[0][0])
+
+    def _columns(self, cursor: Any) -> list[Column]:
+        described = cursor.description
+        cursor.fetchall()
+        return [
+            Column(name, _KINDS.get(type.id, "other"), Name(name)) for name, type, *_ in described
+        ]
+
+    def _frame(self, cursor: Any) -> pd.DataFrame:
+        return cursor.df()
+
+    def _arrays(self, cursor: Any) -> dict[str, NDArray[np.generic]]:
+        return {
+            name: values.astype(float).filled(np.nan) if hasattr(values, "mask") else values
+            for name, values in cursor.fetchnumpy().items()
+        }
+
+    def _release(self) -> None:
+        self._on_release()
+
+
+def _qualifiers(found: Record) -> tuple[str, ...]:
+    """The database is left out where it can be, since its name changes with its file's."""
+    is_implied = found["catalog"] == found["current"] != found["schema"]
+    return (found["schema"],) if is_implied else (found["catalog"], found["schema"])
+
+
+def _open_file(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
+    try:
+        return duckdb.connect(path, read_only=not write)
+    except duckdb.ConnectionException:  # this process has it open already, in the other mode
+        return duckdb.connect(path, read_only=write)

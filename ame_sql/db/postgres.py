@@ -1,0 +1,300 @@
+"""Postgres, through psycopg 3."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import psycopg
+from numpy.typing import NDArray
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from ame_sql.db.database import Database
+from ame_sql.db.duck import DuckDB
+from ame_sql.db.templates import Dialect
+from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table
+from ame_sql.errors import DatabaseError, InputError
+from ame_sql.settings import Limits
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TYPES: dict[Kind, str] = {
+    "boolean": "bool",
+    "integer": "int2 int4 int8",
+    "float": "float4 float8",
+    "decimal": "numeric",
+    "time": "date time timestamp",
+    "instant": "timestamptz",
+    "text": "text varchar bpchar name",
+}
+_KINDS = {
+    psycopg.postgres.types[name].oid: kind
+    for kind, names in _TYPES.items()
+    for name in names.split()
+}
+_SETTINGS = {
+    "work_mem": "256MB",
+    # The planner cannot count the values of a masked key; a hash join is safe at any count.
+    "enable_nestloop": "off",
+    "enable_mergejoin": "off",
+    "enable_parallel_hash": "off",  # it needs more shared memory than a container has by default
+    "jit": "off",
+    "default_statistics_target": "10",
+    "extra_float_digits": "3",
+    "DateStyle": "ISO",
+    "client_encoding": "UTF8",
+    "idle_in_transaction_session_timeout": "0",  # the transaction waits while Python fits PE
+}
+# Every table made holds locks until the transaction ends, so past this many they are reused.
+_FRESH_TABLES = 150
+
+
+class PostgresDialect(Dialect):
+    name = "postgres"
+
+    def string(self, value: str) -> str:
+        quoted = "'" + value.replace("'", "''") + "'"
+        return "E" + quoted.replace("\\", "\\\\") if "\\" in value else quoted
+
+    def array(self, array: Array) -> str:
+        def item(value: object) -> str:
+            if isinstance(value, str):
+                return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+            return "NULL" if value is None else str(value)
+
+        items = ",".join(map(item, array.values))
+        return f"CAST({self.string(f'{{{items}}}')} AS {array.type}[])"
+
+
+class Postgres(Database):
+    """A piece of work is one transaction: one snapshot, and no scratch table is ever committed."""
+
+    dialect = PostgresDialect()
+    driver_errors = (psycopg.Error,)
+
+    def __init__(
+        self, connection: psycopg.Connection[Any], release: Callable[[], object] = lambda: None
+    ) -> None:
+        super().__init__()
+        self.connection = connection
+        self._on_release = release
+        self._limits = Limits()
+        self._home: tuple[str, ...] = ()  # the schema of `into`
+        self._schema: tuple[str, ...] | None = None
+        self._spare: dict[str, list[Table]] = defaultdict(list)
+        self._local: DuckDB | None = None
+        self._cleanup = ExitStack()
+
+    @contextmanager
+    def _session(self, limits: Limits) -> Iterator[None]:
+        is_ours = self.connection.info.transaction_status == TransactionStatus.IDLE
+        self._limits, self._schema, self._local = limits, None, None
+        self._spare.clear()
+        settings = _SETTINGS | _settings_for(limits)
+        # Inside the caller's transaction this is a savepoint.
+        with self.connection.transaction(), ExitStack() as self._cleanup:
+            if is_ours:
+                self.execute("engine.one_snapshot")
+            before = self.record("engine.settings", names=[*settings, "transaction_isolation"])
+            self.has_snapshot = before.pop("transaction_isolation") != "read committed"
+            self.execute("engine.set", settings=settings)
+            if is_ours and self.connection.info.server_version >= 14_00_00:
+                self.execute("engine.watch_client")
+            yield
+            if not is_ours:
+                self.execute("engine.set", settings=before)
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        yield
+
+    def find(self, name: Name) -> Record | None:
+        for found in self.records("engine.find", name=name):
+            found["name"] = Name(found["name"], (found["schema"],))
+            if not found["can_use_schema"] or not found["can_select"]:
+                grant = f"SELECT ON {found['name']}"
+                if not found["can_use_schema"]:
+                    grant = f"USAGE ON SCHEMA {found['schema']}"
+                raise self._lacking(grant, f"read {name}")
+            return found
+        return None
+
+    def claim(self, name: Name) -> Name:
+        place = self.record("engine.place", schema=name.schema[-1] if name.schema else None)
+        if place["schema"] is None:
+            raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
+        name, self._home = Name(name.name, (place["schema"],)), (place["schema"],)
+        stored = self.records("engine.stored_under", name=name)
+        if not stored and not place["can_create"]:
+            raise self._lacking(f"USAGE, CREATE ON SCHEMA {place['schema']}", f"store {name}")
+        for table in stored:
+            if not table["can_write"]:
+                where = f"{place['schema']}.{table['name']}"
+                raise self._lacking(f"INSERT, DELETE ON {where}", f"replace {name}")
+        key = int.from_bytes(hashlib.sha256(f"ame_sql {name}".encode()).digest()[:7])
+        if not self.record("engine.try_lock", key=key)["is_locked"]:
+            raise DatabaseError(f"Another run is writing {name}. Wait for it, or change into.")
+        return name
+
+    def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
+        if kind == "view" or self.find(name) is None:
+            self.execute("engine.create", name=name, select=select, is_view=kind == "view")
+            return
+        # DELETE and INSERT block no reader, and leave views and grants where they are.
+        shape = self.create("db/describe", relation=Sql(f"({select})"))
+        old, new = (
+            {column["name"]: Sql(column["type"]) for column in self.records("engine.types", name=t)}
+            for t in (name, shape)
+        )
+        self.execute("engine.refill", name=name, select=select, old=old, new=new)
+
+    def check_temporary_tables(self) -> None:
+        place = self.record("engine.place", schema=None)
+        if place["backend"] != self.connection.info.backend_pid:
+            raise InputError(
+                "This connection goes through a pooler such as PgBouncer, where a result cannot "
+                "live in temporary tables. Store it with into."
+            )
+        if not place["can_temp"]:
+            raise self._lacking(f"TEMPORARY ON DATABASE {place['database']}", "run without into")
+
+    def local(self) -> DuckDB:
+        if self._local is None:
+            self._local = DuckDB.open()
+            self._cleanup.callback(self._local.close)
+            self._cleanup.enter_context(self._local.work(self._limits))
+        return self._local
+
+    def ingest(self, select: Sql) -> Table:
+        local = self.local()
+        table = self.create("engine.blank", columns=local.records("engine.types", select=select))
+        with tempfile.TemporaryDirectory(prefix="ame_sql_") as folder:
+            path = Path(folder, "rows.csv")
+            local.execute("engine.write_csv", select=select, path=str(path))
+            statement = str(self.sql("engine.copy_in", table=table)).encode()
+            with (
+                self._failing_as("engine.copy_in"),
+                path.open("rb") as rows,
+                self.connection.cursor() as cursor,
+                cursor.copy(statement) as copy,
+            ):
+                while block := rows.read(1 << 20):
+                    copy.write(block)
+        self.execute("engine.analyze", table=table)
+        return table
+
+    def discard(self, table: Table) -> None:
+        self.execute("engine.empty", table=table)  # a DROP would hold the disk until the commit
+        self._spare[table.shape].append(table)
+
+    def create(self, template: str, /, *, like: Table | None = None, **values: Any) -> Table:
+        if like is None or len(self._scratch) < _FRESH_TABLES or not self._spare[like.shape]:
+            return super().create(template, like=like, **values)
+        table = self._spare[like.shape].pop()
+        rows = self.insert(table, template, **values)
+        self.execute("engine.analyze", table=table)
+        return Table(table.name, table.schema, rows, table.shape)
+
+    def _fill(self, table: Table, step: str, select: Sql) -> int:
+        # A temporary table turns off parallel queries; an unlogged one does not.
+        template = "engine.create_unlogged" if table.schema else "db/create_temporary"
+        rows = self._write(template, step=step, table=table, select=select)
+        self.execute("engine.analyze", table=table)
+        return rows
+
+    def _scratch_schema(self) -> tuple[str, ...]:
+        if self._schema is None:
+            wanted = self._limits.scratch_schema
+            place = self.record("engine.place", schema=wanted or next(iter(self._home), None))
+            if place["is_read_only"]:
+                raise InputError(
+                    "The connection is read-only, and matching needs scratch tables. "
+                    "Connect to a primary server, without default_transaction_read_only."
+                )
+            if wanted and place["schema"] is None:
+                raise InputError(f"scratch_schema {wanted!r} does not exist. Create it first.")
+            if not place["can_create"] and (wanted or not place["can_temp"]):
+                grant = f"TEMPORARY ON DATABASE {place['database']}"
+                if wanted:
+                    grant = f"USAGE, CREATE ON SCHEMA {wanted}"
+                raise self._lacking(grant, "make scratch tables")
+            self._schema = (place["schema"],) if place["can_create"] else ()
+        return self._schema
+
+    def _lacking(self, grant: str, purpose: str) -> DatabaseError:
+        role = self.connection.info.user
+        return DatabaseError(f"No privilege to {purpose}. It needs: GRANT {grant} TO {role}.")
+
+    def _drop_after_failure(self, tables: list[Table]) -> None:
+        """The rollback has dropped them."""
+
+    @contextmanager
+    def _cursor(self, statement: str) -> Iterator[Any]:
+        with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
+            yield cursor.execute(statement, prepare=False)
+
+    def _reason(self, error: Exception) -> str:
+        details = error.diag if isinstance(error, psycopg.Error) else None
+        if details is None or not details.message_primary:
+            return " ".join(str(error).split())
+        if isinstance(error, psycopg.errors.QueryCanceled) and self._limits.statement_timeout:
+            return f"it ran past statement_timeout ({self._limits.statement_timeout:g} s)."
+        return ". ".join(filter(None, [details.message_primary, details.message_detail]))
+
+    def _rows_written(self, cursor: Any) -> int:
+        return int(cursor.rowcount)
+
+    def _columns(self, cursor: Any) -> list[Column]:
+        return [
+            Column(column.name, _KINDS.get(column.type_code, "other"), Name(column.name))
+            for column in cursor.description
+        ]
+
+    def _frame(self, cursor: Any) -> pd.DataFrame:
+        import pandas as pd
+
+        columns = self._columns(cursor)
+        frame = pd.DataFrame(cursor.fetchall(), columns=range(len(columns)), dtype=object)
+        for at, column in enumerate(columns):  # the dtypes that DuckDB gives
+            gaps = bool(frame[at].isna().any())
+            dtype = {
+                "boolean": "boolean" if gaps else "bool",
+                "integer": "Int64" if gaps else "int64",
+                "float": "float64",
+                "decimal": "float64",
+            }.get(column.kind)
+            frame[at] = frame[at].astype(dtype) if dtype else frame[at].infer_objects()
+        return frame.set_axis([column.name for column in columns], axis=1)
+
+    def _arrays(self, cursor: Any) -> dict[str, NDArray[np.generic]]:
+        columns, rows = self._columns(cursor), cursor.fetchall()
+        return {
+            column.name: np.array(
+                [row[at] for row in rows], dtype=np.int64 if column.kind == "integer" else float
+            )
+            for at, column in enumerate(columns)
+        }
+
+    def _release(self) -> None:
+        self._on_release()
+
+
+def _settings_for(limits: Limits) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    if limits.memory_limit:
+        amount, unit = re.split(r" ?(?=[MGT])", limits.memory_limit.upper())
+        settings |= {"work_mem": f"{amount}{unit[0]}B", "hash_mem_multiplier": "1"}
+    if limits.threads:
+        settings["max_parallel_workers_per_gather"] = str(limits.threads - 1)
+    if limits.statement_timeout:
+        settings["statement_timeout"] = str(max(1, round(limits.statement_timeout * 1000)))
+    return settings

@@ -1,0 +1,61 @@
+"""Every error raised on purpose, and the helpers that word them."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+_PASSWORDS = (
+    re.compile(r"(://[^:/@\s]*:)\S*(?=@)"),
+    re.compile(r"""(password\s*=\s*)(?:'[^']*'|[^\s&'"]+)""", re.IGNORECASE),
+)
+
+
+class AmeError(Exception):
+    """The root of ame_sql's errors."""
+
+    exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(redact(message))
+
+
+class DatabaseError(AmeError):
+    """The database could not be reached, or a statement failed."""
+
+    def __init__(self, reason: str, step: str | None = None) -> None:
+        super().__init__(f"The step {step} failed: {reason}" if step else reason)
+        self.reason = redact(reason)
+
+
+class InputError(AmeError):
+    """The data or an option is not usable as given."""
+
+    exit_status = 2
+
+
+class GateError(AmeError):
+    """The match failed a quality gate, so nothing was published."""
+
+    exit_status = 3
+
+
+def redact(text: str) -> str:
+    """Hide the passwords of URLs and connection strings."""
+    for pattern in _PASSWORDS:
+        text = pattern.sub(r"\1***", text)
+    return text
+
+
+def listing(values: Iterable[object], most: int = 5) -> str:
+    """The first few values, quoted."""
+    shown = [repr(value) for value in islice(values, most + 1)]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists some."""
+    folded = {option.casefold(): option for option in known}
+    if nearest := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean {folded[nearest[0]]!r}?"
+    return f"Choose from {listing(folded.values(), 12)}." if folded else ""

@@ -1,0 +1,40 @@
+"""The public functions. A method's keywords are the options that its settings declare."""
+
+from typing import Any
+
+from ame_sql import study
+from ame_sql.db import store
+from ame_sql.db.connect import lasting, opened
+from ame_sql.options import as_function
+from ame_sql.result.home import Home, find_tables, read_run
+from ame_sql.result.result import Result, ordered
+from ame_sql.settings import Dame, Exact, Flame
+
+flame = as_function(Flame, study.run, "flame")
+dame = as_function(Dame, study.run, "dame")
+exact = as_function(Exact, study.run, "exact")
+
+
+def load(prefix: str, db: Any = None, source: Any = None) -> Result:
+    """Open the result stored under `[schema.]prefix`.
+
+    `source` stands in for the one that was matched, if that was a frame or has moved.
+    """
+    target = lasting(db)
+    with opened(target) as database, database.work(), database.atomic():
+        tables = find_tables(database, prefix)
+        run = read_run(database, prefix, tables)
+        home = Home(tables, run["run_id"], target)
+        small = {
+            name: database.records("db/copy", select=ordered(database, home, name))
+            for name in ("iterations", "effects", "balance")
+        }
+    return Result(home, small | {"run": [run]}, source)
+
+
+def drop(prefix: str, db: Any = None) -> None:
+    """Drop the result stored under `[schema.]prefix`: all of its tables, or none."""
+    with opened(lasting(db), write=True) as database, database.work():
+        tables = find_tables(database, prefix)
+        store.claim(database, prefix, tables)
+        store.remove(database, tables.values())

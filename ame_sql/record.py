@@ -1,0 +1,176 @@
+"""Writes a finished match down as the tables of the stored result."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from ame_sql.ame.matching import Matching
+from ame_sql.analysis.balance import without_overlap
+from ame_sql.analysis.weighing import TARGETS, ArmSums, Design, Weighing
+from ame_sql.data.levels import spelling
+from ame_sql.data.source import ROW_NUMBER, Source, kind_of
+from ame_sql.data.units import Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.errors import listing, redact
+from ame_sql.options import is_number
+from ame_sql.result import layout
+from ame_sql.settings import Settings
+from ame_sql.version import __version__
+
+_GAPS = {
+    "keep": "lack a covariate, and match only on sets they have values for",
+    "drop": "lack a covariate, and were left out",
+    "impute": "lack a covariate, which was imputed",
+    "level": "lack a covariate, and NULL was matched as a level",
+}
+
+
+def selects(
+    db: Database,
+    small: Mapping[str, Sequence[Record]],
+    units: Units,
+    matching: Matching,
+    weighing: Weighing,
+    design: Design,
+    estimand: str,
+) -> dict[str, Sql]:
+    links, book = weighing.links, design.book
+    mix = [_mix(weighing.parts[0][arm], TARGETS[estimand], arm) for arm in (0, 1)]
+    sizes = [len(book.names) - len(each.dropped) for each in matching.rounds]
+    return {
+        "units": db.sql(
+            "result/units", links=links, design=design, mix=mix, kept=_kept(units).values()
+        ),
+        "groups": db.sql("result/groups", groups=weighing.groups, book=book, sizes=sizes),
+        "members": db.sql("result/members", links=links),
+        "codes": db.sql("result/codes", links=links, book=book),
+        **{
+            name: layout.select_rows(db, layout.COLUMNS[name], rows) for name, rows in small.items()
+        },
+    }
+
+
+def iterations(matching: Matching) -> list[Record]:
+    return [
+        {
+            "iteration": iteration,
+            "dropped": json.dumps(sorted(each.dropped), ensure_ascii=False),
+            "pe": each.pe,
+            "bf": each.bf,
+            "n_treated_matched": each.matched.treated,
+            "n_control_matched": each.matched.control,
+        }
+        for iteration, each in enumerate(matching.rounds, 1)
+    ]
+
+
+def run(
+    settings: Settings,
+    source: Source,
+    fingerprint: str,
+    units: Units,
+    matching: Matching,
+    weighing: Weighing,
+    design: Design,
+    started: datetime,
+) -> Record:
+    finished, arms = datetime.now(UTC), weighing.parts[0]
+    held_out = units.usable.less(matching.pool)
+    return {
+        "format_version": layout.FORMAT_VERSION,
+        "run_id": str(uuid.uuid4()),
+        "package_version": __version__,
+        "method": settings.method,
+        "settings": json.dumps(describe(settings), ensure_ascii=False),
+        "source": redact(source.label),
+        "source_kind": source.kind,
+        "fingerprint": fingerprint,
+        "n_rows": units.table.rows,
+        "n_treated": units.usable.treated,
+        "n_control": units.usable.control,
+        "n_treated_matched": arms[1].totals["n_matched"],
+        "n_control_matched": arms[0].totals["n_matched"],
+        "n_treated_holdout": held_out.treated,
+        "n_control_holdout": held_out.control,
+        "n_missing": units.table.rows - sum(units.usable),
+        "n_groups": weighing.groups.rows,
+        "stop_reason": matching.stop.reason,
+        "stop_detail": matching.stop.detail,
+        "notes": json.dumps(list(_notes(units, arms, settings)), ensure_ascii=False),
+        "started_at": started.isoformat(timespec="milliseconds"),
+        "finished_at": finished.isoformat(timespec="milliseconds"),
+        "seconds": (finished - started).total_seconds(),
+        "columns": json.dumps(_columns(units), ensure_ascii=False),
+        "design": layout.design_to_text(design),
+    }
+
+
+def describe(settings: Settings) -> Record:
+    """Every option but `db`, as plain values."""
+    described = {o.name: _plain(o.name, getattr(settings, o.name)) for o in settings.declared()}
+    del described["db"]
+    return described
+
+
+def _plain(option: str, value: Any) -> Any:
+    if value is None:
+        return None
+    if option in ("source", "holdout") and not is_number(value):
+        return (
+            f"<{type(value).__name__}>" if kind_of(value) == "frame" else redact(os.fspath(value))
+        )
+    if option in ("treated_value", "positive"):
+        return spelling(value)
+    if option == "pe" and not isinstance(value, str):
+        return getattr(value, "__qualname__", None) or redact(repr(value))
+    return (
+        str(value) if value == float("inf") else value.item() if hasattr(value, "item") else value
+    )
+
+
+def _mix(arm: ArmSums, targets: Sequence[int], treated: int) -> tuple[float, float]:
+    """The factors of a unit's own 1 and of what it lends, so that matched units average 1."""
+    own, lends = targets[treated], targets[1 - treated]
+    scale = arm.totals["n_matched"] / (arm.weighted("n", own, lends) or 1)
+    return own * scale, lends * scale
+
+
+def _kept(units: Units) -> dict[str, str]:
+    """Each kept column's name in `units`."""
+    names = [column.name for column in units.columns.keep]
+    return dict(zip(names, free_names(names, layout.UNIT_COLUMNS), strict=True))
+
+
+def _columns(units: Units) -> Record:
+    columns = units.columns
+    return {
+        "id": columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
+        "covariates": [column.name for column in columns.covariates],
+        "matched_on": units.book.names,
+        "keep": _kept(units),
+        "outcome_type": units.outcome and units.outcome.type,
+        "holdout_cuts": units.holdout_cuts,
+    }
+
+
+def _notes(units: Units, arms: Mapping[int, ArmSums], settings: Settings) -> Iterator[str]:
+    census = units.census
+    if units.encoding.constants:
+        yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."
+    if apart := without_overlap(arms, units.book):
+        yield (
+            f"No overlap on {listing(apart, 10)}: no value occurs in both arms, so the effect "
+            "cannot be told apart from that covariate's."
+        )
+    if census["n_no_treatment"]:
+        yield f"{census['n_no_treatment']:,} row(s) have a missing treatment, and were left out."
+    if census["n_no_outcome"]:
+        fate = "counted as zero" if settings.missing_outcome == "zero" else "left out"
+        yield f"{census['n_no_outcome']:,} row(s) have a missing outcome, and were {fate}."
+    if census["n_incomplete"]:
+        fate = f"{_GAPS[settings.missing]} (missing={settings.missing!r})"
+        yield f"{census['n_incomplete']:,} row(s) {fate}."

@@ -1,0 +1,186 @@
+"""A match in words: who matched, on what, why it stopped, the effect, the worst imbalance."""
+
+import json
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+
+from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.db.values import Record
+
+_WIDTH, _MARGIN = 100, 12
+_MOST_ROUNDS, _MOST_NAMES = 16, 60
+_TITLES = {"flame": "FLAME", "dame": "DAME", "exact": "Exact matching"}
+_WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
+
+
+class _Verbatim(str):
+    """A line of a table, which is never wrapped."""
+
+
+def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str:
+    (run,) = tables["run"]
+    settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
+    source = (
+        f"a {run['source_kind']}" if run["source_kind"] in ("query", "frame") else run["source"]
+    )
+    question = f"the effect of {settings['treatment']} on {settings['outcome']}"
+    if settings["outcome"] is None:
+        question = f"groups for {settings['treatment']}"
+    sections = {
+        "Effect": list(_effect(tables["effects"], run, settings, columns["outcome_type"])),
+        "Units": _units(run),
+        "Covariates": [f"{_names(columns['matched_on'])} (assumed pre-treatment)"],
+        "Rounds": _rounds(tables["iterations"], run["method"], len(columns["matched_on"])),
+        "Stopped": [run["stop_detail"]] if run["method"] != "exact" else [],
+        "Balance": _balance(tables["balance"]),
+        "Notes": json.loads(run["notes"]),
+        "Stored": [f"{prefix}_*"] if prefix else [],
+    }
+    title = _printable(f"{_TITLES[run['method']]} on {source}: {question}")
+    return "\n\n".join([title, *(_section(*each) for each in sections.items() if each[1])])
+
+
+def _effect(
+    effects: Sequence[Record], run: Record, settings: Record, outcome_type: str
+) -> Iterator[str]:
+    if not run["n_groups"]:
+        yield (
+            "No units matched, so there is no estimate. Use fewer or coarser covariates (bins)"
+            + (", or a larger epsilon." if "epsilon" in settings else ", or flame.")
+        )
+        return
+    estimand = settings["estimand"]
+    rows = [row for row in effects if row["estimand"] == estimand]
+    for row in rows:
+        name = estimand if outcome_type == "continuous" else f"{estimand} risk difference"
+        name += f" of {row['outcome_class']}" if row["outcome_class"] is not None else ""
+        yield f"{name}: {_estimate(row)}"
+        if outcome_type == "binary" and row["risk_ratio"] is not None:
+            low, high = row["risk_ratio_low"], row["risk_ratio_high"]
+            yield f"Risk ratio: {row['risk_ratio']:.3f} (95% interval {low:.3f} to {high:.3f})"
+    for row in rows[:1]:
+        size = (estimand != "ATC") * row["n_treated"] + (estimand != "ATT") * row["n_control"]
+        outside = " outside the holdout" if run["n_treated_holdout"] else ""
+        yield (
+            f"It describes the {size:,} matched {_WHOM[estimand]}: "
+            f"{_percent(row['matched_share'])} of the {_WHOM[estimand]}{outside}."
+        )
+
+
+def _estimate(row: Record) -> str:
+    size = row["std_error"] or abs(row["estimate"]) / 100 or 1
+    size = max(size, abs(row["estimate"]) * 1e-6)
+    digits = min(12, max(0, 1 - math.floor(math.log10(size))))
+
+    def show(name: str) -> str:
+        return f"{row[name]:z,.{digits}f}"
+
+    text = f"{show('estimate')} (too few units for an interval)"
+    if row["std_error"] is not None:
+        p = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
+        text = f"{show('estimate')} (95% interval {show('ci_low')} to {show('ci_high')}, {p})"
+    return text + (
+        f"; unadjusted {show('unadjusted')}" if row["unadjusted"] != row["estimate"] else ""
+    )
+
+
+def _units(run: Record) -> list[str]:
+    matched, holdout, usable = (
+        [run[f"n_{arm}{suffix}"] for arm in ("treated", "control")]
+        for suffix in ("_matched", "_holdout", "")
+    )
+    unmatched = [n - m - h for n, m, h in zip(usable, matched, holdout, strict=True)]
+    rows = [
+        ("matched", *matched),
+        ("unmatched", *unmatched),
+        *[("holdout", *holdout)] * any(holdout),
+    ]
+    missing = f", {run['n_missing']:,} left out as missing" if run["n_missing"] else ""
+    total = f"{run['n_rows']:,} rows{missing}; {run['n_groups']:,} group(s)"
+    return [total, *_table(("", "treated", "control"), rows)]
+
+
+def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[str]:
+    if method == "exact":
+        return []
+    rows, before, order = [], set[str](), []
+    for row in iterations:
+        dropped = json.loads(row["dropped"])
+        new = [name for name in dropped if name not in before]
+        order += new
+        before.update(new)
+        on = f"{covariates - len(dropped)}, " if dropped else f"all {covariates}"
+        if dropped:
+            on += (
+                f"dropping {_names(new)}" if method == "flame" else f"without {_names(dropped, 6)}"
+            )
+        rows.append(
+            (
+                row["iteration"],
+                row["n_treated_matched"],
+                row["n_control_matched"],
+                f"{row['pe']:.5g}",
+                on,
+            )
+        )
+    header = ("round", "treated", "control", "PE", "matched on")
+    if len(rows) <= _MOST_ROUNDS:
+        return _table(header, rows)
+    busiest = sorted(sorted(rows, key=lambda row: -row[1] - row[2])[: _MOST_ROUNDS // 2])
+    return [
+        f"{len(rows):,} rounds; these matched the most:",
+        *_table(header, busiest),
+        f"Order of {'dropping' if method == 'flame' else 'first leaving out'}: {_names(order)}",
+    ]
+
+
+def _balance(balance: Sequence[Record]) -> list[str]:
+    if (worst := worst_imbalance(balance)) is None:
+        return []
+    what = worst["covariate"] + (f" = {worst['level']}" if worst["level"] is not None else "")
+    before = f"{abs(worst['smd_before']):.3f}" if worst["smd_before"] is not None else "unknown"
+    if not worst["smd_after"]:
+        return [
+            f"Exact on every covariate. The worst standardized difference was {before} ({what})."
+        ]
+    return [
+        f"The worst standardized difference is {abs(worst['smd_after']):.3f} ({worst['verdict']}), "
+        f"for {what}; it was {before} before matching."
+    ]
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [header, *([f"{v:,}" if isinstance(v, int) else str(v) for v in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligns = [">" if isinstance(v, int) else "<" for v in rows[0]]
+    lines = (
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True))
+        for row in cells
+    )
+    return [_Verbatim(line.rstrip()) for line in lines]
+
+
+def _section(heading: str, lines: Sequence[str]) -> str:
+    wrapped = []
+    for line in lines:
+        text = _printable(line)
+        is_table = isinstance(line, _Verbatim)
+        wrapped += (
+            [text] if is_table else textwrap.wrap(text, _WIDTH - _MARGIN, break_on_hyphens=False)
+        )
+    return heading.ljust(_MARGIN) + ("\n" + " " * _MARGIN).join(wrapped)
+
+
+def _names(names: Sequence[str], most: int = _MOST_NAMES) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _percent(share: float) -> str:
+    return f"{min(share, 0.999):.1%}" if share < 1 else "100%"
+
+
+def _printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""The stored result: its tables, and the object that reads them."""

@@ -1,0 +1,234 @@
+"""The object that every method returns."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from ame_sql.analysis import effects
+from ame_sql.analysis.weighing import Design
+from ame_sql.data.levels import spelling
+from ame_sql.db import store
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.errors import InputError
+from ame_sql.options import Option, whole
+from ame_sql.report.summary import summarize
+from ame_sql.result.home import Home
+from ame_sql.result.layout import COLUMNS, design_from_text
+from ame_sql.result.origin import read_unchanged, reopen
+from ame_sql.result.subgroups import effects_by
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ORDER = {
+    "units": ["unit_id"],
+    "groups": ["group_id"],
+    "members": ["group_id", "unit_id"],
+    "iterations": ["iteration"],
+    "effects": ["position"],
+    "balance": ["position"],
+}
+_INTERNAL = ("position", "design")
+
+
+class Result:
+    """A match. Its large tables stay in the database until a method asks for one."""
+
+    def __init__(self, home: Home, small: dict[str, list[Record]], source: Any = None) -> None:
+        self._home, self._small, self._source = home, small, source
+        (self._run,) = small["run"]
+
+    # The stored tables
+
+    def units(self) -> pd.DataFrame:
+        """Every row of the source, with its status, main group and weight."""
+        return self._frame("units")
+
+    def groups(self) -> pd.DataFrame:
+        """Each matched group, with its CATE and the values that it shares."""
+        return self._frame("groups")
+
+    def members(self) -> pd.DataFrame:
+        """Each unit of each group."""
+        return self._frame("members")
+
+    def iterations(self) -> pd.DataFrame:
+        """Each round: what it left out, its PE and BF, and how many it matched."""
+        return self._small_frame("iterations")
+
+    def balance(self) -> pd.DataFrame:
+        """Standardized differences before and after matching."""
+        return self._small_frame("balance")
+
+    def run(self) -> pd.DataFrame:
+        """The settings, source, counts and times of the run."""
+        return self._small_frame("run")
+
+    def effects(self, by: str | None = None) -> pd.DataFrame:
+        """The effect on the matched units: overall, by "iteration", or by a column's values.
+
+        Within a subgroup, a unit is compared only with members of its group who share its value.
+        """
+        if by is None:
+            return self._small_frame("effects")
+        rows = []
+        if self._design.outcome:
+            with self._home.open() as db:
+                rows = effects_by(db, self._home.tables, self._run, self._design, by, self._source)
+        (name,) = free_names([by], list(effects.COLUMNS)) if by in effects.COLUMNS else [by]
+        return _typed({"subgroup": object, **effects.COLUMNS}, rows).rename(
+            columns={"subgroup": name}
+        )
+
+    # Units and groups
+
+    def group_of(self, id: Any, all: bool = False) -> pd.DataFrame:
+        """The members of a unit's main group, or of all its groups. Empty if it is unmatched."""
+        with self._home.open() as db:
+            text, _ = self._unit(db, id)
+            kind = self._design.id_kind
+            return db.frame(
+                "result/group_of", tables=self._home.tables, id=text, kind=kind, all=all
+            )
+
+    def cate(self, id: Any) -> float | dict[str, float] | None:
+        """The CATE of a unit's main group, by class where there are classes; None if unmatched."""
+        if not (outcome := self._design.outcome):
+            raise InputError("This match has no outcome, so it has no CATE.")
+        with self._home.open() as db:
+            _, unit = self._unit(db, id)
+            if unit["group_id"] is None or not outcome.classes:
+                return None if unit["cate"] is None else float(unit["cate"])
+            found = db.records(
+                "result/class_cates", tables=self._home.tables, group_id=unit["group_id"]
+            )
+        return dict.fromkeys(outcome.classes, 0.0) | {row["outcome"]: row["cate"] for row in found}
+
+    def best_groups(self, n: int = 10) -> pd.DataFrame:
+        """The groups that agree on the most covariates; among those, the most precise."""
+        most = Option("n", whole(1), "", None, nullable=False).check(n)
+        with self._home.open() as db:
+            return db.frame("result/best_groups", groups=self._home.tables["groups"], most=most)
+
+    def matched_data(self, into: str | None = None, view: bool = False) -> pd.DataFrame | None:
+        """The source's matched rows, with `group_id` and `weight`.
+
+        With `into` they stay in the database, as a table of that name or a view of the source.
+        """
+        if view and (not into or self._home.held or self._run["source_kind"] in ("file", "frame")):
+            raise InputError("A view needs into, a stored result, and a source in the database.")
+        with self._home.open(write=into is not None) as db:
+            if into is None:
+                return db.frame("db/copy", select=self._matched_data(db, in_order=True))
+            name = store.claim(db, into)
+            if name in self._home.tables.values() or str(name) == self._run["source"]:
+                raise InputError(
+                    f"into: {name} is the source or part of the result. Choose another."
+                )
+            store.publish(
+                db, name, {"": self._matched_data(db, view=view)}, "view" if view else "table"
+            )
+        return None
+
+    # Output
+
+    def to_dict(self) -> Record:
+        """The run and its small tables, as values that JSON can hold."""
+        tables = {name: [_jsonable(row) for row in rows] for name, rows in self._small.items()}
+        (run,) = tables.pop("run")
+        run |= {name: json.loads(run[name]) for name in ("settings", "notes", "columns")}
+        return run | {"into": self._home.prefix} | tables
+
+    def __str__(self) -> str:
+        return summarize(self._small, self._home.prefix)
+
+    __repr__ = __str__
+
+    def close(self) -> None:
+        """Drop the tables of a result that was not stored."""
+        self._home.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @cached_property
+    def _design(self) -> Design:
+        return design_from_text(self._run["design"])
+
+    def _frame(self, table: str) -> pd.DataFrame:
+        with self._home.open() as db:
+            return db.frame("db/copy", select=ordered(db, self._home, table))
+
+    def _small_frame(self, table: str) -> pd.DataFrame:
+        columns = {name: of for name, of in COLUMNS[table].items() if name not in _INTERNAL}
+        return _typed(columns, self._small[table])
+
+    def _unit(self, db: Database, id: Any) -> tuple[str, Record]:
+        kind, text = self._design.id_kind, str(id)
+        if kind in ("integer", "float", "decimal"):
+            text = _as_number(spelling(id), is_whole=kind == "integer")
+        units = self._home.tables["units"]
+        for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
+            return text, unit
+        raise InputError(f"No unit has the id {id!r}.")
+
+    def _matched_data(self, db: Database, *, view: bool = False, in_order: bool = False) -> Sql:
+        source, roles = reopen(db, self._run, self._source)
+        if not view:  # one copy, so that the rows returned are the rows checked
+            source = source.settled()
+        id_column = read_unchanged(source, replace(roles, keep=()), self._run).columns.id
+        assert id_column
+        used = [*source.columns, id_column]
+        return db.sql(
+            "result/matched_data",
+            rows=Sql(f"({source.query(used)})") if view else source.select(used),
+            columns=source.columns,
+            names=free_names([column.name for column in source.columns], ["group_id", "weight"]),
+            id=id_column,
+            units=self._home.tables["units"],
+            in_order=in_order,
+        )
+
+
+def ordered(db: Database, home: Home, table: str) -> Sql:
+    """A query for one of a result's tables, in its fixed order."""
+    name = home.tables[table]
+    columns = {column.name: column for column in db.columns(name)}
+    order = [columns[column] for column in _ORDER.get(table, ())]
+    return db.sql("result/read", table=name, columns=[], order=order)
+
+
+def _typed(columns: dict[str, type], rows: Sequence[Record]) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = pd.DataFrame(list(rows), columns=list(columns))
+    return frame.astype({name: of for name, of in columns.items() if of in (int, float)})
+
+
+def _jsonable(row: Record) -> Record:
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in row.items()
+        if name not in _INTERNAL
+    }
+
+
+def _as_number(text: str, *, is_whole: bool) -> str:
+    """The text if a number column could hold it, else nothing."""
+    try:
+        value = Decimal(text)
+    except InvalidOperation:
+        return ""
+    if not value.is_finite() or (is_whole and (value != int(value) or abs(value) >= 2**63)):
+        return ""
+    return str(int(value)) if value == int(value) else str(value)

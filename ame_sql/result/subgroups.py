@@ -1,0 +1,88 @@
+"""Effects by iteration, or by the values of a column."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from ame_sql.analysis.effects import effects
+from ame_sql.analysis.weighing import Design, weigh
+from ame_sql.data import limits
+from ame_sql.data.levels import Category, Label, label_of
+from ame_sql.data.source import places_of
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Table
+from ame_sql.errors import InputError
+from ame_sql.result.origin import read_unchanged, reopen
+
+
+def effects_by(
+    db: Database, tables: Mapping[str, Name], run: Record, design: Design, by: str, source: Any
+) -> list[Record]:
+    values, labels = None, dict[str, Label]()
+    if by != "iteration":
+        values, labels = _subgroups(db, tables, run, design, by, source)
+    links = db.sql("result/links", tables=tables, design=design, values=values, texts=list(labels))
+    loose = (
+        {design.model.features.columns[at].place for at in design.model.loose}
+        if design.model
+        else set()
+    )
+    chunks = [c for c in design.book.chunks if any(each.place in loose for each in c.covariates)]
+    parts = weigh(db, links, design, range(2), chunks).parts
+
+    estimand = json.loads(run["settings"])["estimand"]
+    names: dict[int, Label] = {**dict(enumerate(labels.values(), 1)), 0: None}
+    eligible = None
+    if values is None:
+        names = {part: part for part in sorted(parts)}
+        eligible = [run[f"n_{arm}"] - run[f"n_{arm}_holdout"] for arm in ("control", "treated")]
+    return [
+        {"subgroup": label, **row}
+        for part, label in names.items()
+        for row in effects(parts.get(part, {}), design, estimand, eligible)
+    ]
+
+
+def _subgroups(
+    db: Database, tables: Mapping[str, Name], run: Record, design: Design, by: str, given: Any
+) -> tuple[Table, dict[str, Label]]:
+    """Each unit's value as text, and the label of each text, in order."""
+    unit_id, book = Name("unit_id"), design.book
+    for place in places_of(by, book.names)[:1]:
+        covariate = book.covariates[place]
+        _check_count(by, len(covariate.labels))
+        values = db.create(
+            "result/subgroup_values", rows=tables["codes"], id=unit_id, covariate=covariate
+        )
+        return values, {str(code): label for code, label in enumerate(covariate.labels, 1)}
+
+    rows, column = _column(db, tables["units"], run, by, given)
+    values = db.create(
+        "result/subgroup_values", rows=rows, id=unit_id, covariate=None, column=column
+    )
+    found = db.records("result/subgroups", values=values, most=limits.SUBGROUPS)
+    _check_count(by, len(found))
+    labels = {row["text"]: label_of(Category(column), row["text"]) for row in found}
+    known = ((text, label) for text, label in labels.items() if label is not None)
+    return values, dict(
+        sorted(known, key=lambda item: float(item[0]) if column.is_number else item[0])
+    )
+
+
+def _column(db: Database, units: Name, run: Record, by: str, given: Any) -> tuple[Name, Column]:
+    """A kept column, or else the source's, in a table that has `unit_id`."""
+    kept = json.loads(run["columns"])["keep"]
+    for place in places_of(by, list(kept))[:1]:
+        stored = list(kept.values())[place]
+        return units, next(column for column in db.columns(units) if column.name == stored)
+    source, roles = reopen(db, run, given)
+    column = source.column(by, "by")
+    return read_unchanged(source, replace(roles, keep=[by]), run).table, replace(
+        column, ref=Name("kept0")
+    )
+
+
+def _check_count(by: str, subgroups: int) -> None:
+    if subgroups > limits.SUBGROUPS:
+        raise InputError(f"by: {by!r} has over {limits.SUBGROUPS:,} values. Give a coarser column.")

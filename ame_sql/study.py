@@ -1,0 +1,113 @@
+"""A run from end to end: read, match, analyse, publish."""
+
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from ame_sql import record
+from ame_sql.ame.matching import Matching, match
+from ame_sql.analysis.balance import balance
+from ame_sql.analysis.effects import effects
+from ame_sql.analysis.gates import check_gates
+from ame_sql.analysis.model import Model
+from ame_sql.analysis.weighing import Design, weigh
+from ame_sql.data.holdout import read_holdout, split_holdout
+from ame_sql.data.impute import impute_units
+from ame_sql.data.sample import Sample, sample_of
+from ame_sql.data.source import kind_of, open_source
+from ame_sql.data.units import Units, fingerprint, read_units
+from ame_sql.db import store
+from ame_sql.db.connect import lasting, locate, opened
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record, Sql
+from ame_sql.report.progress import showing_progress
+from ame_sql.result.home import Home
+from ame_sql.result.layout import TABLES
+from ame_sql.result.result import Result
+from ame_sql.settings import Flame, Settings
+
+log = logging.getLogger("ame_sql.progress")
+
+_ROWS_TO_CORRECT = 50_000  # per arm, where no holdout serves the model
+_ROWS_TO_EXPECT = 5_000  # enough when there is nothing to correct
+
+
+def run(settings: Settings) -> Result:
+    target, into = target_of(settings), settings.into
+    with (
+        showing_progress(settings.progress),
+        opened(target, write=bool(into), keep_open=not into) as db,
+        db.work(settings),
+    ):
+        if into:
+            prefix = store.claim(db, into, TABLES)
+            selects, small = _study(db, settings)
+            home = Home(store.publish(db, prefix, selects), small["run"][0]["run_id"], target)
+        else:
+            db.check_temporary_tables()
+            selects, small = _study(db, settings)
+            tables = {name: db.keep(f"result/{name}", select) for name, select in selects.items()}
+            home = Home(tables, small["run"][0]["run_id"], held=db)
+    home.limits = settings
+    return Result(home, small, settings.source if kind_of(settings.source) == "frame" else None)
+
+
+def target_of(settings: Settings) -> Any:
+    """The database of a run. A file or frame goes to $AME_SQL_DB only to be stored there."""
+    if settings.into:
+        return lasting(settings.db)
+    return locate(settings.db, use_environment=kind_of(settings.source) in ("table", "query"))
+
+
+def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, list[Record]]]:
+    """A query for each table of the result, and the rows of the small ones."""
+    started = datetime.now(UTC)
+    source = open_source(db, settings.source)
+    units = read_units(source, settings)
+    seal = fingerprint(db, units)
+    units, holdout = _hold_out(db, units, settings)
+    if settings.missing == "impute":
+        units = impute_units(db, units, settings.seed)
+
+    matching = match(db, units, holdout, settings)
+
+    log.info("Computing effects and balance")
+    assert units.columns.id
+    model = _model(db, units, holdout, matching, settings)
+    design = Design(units.book, units.outcome, model, units.columns.id.kind, matching.overlapping)
+    weighing = weigh(db, matching.links, design, units.book.words, units.book.chunks)
+    arms = weighing.parts[0]
+    small = {
+        "iterations": record.iterations(matching),
+        "effects": effects(arms, design, settings.estimand),
+        "balance": balance(arms, units.book, settings.estimand),
+    }
+    check_gates(arms, small["balance"], settings)
+
+    log.info("Writing the result")
+    small["run"] = [record.run(settings, source, seal, units, matching, weighing, design, started)]
+    return record.selects(db, small, units, matching, weighing, design, settings.estimand), small
+
+
+def _hold_out(db: Database, units: Units, settings: Settings) -> tuple[Units, Sample | None]:
+    if not isinstance(settings, Flame):
+        return units, None
+    if settings.has_separate_holdout:
+        return units, read_holdout(open_source(db, settings.holdout), units, settings)
+    if settings.weights is None:
+        return split_holdout(db, units, settings.holdout)
+    return units, None
+
+
+def _model(
+    db: Database, units: Units, holdout: Sample | None, matching: Matching, settings: Settings
+) -> Model | None:
+    if not settings.adjust or not units.outcome or not any(any(r.matched) for r in matching.rounds):
+        return None
+    dropped = matching.loose
+    loose = {c.place for c in units.book if c.bins or c.name in dropped}
+    # A holdout's outcome of another name may be another quantity, which can rank but not correct.
+    if holdout and holdout.outcome and holdout.outcome.name == units.outcome.name:
+        return Model.fit(holdout, units.outcome, loose, None)
+    sample = sample_of(db, units, _ROWS_TO_CORRECT if loose else _ROWS_TO_EXPECT)
+    return Model.fit(sample, units.outcome, loose, units.usable)

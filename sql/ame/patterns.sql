@@ -1,0 +1,10 @@
+{# The pool: each distinct pattern of covariates, with its units in each arm. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/units.sql" as unit %}
+SELECT {{ keys.words(units.book) }},
+    CAST(sum(treated) AS integer) AS n_treated,
+    CAST(sum(1 - treated) AS integer) AS n_control,
+    TRUE AS is_new
+FROM {{ units.table }}
+WHERE {{ unit.in_pool(units) }}
+GROUP BY {{ keys.words(units.book) }}

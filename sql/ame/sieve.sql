@@ -1,0 +1,4 @@
+{# The patterns that have a match with a whole block of covariates left out. #}
+{% from "macros/rounds.sql" import grouped %}
+SELECT *
+{{ grouped(round) }}

@@ -1,0 +1,72 @@
+{# Each group with both arms: its sizes, its CATE, and the noise of a unit in each arm.
+
+   An arm of two or more shows its noise by its own spread. A lone unit shows it by how far its
+   group's contrast lies from the typical one, less what the other arm's noise accounts for. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/values.sql" as values %}
+{% macro of_arm(arm, s) %}CASE WHEN treated = {{ arm }} THEN s{{ s }} END{% endmacro %}
+{% macro noise(s, arm, n_own, n_other) %}
+CASE
+        WHEN {{ n_own }} > 1 THEN spread{{ s }}_{{ arm }}
+        WHEN n_groups = 1 THEN NULL
+        ELSE (contrast{{ s }} - typical{{ s }}) * (contrast{{ s }} - typical{{ s }})
+            / (1 - information / all_information)
+            / CASE WHEN {{ n_other }} = 1 THEN 2 ELSE 1 END
+            - coalesce(spread{{ s }}_{{ 1 - arm }} / {{ n_other }}, 0)
+    END
+{%- endmacro %}
+WITH cells AS (
+    SELECT {{ keys.group_words(key) }},
+        min(iteration) AS iteration,
+        min(part) AS part,
+        min({{ values.sortable("unit_id"|name, design.id_kind) }}) AS first_unit,
+{% for s in design.series %}
+        avg({{ of_arm(1, s) }}) - avg({{ of_arm(0, s) }}) AS contrast{{ s }},
+        var_samp({{ of_arm(0, s) }}) AS spread{{ s }}_0,
+        var_samp({{ of_arm(1, s) }}) AS spread{{ s }}_1,
+{% endfor %}
+{% if design.overlapping %}
+        count(CASE WHEN is_main AND treated = 1 THEN 1 END) AS main_treated,
+        count(CASE WHEN is_main AND treated = 0 THEN 1 END) AS main_control,
+{% endif %}
+        CAST(sum(treated) AS bigint) AS n_treated,
+        CAST(count(*) - sum(treated) AS bigint) AS n_control
+    FROM {{ links }}
+    WHERE g0 IS NOT NULL
+    GROUP BY {{ keys.group_words(key) }}
+),
+groups AS MATERIALIZED (
+    SELECT *, CAST(n_treated AS double precision) * n_control / (n_treated + n_control) AS information
+    FROM cells
+    WHERE n_treated > 0 AND n_control > 0
+),
+parts AS (
+    SELECT part,
+{% for s in design.series %}
+        sum(information * contrast{{ s }}) / sum(information) AS typical{{ s }},
+{% endfor %}
+        sum(information) AS all_information,
+        count(*) AS n_groups
+    FROM groups
+    GROUP BY part
+)
+SELECT {{ keys.group_words(key) }},
+    row_number() OVER (ORDER BY iteration, first_unit) AS group_id,
+    iteration AS group_iteration,
+    n_treated,
+    n_control,
+{% for s in design.series %}
+    {{ noise(s, 0, "n_control"|name, "n_treated"|name) }} AS noise{{ s }}_0,
+    {{ noise(s, 1, "n_treated"|name, "n_control"|name) }} AS noise{{ s }}_1,
+{% endfor %}
+{% if design.n_columns == 1 %}
+    contrast0 AS cate,
+    spread0_1 / n_treated + spread0_0 / n_control AS cate_variance,
+{% else %}
+    CAST(NULL AS double precision) AS cate,
+    CAST(NULL AS double precision) AS cate_variance,
+{% endif %}
+    CAST({% if design.overlapping %}main_treated{% else %}n_treated{% endif %} AS double precision) / n_control AS lent_0,
+    CAST({% if design.overlapping %}main_control{% else %}n_control{% endif %} AS double precision) / n_treated AS lent_1
+FROM groups
+JOIN parts USING (part)

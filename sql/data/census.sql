@@ -1,0 +1,18 @@
+{# The counts and ranges that validation and the summary need. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/units.sql" as unit %}
+SELECT
+    count(CASE WHEN treated = 1 AND {{ unit.usable(units) }} THEN 1 END) AS n_treated,
+    count(CASE WHEN treated = 0 AND {{ unit.usable(units) }} THEN 1 END) AS n_control,
+    count(*) - count(treated) AS n_no_treatment,
+    count(CASE WHEN lacks_outcome THEN treated END) AS n_no_outcome,
+    count(CASE WHEN NOT ({{ keys.has_values(units.book|selectattr("has_nulls")) }}) THEN treated END)
+        AS n_incomplete,
+    count(CASE WHEN y <> 0 AND y <> 1 THEN treated END) AS n_not_binary,
+{% for c in units.book.binned %}
+    max(abs(r{{ c.place }})) AS r{{ c.place }}_largest,
+{% endfor %}
+    max(abs(y)) AS y_largest,
+    avg(y) AS y_mean,
+    var_pop(y) AS y_variance
+FROM {{ units.table }}

@@ -1,0 +1,2 @@
+{# The levels of every column. #}
+SELECT place, text, n_rows FROM {{ levels }} WHERE text IS NOT NULL

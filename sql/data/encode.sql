@@ -1,0 +1,40 @@
+{# One narrow row for each row of the source, its covariates packed into keys. #}
+{% import "macros/values.sql" as values %}
+{% set columns, book = encoding.columns, encoding.book %}
+{% macro shifted_code(c) %}
+{% set value, texts = values.category(encoding.categories[c.name]), encoding.texts[c.name] %}
+{% if texts|length > 24 -%}
+(coalesce({{ engine.place_among(values.as_text(value), texts) }}, {{ c.null_code }}) << {{ c.shift }})
+{%- else -%}
+CAST({{ values.recode(value, c.shifted(texts), c.null_code * 2 ** c.shift) }} AS bigint)
+{%- endif %}
+{% endmacro %}
+{% macro coded(column, codes) %}{{ values.recode(values.comparable(column.ref, column.kind), codes.items()) }}{% endmacro %}
+{% set y %}
+{% if not columns.outcome %}NULL
+{%- elif encoding.outcome_codes is none %}{{ values.number(columns.outcome) }}
+{%- else %}{{ coded(columns.outcome, encoding.outcome_codes) }}
+{%- endif %}
+{% endset %}
+SELECT
+{% if columns.id %}
+    {{ columns.id.ref }} AS unit_id,
+    coalesce({{ values.draw(columns.id, salt) }}, 0) AS draw,
+{% else %}
+    CAST(0 AS bigint) AS draw,
+{% endif %}
+    CAST({{ coded(columns.treatment, encoding.arms) }} AS integer) AS treated,
+    CAST({% if fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS double precision) AS y,
+{% for word in book.words %}
+{% for c in book if c.word == word %}
+    {%+ if not loop.first %}    + {% endif %}{{ shifted_code(c) }}{% if loop.last %} AS k{{ word }},{% endif +%}
+{% endfor %}
+{% endfor %}
+{% for c in book.binned %}
+    {{ values.number(encoding.categories[c.name].column) }} - {{ c.bins.origin }} AS r{{ c.place }},
+{% endfor %}
+{% for column in columns.keep %}
+    {{ column.ref }} AS kept{{ loop.index0 }},
+{% endfor %}
+    ({{ y }}) IS NULL AS lacks_outcome
+FROM {{ rows }} AS source

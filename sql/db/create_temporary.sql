@@ -1,0 +1,3 @@
+{# A table that only this connection sees. #}
+CREATE TEMP TABLE {{ table }} AS
+{{ select }}

@@ -1,0 +1,2 @@
+{# No rows, only the columns. #}
+SELECT * FROM {{ relation }} AS source LIMIT 0

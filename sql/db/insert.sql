@@ -1,0 +1,3 @@
+{# More rows for a scratch table. #}
+INSERT INTO {{ table }}
+{{ select }}

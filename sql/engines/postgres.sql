@@ -1,0 +1,191 @@
+{# What Postgres spells in its own way. #}
+
+{# Expressions #}
+
+{% macro xor(a, b) %}(({{ a }}) # ({{ b }})){% endmacro %}
+
+{# The first 60 bits of a text's md5. #}
+{% macro md5_bits(text) -%}
+CAST(CAST('x' || substr(md5(convert_to({{ text }}, 'UTF8')), 1, 15) AS bit(60)) AS bigint)
+{%- endmacro %}
+
+{# The whole part of any number, modulo 2^62. #}
+{% macro whole(x) %}CAST(CAST(floor({{ x }}) AS numeric) % 4611686018427387904 AS bigint){% endmacro %}
+
+{# A decimal that prints one way for each value. #}
+{% macro plain_decimal(x) %}trim_scale({{ x }}){% endmacro %}
+
+{# The place of a text among many, from 1; NULL if absent. A jsonb object is searched by halves. #}
+{% macro place_among(x, texts) -%}
+CAST(jsonb_object({{ texts|array("text") }},
+    {{ range(1, texts|length + 1)|map("string")|list|array("text") }}) ->> {{ x }} AS bigint)
+{%- endmacro %}
+
+{# The text at a place, from 0. A text[] would be walked from its start. #}
+{% macro text_at(place, texts) -%}
+(CAST({{ texts|tojson|text }} AS jsonb) ->> CAST({{ place }} AS integer))
+{%- endmacro %}
+
+{# Session #}
+
+{% macro one_snapshot() %}SET TRANSACTION ISOLATION LEVEL REPEATABLE READ{% endmacro %}
+
+{# Has the server end a statement whose client is gone. Not every platform can. #}
+{% macro watch_client() %}
+SELECT set_config('client_connection_check_interval', '1000', TRUE) WHERE version() ILIKE '%linux%'
+{% endmacro %}
+
+{% macro settings(names) %}
+SELECT
+{% for each in names %}
+    current_setting({{ each|text }}) AS {{ each|name }}{% if not loop.last %},{% endif +%}
+{% endfor %}
+{% endmacro %}
+
+{# Sets values until the transaction ends. #}
+{% macro set(settings) %}
+SELECT
+{% for each, value in settings.items() %}
+    set_config({{ each|text }}, {{ value|text }}, TRUE){% if not loop.last %},{% endif +%}
+{% endfor %}
+{% endmacro %}
+
+{% macro try_lock(key) %}SELECT pg_try_advisory_xact_lock({{ key }}) AS is_locked{% endmacro %}
+
+{# Catalog #}
+
+{% macro find(name) %}
+SELECT n.nspname AS schema, c.relname AS name, c.relkind IN ('r', 'p', 'm') AS is_table,
+    obj_description(c.oid, 'pg_class') AS comment,
+    has_schema_privilege(n.oid, 'USAGE') AS can_use_schema,
+    has_any_column_privilege(c.oid, 'SELECT') AS can_select,
+    (
+        SELECT attname FROM pg_attribute
+        WHERE attrelid = c.oid AND ARRAY[attnum] = (
+            SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'
+        )
+    ) AS primary_key
+FROM pg_class AS c
+JOIN pg_namespace AS n ON n.oid = c.relnamespace
+WHERE c.relname = {{ name.name|text }} AND c.relkind IN ('r', 'p', 'm', 'v', 'f')
+{% if name.schema %}
+    AND n.nspname = {{ name.schema[-1]|text }}
+{% else %}
+    AND pg_table_is_visible(c.oid)
+{% endif %}
+{% if name.schema|length == 2 %}
+    AND current_database() = {{ name.schema[0]|text }}
+{% endif %}
+{% endmacro %}
+
+{% macro table_names() %}
+SELECT table_schema AS schema, table_name AS name FROM information_schema.tables
+WHERE table_schema NOT IN ('pg_catalog', 'information_schema')
+{% endmacro %}
+
+{# Where this role may make tables: in the schema (by default the current one), or temporarily. #}
+{% macro place(schema) %}
+SELECT n.nspname AS schema,
+    coalesce(has_schema_privilege(n.oid, 'CREATE') AND has_schema_privilege(n.oid, 'USAGE'), FALSE)
+        AS can_create,
+    has_database_privilege(current_database(), 'TEMP') AS can_temp,
+    current_setting('transaction_read_only') = 'on' AS is_read_only,
+    current_database() AS database,
+    pg_backend_pid() AS backend
+FROM (SELECT) AS one_row
+LEFT JOIN pg_namespace AS n
+    ON n.nspname = {% if schema %}{{ schema|text }}{% else %}current_schema(){% endif %}
+{% endmacro %}
+
+{# The tables of an earlier result under this prefix. #}
+{% macro stored_under(name) %}
+SELECT relname AS name,
+    has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE') AS can_write
+FROM pg_class AS c
+JOIN pg_namespace AS n ON n.oid = c.relnamespace
+WHERE nspname = {{ name.schema[0]|text }} AND relkind = 'r'
+    AND relname IN ({{ name.name|text }}, {{ name.name|text }} || '_run')
+{% endmacro %}
+
+{% macro types(name) %}
+SELECT attname AS name, format_type(atttypid, atttypmod) AS type
+FROM pg_attribute
+WHERE attnum > 0 AND NOT attisdropped AND attrelid = CAST(
+    {%- for part in name.schema %}quote_ident({{ part|text }}) || '.' || {% endfor -%}
+    quote_ident({{ name.name|text }}) AS regclass)
+ORDER BY attnum
+{% endmacro %}
+
+{# Tables #}
+
+{% macro create_unlogged(step, table, select) %}
+CREATE UNLOGGED TABLE {{ table }} AS
+{{ select }}
+{% endmacro %}
+
+{% macro analyze(table) %}ANALYZE {{ table }}{% endmacro %}
+
+{% macro empty(table) %}TRUNCATE {{ table }}{% endmacro %}
+
+{% macro create(name, select, is_view) %}
+CREATE {% if is_view %}OR REPLACE VIEW{% else %}TABLE{% endif %} {{ name }} AS
+{{ select }}
+{% endmacro %}
+
+{# New rows for a stored table. `old` and `new` map its columns to their types. #}
+{% macro refill(name, select, old, new) %}
+DELETE FROM {{ name }};
+{% for column, type in old.items() if new.get(column) != type %}
+ALTER TABLE {{ name }} DROP COLUMN {{ column|name }};
+{% endfor %}
+{% for column, type in new.items() if old.get(column) != type %}
+ALTER TABLE {{ name }} ADD COLUMN {{ column|name }} {{ type }};
+{% endfor %}
+INSERT INTO {{ name }} (
+    {%- for column in new %}{{ column|name }}{% if not loop.last %}, {% endif %}{% endfor -%}
+)
+{{ select }}
+{% endmacro %}
+
+{# No rows, and a column for each of a DuckDB query's. #}
+{% macro blank(columns) %}
+SELECT
+{% for column in columns %}
+    CAST(NULL AS {{ counterpart(column.type) }}) AS {{ column.name|name }}
+    {%- if not loop.last %},{% endif +%}
+{% endfor %}
+LIMIT 0
+{% endmacro %}
+
+{% macro counterpart(type) %}
+{% if type == "BOOLEAN" %}boolean
+{%- elif type in ("TINYINT", "UTINYINT", "SMALLINT") %}smallint
+{%- elif type in ("USMALLINT", "INTEGER") %}integer
+{%- elif type in ("UINTEGER", "BIGINT") %}bigint
+{%- elif type == "FLOAT" %}real
+{%- elif type == "DOUBLE" %}double precision
+{%- elif type.endswith("]") %}text
+{%- elif type in ("UBIGINT", "HUGEINT", "UHUGEINT") or type.startswith("DECIMAL") %}numeric
+{%- elif type == "DATE" %}date
+{%- elif type == "TIME" %}time
+{%- elif type == "TIMESTAMP WITH TIME ZONE" %}timestamptz
+{%- elif type.startswith("TIMESTAMP") %}timestamp
+{%- elif type == "UUID" %}uuid
+{%- else %}text
+{%- endif %}
+{% endmacro %}
+
+{% macro copy_in(table) %}COPY {{ table }} FROM STDIN (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
+
+{# Joins #}
+
+{# Keeps the rows of `outer` whose key is not in `other`. #}
+{% macro without(other, outer, words) -%}
+WHERE NOT EXISTS (
+    SELECT 1 FROM {{ other }}
+    WHERE {% for word in words %}{{ other }}.k{{ word }} = {{ outer }}.k{{ word }}{% if not loop.last %} AND {% endif %}{% endfor +%}
+)
+{%- endmacro %}
+
+{# Ends a subquery whose columns are costly and used often, so that they are not inlined. #}
+{% macro evaluate_once() %}OFFSET 0{% endmacro %}

@@ -1,0 +1,23 @@
+{# Which units take part. #}
+{% import "macros/keys.sql" as keys %}
+
+{% macro usable(units) -%}
+(treated IS NOT NULL
+{%- if units.outcome %} AND y IS NOT NULL{% endif %}
+{%- if units.required %} AND {{ keys.has_values(units.required) }}{% endif %})
+{%- endmacro %}
+
+{% macro drawn(cuts) -%}
+draw <= CASE treated WHEN 1 THEN {{ cuts.treated }} ELSE {{ cuts.control }} END
+{%- endmacro %}
+
+{% macro in_pool(units) -%}
+({{ usable(units) }}{% if units.holdout_cuts %} AND NOT {{ drawn(units.holdout_cuts) }}{% endif %})
+{%- endmacro %}
+
+{# One column of the outcome: the indicator of a class, or the centred value. #}
+{% macro target(outcome, place) %}
+{% if outcome.classes %}CAST(CASE WHEN y = {{ place }} THEN 1 ELSE 0 END AS double precision)
+{%- else %}(y - {{ outcome.origin }})
+{%- endif %}
+{% endmacro %}

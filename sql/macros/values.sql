@@ -1,0 +1,72 @@
+{# How a source's columns are read, the same way on every engine. #}
+
+{% macro as_text(x) %}CAST({{ x }} AS text) COLLATE "C"{% endmacro %}
+
+{# A value that sorts, groups and prints the same on every engine. #}
+{% macro comparable(x, kind) %}
+{% if kind in ("text", "other") %}{{ as_text(x) }}
+{%- elif kind == "float" %}CASE WHEN {{ x }} = 0 THEN 0 ELSE {{ x }} END
+{%- elif kind == "decimal" %}{{ engine.plain_decimal(x) }}
+{%- elif kind == "instant" %}({{ x }} AT TIME ZONE 'UTC')
+{%- else %}{{ x }}
+{%- endif %}
+{% endmacro %}
+
+{# A column as a finite number, or NULL. NaN sorts above infinity. #}
+{% macro number(column) %}
+{% set x -%}
+CAST({% if column.is_time %}extract(epoch FROM {{ column.ref }}){% else %}{{ column.ref }}{% endif %} AS double precision)
+{%- endset %}
+{% if column.kind == "integer" %}{{ x }}
+{%- else %}CASE WHEN abs({{ x }}) < CAST('Infinity' AS double precision) THEN {{ x }} END
+{%- endif %}
+{% endmacro %}
+
+{# A category's value: the column's own, or the place of its bin. #}
+{% macro category(c) %}
+{% if c.bins -%}
+CASE{% for cut in c.bins.cuts %} WHEN {{ number(c.column) }} < {{ cut }} THEN {{ loop.index0 }}{% endfor %}
+ WHEN {{ number(c.column) }} IS NOT NULL THEN {{ c.bins.cuts|length }} END
+{%- else %}{{ comparable(c.column.ref, c.column.kind) }}
+{%- endif %}
+{% endmacro %}
+
+{# The number that `codes` gives for a value, or `otherwise`. #}
+{% macro recode(x, codes, otherwise=none) -%}
+CASE {{ x }}{% for text, code in codes %} WHEN {{ text|text }} THEN {{ code }}{% else %} WHEN NULL THEN 0{% endfor %} ELSE {{ otherwise }} END
+{%- endmacro %}
+
+{# A 32-bit mix of a bigint, one-to-one below 2^32. No product overflows 63 bits. #}
+{% macro mix(x, salt) %}
+{% set folded %}((({{ x }} & 4294967295) + (({{ x }} >> 32) & 4294967295) * 625341585 + {{ salt[0] }}) & 4294967295){% endset %}
+{{ shuffled(multiplied(multiplied(folded, 569420461, salt[1]), 1935289751, 0), 15) }}
+{%- endmacro %}
+{% macro multiplied(x, odd, add) %}(({{ shuffled(x, 16) }} * {{ odd }} + {{ add }}) & 4294967295){% endmacro %}
+{% macro shuffled(x, by) %}{% set high %}({{ x }} >> {{ by }}){% endset %}{{ engine.xor(x, high) }}{% endmacro %}
+
+{# A number strictly between 0 and 1, from a bigint. #}
+{% macro uniform(x, salt) %}((CAST({{ mix(x, salt) }} AS double precision) + {{ 0.5 }}) / {{ 4294967296.0 }}){% endmacro %}
+
+{# A seeded hash of an id. Numbers are hashed as numbers, since engines print them differently. #}
+{% macro draw(id, salt) %}
+{% if id.kind == "integer" %}
+{% set x %}CAST({{ id.ref }} AS bigint){% endset %}
+{{ mix(x, salt) }}
+{%- elif id.is_number %}
+{% set x -%}
+CASE WHEN {{ number(id) }} IS NOT NULL THEN {{ engine.whole(id.ref) }}
+    + CAST(floor(({{ id.ref }} - floor({{ id.ref }})) * 1000000000 + 0.5) AS bigint) * 1000003 END
+{%- endset %}
+{{ mix(x, salt) }}
+{%- else %}
+{% set salted %}'{{ salt[0] }}:' || CAST({{ comparable(id.ref, id.kind) }} AS text){% endset %}
+{{ engine.md5_bits(salted) }}
+{%- endif %}
+{% endmacro %}
+
+{# An id that `min` accepts. #}
+{% macro sortable(x, kind) %}{% if kind == "boolean" %}{{ as_text(x) }}{% else %}{{ comparable(x, kind) }}{% endif %}{% endmacro %}
+
+{% macro is_id(id, kind) -%}
+{% if kind in ("integer", "float", "decimal") %}unit_id{% else %}{{ as_text("unit_id"|name) }}{% endif %} = {{ id|text }}
+{%- endmacro %}

@@ -1,0 +1,31 @@
+{# The links of a stored result, with each group split by subgroup (`part`), so that a unit is
+   compared only with units of its own. Without `values`, the subgroups are the iterations. #}
+{% import "macros/keys.sql" as keys %}
+{% set part %}
+{% if not values %}coalesce(iteration, 0)
+{%- elif texts %}coalesce({{ engine.place_among("text"|name, texts) }}, 0)
+{%- else %}0
+{%- endif %}
+{% endset %}
+WITH units AS (
+    SELECT unit_id, CASE WHEN treated THEN 1 ELSE 0 END AS treated,
+{% if design.outcome.classes %}
+        {{ engine.place_among("outcome"|name, design.outcome.classes) }} - 1 AS y
+{% else %}
+        outcome AS y
+{% endif %}
+    FROM {{ tables.units }}
+),
+memberships AS (
+    SELECT unit_id, group_id, is_main, iteration
+    FROM {{ tables.members }} AS members
+    JOIN {{ tables.groups }} AS groups USING (group_id)
+)
+SELECT unit_id, treated, y, {{ keys.coded(design.book) }}, TRUE AS in_pool, iteration, is_main,
+    group_id AS g0, {{ part }} AS g1, {{ part }} AS part
+FROM units
+JOIN {{ tables.codes }} AS codes USING (unit_id)
+{% if values %}
+JOIN {{ values }} AS subgroups USING (unit_id)
+{% endif %}
+LEFT JOIN memberships USING (unit_id)

@@ -1,0 +1,38 @@
+{# The table `units`: every row of the source, with its status, main group and weight.
+   `mix` holds, for each arm, the factors of a unit's own 1 and of what it lends. #}
+{% set lent %}{% if design.overlapping %}all_lent{% else %}lent{% endif %}{% endset %}
+{% if design.overlapping %}
+WITH totals AS (
+    SELECT unit_id, count(group_id) AS n_groups, sum(lent) AS all_lent FROM {{ links }} GROUP BY unit_id
+)
+{% endif %}
+SELECT unit_id,
+    treated = 1 AS treated,
+{% if design.outcome and design.outcome.classes %}
+    {{ engine.text_at("CAST(y AS integer)"|safe, design.outcome.classes) }} AS outcome,
+{% else %}
+    y AS outcome,
+{% endif %}
+    CASE
+        WHEN matched = 1 THEN 'matched'
+        WHEN in_pool THEN 'unmatched'
+        WHEN is_usable THEN 'holdout'
+        ELSE 'missing'
+    END AS status,
+    group_id,
+    CAST(iteration AS bigint) AS iteration,
+    {%+ if design.overlapping %}n_groups{% else %}CAST(matched AS bigint) AS n_groups{% endif %},
+    CASE treated
+        WHEN 1 THEN {{ mix[1][0] }} * matched + {{ mix[1][1] }} * {{ lent }}
+        ELSE {{ mix[0][0] }} * matched + {{ mix[0][1] }} * {{ lent }}
+    END AS weight,
+    cate,
+    CAST(NULL AS double precision) AS score
+{%- for column in kept %},
+    kept{{ loop.index0 }} AS {{ column|name }}
+{%- endfor +%}
+FROM {{ links }}
+{% if design.overlapping %}
+JOIN totals USING (unit_id)
+WHERE is_main IS NOT FALSE
+{% endif %}
