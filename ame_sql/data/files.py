@@ -21,5 +21,5 @@ def open_files(db: DuckDB, pattern: str) -> tuple[Name | Sql, bool]:
     if not paths:
         raise InputError(f"No file matches {pattern!r}.")
     if paths[0].lower().endswith((".parquet", ".pq")):
-        return db.sql("engine.read_parquet", paths=paths), True
-    return db.sql("engine.read_csv", paths=paths), False
+        return db.sql("files/parquet", paths=paths), True
+    return db.sql("files/csv", paths=paths), False

@@ -103,10 +103,6 @@ COPY ({{ select }}) TO {{ path|text }} (FORMAT csv, HEADER false, FORCE_QUOTE *)
 {# The format follows the file's suffix. #}
 {% macro write_file(select, path) %}COPY ({{ select }}) TO {{ path|text }}{% endmacro %}
 
-{% macro read_parquet(paths) %}read_parquet({{ paths|array("text") }}, union_by_name = true){% endmacro %}
-
-{% macro read_csv(paths) %}read_csv({{ paths|array("text") }}, sample_size = -1){% endmacro %}
-
 {# Joins #}
 
 {# Keeps the rows of `outer` whose key is not in `other`. #}
