@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Name, Record, Sql, Table
-from ame_sql.errors import AmeError, DatabaseError, redact
+from ame_sql.errors import AmeError, DatabaseError, InputError, redact
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -183,6 +183,18 @@ class Database(ABC):
     @abstractmethod
     def ingest(self, select: Sql) -> Table:
         """Copy a query of `local()` into a scratch table."""
+
+    @abstractmethod
+    def extract(self, select: Sql) -> Sql:
+        """A query of this database as one of `local()`, with the same rows in the same order."""
+
+    def relation(self, select: Sql) -> Any:
+        """A query as a lazy relation of this connection."""
+        raise InputError("A relation needs a result in DuckDB. Use export, or the stored tables.")
+
+    def check_scratch(self) -> None:
+        """Raise unless scratch tables can be made."""
+        self._scratch_schema()
 
     def check_temporary_tables(self) -> None:  # noqa: B027
         """Raise unless a result can live in temporary tables of this connection."""

@@ -141,6 +141,13 @@ class DuckDB(Database):
     def ingest(self, select: Sql) -> Table:
         return self.create("db/copy", select=select)
 
+    def extract(self, select: Sql) -> Sql:
+        return select
+
+    def relation(self, select: Sql) -> Any:
+        with self._failing_as("db/relation"):
+            return self.connection.sql(str(select))
+
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
         with ExitStack() as self._cleanup:

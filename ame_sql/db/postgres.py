@@ -41,6 +41,11 @@ _KINDS = {
     for kind, names in _TYPES.items()
     for name in names.split()
 }
+_LOCAL_TYPES = {
+    psycopg.postgres.types[name].oid: {"numeric": "DECIMAL"}.get(name, name)
+    for name in [*" ".join(_TYPES.values()).split(), "uuid"]
+    if name not in _TYPES["text"].split()
+}
 _SETTINGS = {
     "work_mem": "256MB",
     # The planner cannot count the values of a masked key; a hash join is safe at any count.
@@ -192,6 +197,22 @@ class Postgres(Database):
         self.execute("engine.analyze", table=table)
         return table
 
+    def extract(self, select: Sql) -> Sql:
+        types = self._run("db/describe", {"relation": Sql(f"({select})")}, _local_types)
+        for name in [name for name, type in types.items() if type == "DECIMAL"]:
+            shape = self.record("engine.decimal_shape", select=select, column=Name(name))
+            types[name] = f"DECIMAL(38, {shape['scale']})" if shape["fits"] else "VARCHAR"
+        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ame_sql_"))
+        path = Path(folder, "rows.csv")
+        with (
+            self._failing_as("engine.copy_out"),
+            path.open("wb") as rows,
+            self.connection.cursor() as cursor,
+            cursor.copy(str(self.sql("engine.copy_out", select=select)).encode()) as copy,
+        ):
+            rows.writelines(copy)
+        return self.local().sql("engine.read_copy", path=str(path), types=types)
+
     def discard(self, table: Table) -> None:
         self.execute("engine.empty", table=table)  # a DROP would hold the disk until the commit
         self._spare[table.shape].append(table)
@@ -286,6 +307,11 @@ class Postgres(Database):
 
     def _release(self) -> None:
         self._on_release()
+
+
+def _local_types(cursor: Any) -> dict[str, str]:
+    """Each column's type in DuckDB, which knows Postgres's names. Any other type is text."""
+    return {c.name: _LOCAL_TYPES.get(c.type_code, "VARCHAR") for c in cursor.description}
 
 
 def _settings_for(limits: Limits) -> dict[str, str]:

@@ -100,6 +100,15 @@ SELECT column_name AS name, column_type AS type FROM (DESCRIBE {{ select }})
 COPY ({{ select }}) TO {{ path|text }} (FORMAT csv, HEADER false, FORCE_QUOTE *)
 {% endmacro %}
 
+{# The rows that another engine copied out as CSV. `types` maps each column to its type. #}
+{% macro read_copy(path, types) %}
+SELECT * FROM read_csv({{ path|text }}, auto_detect = false, header = false, delim = ',', quote = '"',
+    escape = '"', new_line = '\n', allow_quoted_nulls = false, parallel = false,
+    hive_partitioning = false, max_line_size = 16000000, buffer_size = 16000000, columns = {
+{%- for name, type in types.items() %}{{ name|text }}: {{ type|text }}{% if not loop.last %}, {% endif %}{% endfor -%}
+})
+{% endmacro %}
+
 {# The format follows the file's suffix. #}
 {% macro write_file(select, path) %}COPY ({{ select }}) TO {{ path|text }}{% endmacro %}
 

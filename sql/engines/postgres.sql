@@ -177,6 +177,17 @@ LIMIT 0
 
 {% macro copy_in(table) %}COPY {{ table }} FROM STDIN (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
 
+{% macro copy_out(select) %}COPY ({{ select }}) TO STDOUT (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
+
+{# The decimal places of a numeric column, and whether 38 digits hold every value. #}
+{% macro decimal_shape(select, column) %}
+SELECT scale, scale <= 38 AND largest < power(CAST(10 AS numeric), 38 - scale) AS fits
+FROM (
+    SELECT coalesce(max(scale({{ column }})), 0) AS scale, coalesce(max(abs({{ column }})), 0) AS largest
+    FROM ({{ select }}) AS source
+) AS extremes
+{% endmacro %}
+
 {# Joins #}
 
 {# Keeps the rows of `outer` whose key is not in `other`. #}
