@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ame_sql.data.units import Arms, Units
@@ -15,6 +15,7 @@ NOBODY = Arms(0, 0)
 
 _SMALL = 20_000  # patterns; below this a statement costs more than its rows do
 _SELECTIVE = 0.35  # a sieve pays if it passes at most this share of patterns
+_STALE = 0.05
 _MANY_SETS = 16  # so many sets repay a sieve that fails
 
 
@@ -28,18 +29,19 @@ class _Sieve:
     dropped: Dropped
     table: Table
     iteration: int  # matches after this round are not yet reflected in the table
+    unmatched: Arms  # in the whole pool, as of that round
 
 
 class Pool:
     def __init__(self, db: Database, units: Units, *, replace: bool) -> None:
         self._db, self._book, self.replace = db, units.book, replace
         patterns = db.create("ame/patterns", units=units)
-        self._all = _Sieve(frozenset(units.book.names), patterns, 0)
         self._sieves: list[_Sieve] = []
         self._barren: list[Dropped] = []  # nobody matches on these, or on any set within them
         self._last_match = 0
         self.matched = db.create("ame/no_matches", book=units.book)
         self.total = self.unmatched = _arms(db.record("ame/total", patterns=patterns))
+        self._all = _Sieve(frozenset(units.book.names), patterns, 0, self.total)
 
     @property
     def size(self) -> Arms:
@@ -91,10 +93,14 @@ class Pool:
         forecast = self._forecast(dropped)
         worth_it = forecast * surprise < (_SELECTIVE * rows if rows > _SMALL else 1)
         if (worth_it or try_anyway) and dropped != self._all.dropped:
-            table = self._db.create("ame/sieve", like=self._all.table, round=self._round(dropped))
+            # A few stale patterns do a sieve no harm: they are cheaper to remove from its output.
+            parent = self._smallest(dropped)
+            if sum(parent.unmatched.less(self.unmatched)) > _STALE * sum(self.size):
+                self._refresh(parent)
+            table = self._db.create("ame/sieve", like=parent.table, round=self._on(parent, dropped))
             surprise = max(1.0, table.rows / max(forecast, 1e-300))
             if 0 < table.rows < 0.7 * rows:
-                self._sieves.append(_Sieve(dropped, table, self._last_match))
+                self._sieves.append(replace(parent, dropped=dropped, table=table))
                 rows = table.rows
             else:
                 self._db.discard(table)
@@ -116,32 +122,40 @@ class Pool:
     def _is_barren(self, dropped: Dropped) -> bool:
         return any(dropped <= barren for barren in self._barren)
 
-    def _round(self, dropped: Dropped) -> dict[str, Any]:
-        """What the templates need to group on a set."""
+    def _smallest(self, dropped: Dropped) -> _Sieve:
         covering = (sieve for sieve in (self._all, *self._sieves) if dropped <= sieve.dropped)
+        return min(covering, key=lambda sieve: sieve.table.rows)
+
+    def _round(self, dropped: Dropped) -> dict[str, Any]:
+        sieve = self._smallest(dropped)
+        self._refresh(sieve)
+        return self._on(sieve, dropped)
+
+    def _on(self, sieve: _Sieve, dropped: Dropped) -> dict[str, Any]:
+        """What the templates need to group a sieve's patterns on a set."""
         return {
-            "patterns": self._up_to_date(min(covering, key=lambda sieve: sieve.table.rows)),
-            "book": self._book,
+            "patterns": sieve.table,
             "masks": self._book.masks(dropped),
             "needed": self._book.where(lambda c: c.has_gaps and c.name not in dropped),
+            "fewer_treated": self.size.treated <= self.size.control,
             "replace": self.replace,
         }
 
-    def _up_to_date(self, sieve: _Sieve) -> Table:
-        if sieve.iteration < self._last_match:
-            stale = sieve.table
-            sieve.table = self._db.create(
-                "ame/refresh",
-                like=stale,
-                patterns=stale,
-                matched=self.matched,
-                since=sieve.iteration,
-                book=self._book,
-                replace=self.replace,
-            )
-            sieve.iteration = self._last_match
-            self._db.discard(stale)
-        return sieve.table
+    def _refresh(self, sieve: _Sieve) -> None:
+        if sieve.iteration == self._last_match:
+            return
+        stale = sieve.table
+        sieve.table = self._db.create(
+            "ame/refresh",
+            like=stale,
+            patterns=stale,
+            matched=self.matched,
+            since=sieve.iteration,
+            book=self._book,
+            replace=self.replace,
+        )
+        sieve.iteration, sieve.unmatched = self._last_match, self.unmatched
+        self._db.discard(stale)
 
 
 def balancing_factor(newly_matched: Arms, pool: Arms) -> float:

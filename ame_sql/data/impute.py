@@ -35,7 +35,8 @@ class Imputer:
     def draw(self, sample: Sample, random: np.random.Generator) -> NDArray[np.int32]:
         scores = self.features.matrix(sample) @ self.coefficients.T + self.intercepts
         scores += _responses(sample) @ self.responses.T
-        return np.take(self.codes, (scores + random.gumbel(size=scores.shape)).argmax(axis=1))
+        choices: NDArray[np.intp] = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
+        return self.codes[choices]
 
 
 def impute_units(db: Database, units: Units, seed: int) -> Units:

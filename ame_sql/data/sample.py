@@ -83,7 +83,8 @@ def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
 def _order(sample: Sample, draws: NDArray[np.int64]) -> NDArray[np.intp]:
     """By draw. Without ids to tell rows apart, by outcome and then by how common each level is,
     which does not change when categories are renamed."""
-    if len(np.unique(draws)) == len(draws):
-        return np.argsort(draws)
+    order = np.argsort(draws)
+    if np.diff(draws[order]).all():
+        return order
     frequencies = [np.bincount(codes)[codes] for codes in sample.codes]
     return np.lexsort([*sample.raw.values(), *sample.codes, *frequencies, sample.y, draws])

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import jinja2
 
 from ame_sql.db.values import Array, Name, Sql, Text, quote
+from ame_sql.version import __version__
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds sql/ inside the package; a checkout holds it beside the package.
@@ -46,6 +47,7 @@ class Dialect(ABC):
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
+            bytecode_cache=jinja2.FileSystemBytecodeCache(pattern=f"ame_sql_{__version__}_%s"),
         )
         environment.filters.update(text=lambda value: Text(str(value)), name=Name, array=Array)
         environment.globals["engine"] = environment.get_template(f"engines/{self.name}.sql").module

@@ -2,7 +2,12 @@
 {% from "macros/rounds.sql" import arm_sizes, grouped %}
 {% for round in rounds %}
 SELECT {{ loop.index0 }} AS place, {{ arm_sizes() }}
-{{ grouped(round) }}{% if round.replace %} AND is_new{% endif +%}
+FROM (
+{{ grouped(round) }}
+) AS grouped
+{% if round.replace %}
+WHERE is_new
+{% endif %}
 {% if not loop.last %}
 UNION ALL
 {% endif %}

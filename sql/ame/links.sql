@@ -4,7 +4,8 @@
 {% import "macros/units.sql" as unit %}
 {% set book = units.book %}
 WITH memberships AS (
-    SELECT {{ keys.words(book) }}, iteration, is_new AS is_main, TRUE AS in_pool FROM {{ matched }}
+    SELECT {% for word in book.words %}k{{ word }} AS m{{ word }}, {% endfor %}iteration, is_new AS is_main
+    FROM {{ matched }}
 ),
 everyone AS (
     SELECT *, {{ unit.usable(units) }} AS is_usable, {{ unit.in_pool(units) }} AS in_pool
@@ -19,4 +20,5 @@ SELECT unit_id, treated, y, {{ keys.coded(book) }},
 {% endfor %}
     is_usable, in_pool, iteration, is_main, 0 AS part
 FROM everyone
-LEFT JOIN memberships USING ({{ keys.words(book) }}, in_pool)
+LEFT JOIN memberships ON m0 = CASE WHEN in_pool THEN k0 END
+{%- for word in book.words[1:] %} AND m{{ word }} = k{{ word }}{% endfor %}

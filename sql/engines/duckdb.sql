@@ -114,6 +114,12 @@ SELECT * FROM read_csv({{ path|text }}, auto_detect = false, header = false, del
 
 {# Joins #}
 
+{# Does a row of `other` have the masked key of this row of `pool`? #}
+{% macro shares_key(masks, other) %}
+{% set key %}{% for mask in masks %}{% if mask %}, k{{ loop.index0 }} & {{ mask }}{% endif %}{% endfor %}{% endset %}
+({{ key[2:] }}) IN (SELECT {{ key[2:] }} FROM {{ other }})
+{%- endmacro %}
+
 {# Keeps the rows of `outer` whose key is not in `other`. #}
 {% macro without(other, outer, words) -%}
 ANTI JOIN {{ other }} USING ({% for word in words %}k{{ word }}{% if not loop.last %}, {% endif %}{% endfor %})

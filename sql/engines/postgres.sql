@@ -190,6 +190,14 @@ FROM (
 
 {# Joins #}
 
+{# Does a row of `other` have the masked key of this row of `pool`? The last condition always
+   holds: it keeps the planner from first removing duplicates, which doubles the cost. #}
+{% macro shares_key(masks, other) -%}
+EXISTS (SELECT 1 FROM {{ other }} AS other WHERE
+{%- for mask in masks %}{% if mask %} other.k{{ loop.index0 }} & {{ mask }} = pool.k{{ loop.index0 }} & {{ mask }} AND{% endif %}{% endfor %}
+ other.k0 | pool.k0 >= 0)
+{%- endmacro %}
+
 {# Keeps the rows of `outer` whose key is not in `other`. #}
 {% macro without(other, outer, words) -%}
 WHERE NOT EXISTS (

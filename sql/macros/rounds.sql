@@ -1,25 +1,31 @@
 {# A round: the patterns whose group, on a covariate set, has both arms and an unmatched unit.
-   Semi-joining the arms on the masked key is a GROUP BY ... HAVING, at a third of the cost. #}
+   Semi-joining the arms on the masked key is a GROUP BY ... HAVING, at half the cost. #}
 {% import "macros/keys.sql" as keys %}
 
-{% macro masked(masks) -%}
-{% for mask in masks %}{% if mask %}k{{ loop.index0 }} & {{ mask }}{% if masks[loop.index:]|select|first is defined %}, {% endif %}{% endif %}{% endfor %}
-{%- endmacro %}
-
 {% macro grouped(round) %}
-{% set key = masked(round.masks) %}
-FROM {{ round.patterns }}
-WHERE ({{ key }}) IN (
-    SELECT {{ key }} FROM {{ round.patterns }}
-    WHERE n_control > 0 AND ({{ key }}) IN (
-        SELECT {{ key }} FROM {{ round.patterns }}
-        WHERE n_treated > 0{% if round.needed %} AND {{ keys.has_values(round.needed) }}{% endif +%}
+{% set patterns, masks = round.patterns, round.masks %}
+{# The smaller arm goes in the hash table. #}
+{% set few, many = ("n_treated"|name, "n_control"|name)[::1 if round.fewer_treated else -1] %}
+{% set partners %}
+(
+        SELECT * FROM {{ patterns }} AS pool
+        WHERE {{ few }} > 0{% if round.needed %} AND {{ keys.has_values(round.needed) }}{% endif +%}
 {% if round.replace %}
-            AND ({{ key }}) IN (SELECT {{ key }} FROM {{ round.patterns }} WHERE is_new)
+            AND {{ engine.shares_key(masks, unmatched(patterns)) }}
 {% endif %}
     )
+{%- endset %}
+WITH found AS MATERIALIZED (
+    SELECT * FROM {{ patterns }} AS pool
+    WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, partners) }}
 )
+SELECT * FROM found
+UNION ALL
+SELECT * FROM {{ patterns }} AS pool
+WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, "found"|name) }}
 {%- endmacro %}
+
+{% macro unmatched(patterns) %}(SELECT * FROM {{ patterns }} WHERE is_new){% endmacro %}
 
 {% macro arm_sizes() -%}
 CAST(coalesce(sum(n_treated), 0) AS bigint) AS n_treated,
