@@ -1,7 +1,8 @@
 """The options of each method, declared once."""
 
+import codecs
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ame_sql.errors import InputError
@@ -31,6 +32,7 @@ HOLDOUT = Kind(
     parse=number_or_text,
     metavar="SOURCE|FRACTION",
 )
+TEXTS = replace(NAMES, expected="a list of texts", metavar="TEXT,...")
 _BUILT_IN = ("ridge", "linear", "boosting")
 PE = Kind(
     "'ridge', 'linear', 'boosting', a scikit-learn estimator or a function",
@@ -40,6 +42,22 @@ PE = Kind(
 DB_HELP = (
     "A Postgres URL, a DuckDB file, or a live connection or SQLAlchemy engine. "
     "Default: $AME_SQL_DB for tables, queries and `into`, else in-memory DuckDB."
+)
+
+
+def _is_encoding(name: Any) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
+
+
+ENCODING = Kind(
+    "the name of a text encoding, such as 'cp1252'",
+    _is_encoding,
+    lambda name: codecs.lookup(name).name,
+    metavar="NAME",
 )
 
 
@@ -101,6 +119,18 @@ class Roles(Options):
         default="keep",
     )
     seed: int = option(whole(0), "Seeds the holdout and every other draw.", default=0)
+    encoding: str | None = option(
+        ENCODING, "A text file's encoding, if it is not UTF-8 or UTF-16.", default=None
+    )
+    decimal: str | None = option(
+        choice(".", ","), "A file's decimal mark, where 1.234 or 1,234 is unclear.", default=None
+    )
+    na_values: Sequence[str] | None = option(
+        TEXTS,
+        "The texts that mean a missing value in a file; empty if NA is a category.",
+        default=None,
+    )
+    sheet: str | None = option(NAME, "The sheet of an xlsx file to read.", default=None)
 
 
 @dataclass(frozen=True, kw_only=True)

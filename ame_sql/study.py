@@ -62,7 +62,7 @@ def target_of(settings: Settings) -> Any:
 def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, list[Record]]]:
     """A query for each table of the result, and the rows of the small ones."""
     started = datetime.now(UTC)
-    source = open_source(db, settings.source)
+    source = open_source(db, settings.source, settings)
     units = read_units(source, settings)
     seal = fingerprint(db, units)
     units, holdout = _hold_out(db, units, settings)
@@ -93,7 +93,7 @@ def _hold_out(db: Database, units: Units, settings: Settings) -> tuple[Units, Sa
     if not isinstance(settings, Flame):
         return units, None
     if settings.has_separate_holdout:
-        return units, read_holdout(open_source(db, settings.holdout), units, settings)
+        return units, read_holdout(open_source(db, settings.holdout, settings), units, settings)
     if settings.weights is None:
         return split_holdout(db, units, settings.holdout)
     return units, None

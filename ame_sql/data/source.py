@@ -3,16 +3,25 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from ame_sql.data.files import looks_like_file, open_files
+from ame_sql.data.files import open_files
+from ame_sql.data.files.paths import find_files, looks_like_file
+from ame_sql.data.files.text import SET_ENCODING, UNDECODED
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
+from ame_sql.settings import Flame, Roles, Settings
 
 SourceKind = Literal["table", "query", "file", "frame"]
 ROW_NUMBER = Column("row number", "integer", Name("row_number"))
+_FILE_OPTIONS = {
+    "encoding": ("CSV", "JSON"),
+    "decimal": ("CSV", "JSON", "xlsx"),
+    "na_values": ("CSV", "JSON", "xlsx"),
+    "sheet": ("xlsx",),
+}
 _QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/|\()*(select|with|from|values)[\s(*]", re.I | re.S)
 
 
@@ -27,6 +36,7 @@ class Source:
     rescans: bool  # is a second scan cheap, and sure to give the same rows?
     primary_key: str | None = None
     is_copy: bool = False
+    problems: Mapping[Name, str] = field(default_factory=dict)  # why a file's column is unusable
 
     @property
     def is_local(self) -> bool:
@@ -48,10 +58,15 @@ class Source:
         if found := self.find(name):
             return found
         hint = suggestion(name, (column.name for column in self.columns))
+        if any(UNDECODED in column.name for column in self.columns):
+            hint += f" The header is not UTF-8 text. {SET_ENCODING}"
         raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
 
     def select(self, columns: Iterable[Column]) -> Name | Sql:
         """These columns under their aliases, as a relation of `db` that can be scanned often."""
+        columns = list(columns)
+        if problems := [self.problems[c.ref] for c in columns if c.ref in self.problems]:
+            raise InputError("\n".join([f"In {self}:", *dict.fromkeys(problems)]))
         query = self.query(columns)
         if self._is_steady:
             return Sql(f"({query})")
@@ -63,7 +78,8 @@ class Source:
             return self
         columns = [*self.columns, *[ROW_NUMBER] * self.is_local]
         copies = {column.ref: column.ref for column in columns}
-        return replace(self, relation=self.select(columns), originals=copies, is_copy=True)
+        whole = replace(self, problems={})  # a column in doubt is carried along as text
+        return replace(whole, relation=whole.select(columns), originals=copies, is_copy=True)
 
     def query(self, columns: Iterable[Column]) -> Sql:
         aliases = {column.ref: self.originals.get(column.ref) for column in columns}
@@ -86,17 +102,19 @@ def kind_of(source: Any) -> SourceKind:
         return "file" if isinstance(source, os.PathLike) else "frame"
     if _QUERY.match(source) and not os.path.isfile(source):
         return "query"
-    return "file" if looks_like_file(source) and '"' not in source else "table"
+    return "file" if looks_like_file(source) else "table"
 
 
-def open_source(db: Database, source: Any) -> Source:
+def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source:
+    """`roles` say how to read a file, and which names its header has."""
     kind = kind_of(source)
+    if isinstance(roles, Settings):
+        _check_file_options(roles)
     if kind == "frame":
         return _open_frame(db, source)
     if kind == "file":
         path = os.path.abspath(os.path.expanduser(source))
-        relation, rescans = open_files(db.local(), path)
-        return _describe(db, kind, path, relation, rescans=rescans and db.local() is db)
+        return _open_files(db, path, roles or Roles(source=source, covariates=["all"]))
     if kind == "query":
         text = re.sub(r";[\s;]*(--[^\n]*\s*)*$", "", source.strip())
         return _describe(db, kind, text, Sql(f"(\n{text}\n)"), rescans=False)
@@ -114,6 +132,28 @@ def find_table(db: Database, text: str) -> Record:
     elsewhere = [f"{t['schema']}.{text}" for t in known if t["name"] == text]
     hint = suggestion(text, elsewhere or names) or "Say which database holds it, with db."
     raise InputError(f"There is no table or view {text!r}. {hint}")
+
+
+def _check_file_options(settings: Settings) -> None:
+    """An option that fits neither the source nor the holdout is refused, not ignored."""
+    for option, formats in _FILE_OPTIONS.items():
+        if getattr(settings, option) is None:
+            continue
+        sources = [settings.source]
+        if isinstance(settings, Flame) and settings.has_separate_holdout:
+            sources.append(settings.holdout)
+        if not any(kind_of(s) == "file" and find_files(s).format in formats for s in sources):
+            raise InputError(
+                f"{option} applies only to {' or '.join(formats)} files. Leave it out."
+            )
+
+
+def _open_files(db: Database, path: str, roles: Roles) -> Source:
+    files = open_files(db.local(), path, roles)
+    rescans = files.rescans and db.local() is db
+    source = _describe(db, "file", path, files.relation, rescans=rescans, names=files.names)
+    problems = {source.columns[place].ref: problem for place, problem in files.problems.items()}
+    return replace(source, problems=problems)
 
 
 def _open_frame(db: Database, frame: Any) -> Source:

@@ -23,7 +23,8 @@ def reopen(db: Database, run: Record, given: Any) -> tuple[Source, Roles]:
     roles = {field.name: settings[field.name] for field in fields(Roles) if field.name in settings}
     roles |= {"covariates": columns["covariates"], "id": columns["id"], "exclude": ()}
     roles["source"] = run["source"] if given is None else given
-    return open_source(db, roles["source"]), Roles(**roles)
+    resolved = Roles(**roles)
+    return open_source(db, resolved.source, resolved), resolved
 
 
 def read_unchanged(source: Source, roles: Roles, run: Record) -> Units:

@@ -1,2 +1,7 @@
-{# CSV files as one relation. #}
-read_csv({{ paths|array("text") }}, sample_size = -1)
+{# A regular CSV file as text columns c0, c1, ... Nothing is guessed, and a ragged row is an error.
+   Were NULL the empty string, DuckDB would pass over empty fields beyond the last column. #}
+read_csv(
+    {{ path|text }}, auto_detect = false, hive_partitioning = false, header = true,
+    delim = {{ separator|text }}, quote = '"', escape = '"', comment = '', nullstr = '\N',
+    columns = { {% for place in range(width) %}c{{ place }}: 'text'{% if not loop.last %}, {% endif %}{% endfor %} }
+)
