@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench coverage
+.PHONY: demo test lint docs bench coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/fertility.py
@@ -15,6 +15,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.lint
+	$(BIN)/python docs/options.py > docs/options.md
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

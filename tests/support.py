@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ame_sql
+
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
 COVARIATES = ["region", "plan", "device", "tenure", "channel", "student", "cohort"]
@@ -84,3 +86,10 @@ def check_invariants(result):
         expected = pytest.approx(treated - control, abs=1e-12 * (1 + abs(treated)))
         assert effect(result, estimand).unadjusted == expected
     return result
+
+
+def match(engine, data, method="flame", **options):
+    """Match a frame as a table of the engine, and check the result's invariants."""
+    source = engine.put("data", data)
+    options = {"covariates": "all", "db": engine.db} | options
+    return check_invariants(getattr(ame_sql, method)(source, **options))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ame_sql.analysis.intervals import critical_value, interval
 from ame_sql.analysis.weighing import TARGETS, ArmSums, Design
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
@@ -67,61 +68,56 @@ def _effect(
     arms: Mapping[int, ArmSums], design: Design, targets: Sequence[int], size: int, column: int
 ) -> Record:
     assert design.outcome
-    plain = [
-        _plain_mean(arms[arm], targets[arm], targets[1 - arm], size, column, column)
-        for arm in (0, 1)
-    ]
-    control, treated = means = (
-        [_corrected_mean(arms, design, targets, size, column, arm) for arm in (0, 1)]
-        if design.model
-        else plain
-    )
-    estimate = treated.value - control.value
+    origin, rounding = design.outcome.origin, 1e-13 * math.sqrt(design.outcome.variance or 1)
+
+    def beyond_rounding(value: float) -> float:
+        return value if abs(value) > rounding else 0.0
+
+    means = plain = [_plain_mean(arms, targets, size, column, arm, column) for arm in (0, 1)]
+    if design.model:
+        means = [_corrected_mean(arms, design, targets, size, column, arm) for arm in (0, 1)]
+    estimate = beyond_rounding(means[1].value - means[0].value)
     figures = {
         "estimate": estimate,
-        "unadjusted": plain[1].value - plain[0].value,
-        "mean_control": control.value + design.outcome.origin,
-        "mean_treated": treated.value + design.outcome.origin,
+        "unadjusted": beyond_rounding(plain[1].value - plain[0].value),
+        "mean_control": means[0].value + origin,
+        "mean_treated": means[1].value + origin,
     }
     if any(arm.totals["n_without_noise"] for arm in arms.values()):
         return figures  # a lone group with a lone unit says nothing of the noise
 
-    from scipy.special import stdtr, stdtrit
-
-    error, freedom = math.sqrt(control.variance + treated.variance), _freedom(means)
-    critical = float(stdtrit(freedom, 0.975))
-    is_corrected = bool(design.model and design.model.loose)
-    figures |= {
-        "std_error": error,
-        "ci_low": estimate - critical * error,
-        "ci_high": estimate + critical * error,
-        "p_value": 2 * float(stdtr(freedom, -abs(estimate) / error))
-        if error
-        else float(not estimate),
-        "unadjusted_std_error": math.sqrt(
-            sum(m.variance for m in (plain if is_corrected else means))
-        ),
-    }
+    error, freedom = beyond_rounding(_error(means)), _freedom(means)
+    critical = critical_value(freedom)
+    is_corrected = design.model and design.model.loose
+    figures |= interval(estimate, error, freedom)
+    figures["unadjusted_std_error"] = _error(plain) if is_corrected else error
     risks = figures["mean_control"], figures["mean_treated"]
     if design.outcome.type != "continuous" and min(risks) > 1e-12:
         ratio = risks[1] / risks[0]
         spread = math.sqrt(sum(m.variance / risk**2 for m, risk in zip(means, risks, strict=True)))
         factor = math.exp(min(critical * spread, 700))
-        figures |= {
-            "risk_ratio": ratio,
-            "risk_ratio_low": ratio / factor,
-            "risk_ratio_high": ratio * factor,
-        }
+        figures["risk_ratio"] = ratio
+        figures["risk_ratio_low"], figures["risk_ratio_high"] = ratio / factor, ratio * factor
     return figures
 
 
-def _plain_mean(arm: ArmSums, own: int, lends: int, size: int, column: int, series: int) -> _Mean:
+def _error(means: Sequence[_Mean]) -> float:
+    return math.sqrt(sum(mean.variance for mean in means))
+
+
+def _plain_mean(
+    arms: Mapping[int, ArmSums],
+    targets: Sequence[int],
+    size: int,
+    column: int,
+    arm: int,
+    series: int,
+) -> _Mean:
     """The mean of an outcome column, with the variance that the noise of `series` gives it."""
-    effective = size**2 / arm.squared("n", own, lends)
-    variance = max(0.0, arm.squared(f"noise{series}", own, lends)) / size**2
-    return _Mean(
-        arm.weighted(f"y{column}", own, lends) / size, [(variance, max(1.0, effective - 1))]
-    )
+    sums, mix = arms[arm], (targets[arm], targets[1 - arm])
+    freedom = max(1.0, size**2 / sums.squared("n", *mix) - 1)
+    variance = max(0.0, sums.squared(f"noise{series}", *mix)) / size**2
+    return _Mean(sums.weighted(f"y{column}", *mix) / size, [(variance, freedom)])
 
 
 def _corrected_mean(
@@ -135,7 +131,7 @@ def _corrected_mean(
     """The mean that this arm would have with the covariates of the units it stands in for."""
     assert design.model
     model, lends = design.model.arms[arm], targets[1 - arm]
-    plain = _plain_mean(arms[arm], targets[arm], lends, size, column, design.n_columns + column)
+    plain = _plain_mean(arms, targets, size, column, arm, design.n_columns + column)
     gap = (
         lends
         * (_totals(arms[1 - arm], design, "matched") - _totals(arms[arm], design, "lent"))

@@ -56,7 +56,8 @@ class Model:
         for treated, arm in enumerate(arms):
             expectation, used = fits[treated]
             overfit = np.minimum(used / drawn_from[treated], 0.5) if drawn_from else 0 * used
-            correction, covariance, freedom = arm.correction(columns)
+            fitted = (arm.correction(column, columns) for column in range(len(used)))
+            correction, covariance, freedom = map(np.array, zip(*fitted, strict=True))
             models.append(
                 ArmModel(correction, covariance, expectation.T, freedom, 1 / (1 - overfit))
             )
@@ -125,49 +126,40 @@ class _Arm:
         coefficients[self._observed] += vectors @ (shrink[best].T * along)
         return coefficients, used[best]
 
-    def correction(self, loose: Sequence[int]) -> tuple[Floats, Floats, Floats]:
+    def correction(self, column: int, loose: Sequence[int]) -> tuple[Floats, Floats, float]:
         """The loose coefficients, their covariance, and its degrees of freedom.
 
         The only shrinkage is the prior that no coefficient is far beyond the outcome's SD, which
         also gives an honest error to one that the sample says nothing about.
         """
-        n_columns, size = self._y.shape[1], len(loose)
-        coefficients, covariances = np.zeros((n_columns, size)), np.zeros((n_columns, size, size))
-        freedom = np.ones(n_columns)
         if not loose:
-            return coefficients, covariances, freedom
+            return np.zeros(0), np.zeros((0, 0)), 1.0
+        y, prior = self._y[:, column], self._prior[column]
         values, vectors = _spectrum(self._gram)
-        for column, prior in enumerate(self._prior):
-            y, along = self._y[:, column], vectors.T @ self.moment[:, column]
-            noise, penalty = prior, 1.0
-            for _ in range(3 if np.ptp(y) else 0):
-                shrink = 1 / (values + penalty)
-                freedom[column] = max(1.0, self.rows - 1 - shrink @ values)
-                left = y @ y - (shrink * (2 - values * shrink)) @ along**2
-                noise = max(left, 0.0) / freedom[column] if self.rows > 2 * len(values) else noise
-                penalty = float(np.clip(noise / prior, 1e-8, 1))
+        along = vectors.T @ self.moment[:, column]
+        noise, penalty = prior, 1.0
+        for _ in range(3 if np.ptp(y) and self.rows > 2 * len(values) else 0):
             shrink = 1 / (values + penalty)
-            beta, inverse = vectors @ (shrink * along), (vectors * shrink) @ vectors.T
-            unknown = (
-                np.eye(size) - (vectors[loose] * (1 - (penalty * shrink) ** 2)) @ vectors[loose].T
-            )
-            coefficients[column] = beta[loose]
-            covariances[column] = prior * unknown + self._sandwich(y, beta, inverse, loose, noise)
-        return coefficients, covariances, freedom
+            left = y @ y - (shrink * (2 - values * shrink)) @ along**2
+            noise = max(left, 0.0) / (self.rows - 1 - shrink @ values)
+            penalty = float(np.clip(noise / prior, 1e-8, 1))
+        shrink = 1 / (values + penalty)
+        beta, inverse = vectors @ (shrink * along), (vectors * shrink) @ vectors.T
+        learned = (vectors[loose] * (1 - (penalty * shrink) ** 2)) @ vectors[loose].T
 
-    def _sandwich(
-        self, y: Floats, beta: Floats, inverse: Floats, loose: Sequence[int], noise: float
-    ) -> Floats:
-        covariance = np.zeros((len(loose), len(loose)))
+        sandwich, squares = np.zeros_like(learned), np.zeros(self.rows)
         for rows, x in self._features.blocks(self._sample):
             x -= self._mean
             influence = x @ inverse
             leverage = np.einsum("ij,ij->i", influence, x) + 1 / self.rows
             # A residual lacks the share of the noise that its own row fitted.
-            spread = np.sqrt((y[rows] - x @ beta) ** 2 + leverage * noise)
-            scaled = influence[:, loose] * spread[:, None]
-            covariance += scaled.T @ scaled
-        return covariance
+            squares[rows] = (y[rows] - x @ beta) ** 2 + leverage * noise
+            scaled = influence[:, loose] * np.sqrt(squares[rows, None])
+            sandwich += scaled.T @ scaled
+        # With a rare or skewed outcome, a few rows carry all that is known of the noise.
+        carrying = np.sum((squares / squares.sum()) ** 2) if squares.any() else 1.0
+        freedom = max(1.0, min(self.rows - 1 - shrink @ values, 1 / carrying))
+        return beta[loose], sandwich + prior * (np.eye(len(loose)) - learned), freedom
 
 
 def _spectrum(gram: Floats) -> tuple[Floats, Floats]:

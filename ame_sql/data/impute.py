@@ -104,6 +104,7 @@ def _fit(observed: Sample, place: int, name: str) -> Imputer:
     features = Features.of(observed, _MOST_FEATURES, without=[place])
     responses = _responses(observed)
     spreads = np.where(responses.std(axis=0) > 0, responses.std(axis=0), 1.0)
+    spreads /= 10  # all but frees these from the penalty, which would leave confounding behind
     design = np.hstack([features.matrix(observed), responses / spreads])
     weights, intercepts = np.zeros((len(common), design.shape[1])), np.zeros(len(common))
     if len(common) > 1:

@@ -1,0 +1,95 @@
+"""Speed, as ratios within one run: against a floor, and against other tools.
+
+python -m benchmarks.speed [benchmark ...]
+"""
+
+import argparse
+import contextlib
+import io
+import subprocess
+import sys
+import warnings
+
+import ame_sql
+from benchmarks.harness import best, duck, in_floors, postgres, report
+
+PEAK_MEMORY = """
+import ame_sql, resource, sys
+ame_sql.flame(sys.argv[1], db=sys.argv[2], covariates="all").close()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+def floors():
+    for engine in (duck, postgres):
+        with engine() as bench:
+            options = bench.workload(1_000_000, 20)
+            in_floors(bench, "FLAME, 1M x 20", "flame", options)
+            if engine is duck:
+                rounds = options | {"max_iterations": 1000}
+                in_floors(bench, "DAME, 1,000 rounds, 1M x 20", "dame", rounds)
+
+
+def dame_flame():
+    """The same frames go to both tools; dame-flame matches and then computes its ATE."""
+    from dame_flame import matching
+    from dame_flame.utils import post_processing
+
+    data = ame_sql.simulate(100_000).drop(columns="id")
+    holdout = ame_sql.simulate(10_000, seed=1).drop(columns="id")
+    for label, method, ours, theirs in (
+        ("FLAME", "flame", {}, {}),
+        ("DAME, 30 rounds", "dame", {"max_iterations": 30}, {"early_stop_iterations": 30}),
+    ):
+
+        def peer(method=method, theirs=theirs):
+            model = getattr(matching, method.upper())(repeats=False, verbose=0, **theirs)
+            model.fit(holdout.copy())
+            model.predict(data.copy())
+            post_processing.ATE(model)
+
+        def own(method=method, ours=ours):
+            getattr(ame_sql, method)(
+                data, holdout=holdout, covariates="all", progress=False, **ours
+            ).close()
+
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            slow = best(peer)
+        fast = best(own)
+        report(f"{label}, 100,000 x 10", fast, "dame-flame", slow, f"{slow / fast:.0f}x faster")
+
+
+def memory():
+    """Python's peak memory while Postgres matches, with the default holdout."""
+    with postgres() as bench:
+        for rows in (1_000_000, 10_000_000):
+            command = [
+                sys.executable,
+                "-c",
+                PEAK_MEMORY,
+                bench.workload(rows, 20)["source"],
+                bench.db,
+            ]
+            peak = float(subprocess.check_output(command))
+            print(
+                f"| FLAME, {rows // 10**6}M x 20, Postgres | | | {peak:.0f} MB in Python |",
+                flush=True,
+            )
+
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (floors, dame_flame, memory)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "benchmarks", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all"
+    )
+    chosen = [BENCHMARKS[name] for name in parser.parse_args().benchmarks or BENCHMARKS]
+    print("| Work | ame_sql | Beside | Result |\n|---|---|---|---|")
+    for benchmark in chosen:
+        benchmark()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""The command line gives what the API gives."""
+
+import json
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+import ame_sql
+from ame_sql.cli.flags import keywords_of
+from ame_sql.cli.main import commands
+from ame_sql.settings import METHODS, Flame
+from tests.server import free_port
+from tests.support import COMMAND, COVARIATES, DATA, cli, read
+
+
+def test_a_study_from_simulation_to_drop(engine):
+    db = ("--db", engine.db)
+    assert cli("simulate", "--rows", 2000, "--covariates", 6, "--into", "shop", *db).returncode == 0
+    done = cli(
+        "dame", "shop", "--covariates", "all", "--into", "promo", "--json", "--show-sql", *db
+    )
+    expected = ame_sql.dame("shop", db=engine.db, covariates="all")
+    effects = json.loads(done.stdout)["effects"]
+    assert [row["estimate"] for row in effects] == pytest.approx(list(expected.effects().estimate))
+    assert "-- ame/patterns: " in done.stderr
+    assert "Round 1: " in done.stderr
+    unit = expected.units().query("status == 'matched'").iloc[0]
+    expected.close()
+
+    def ask(*arguments):
+        return json.loads(cli(*arguments, "--json", *db).stdout)
+
+    assert cli("show", "promo", *db).stdout.strip() == str(ame_sql.load("promo", db=engine.db))
+    assert ask("cate", "promo", unit.unit_id)["cate"] == pytest.approx(unit.cate)
+    assert {row["group_id"] for row in ask("group-of", "promo", unit.unit_id)["members"]} == {
+        unit.group_id
+    }
+    assert [row["x1"] for row in ask("effects", "promo", "--by", "x1")["effects"]][::3] == [0, 1, 2]
+    assert len(ask("best-groups", "promo", "--n", 2)["groups"]) == 2
+    assert cli("drop", "promo", *db).returncode == 0
+    assert engine.tables() == {"shop"}
+
+
+def test_the_summary_says_who_matched_on_what_and_with_what_effect():
+    options = ("--holdout", DATA / "ame_holdout.csv", "--pe", "linear", "--pe-scale", 1)
+    done = cli("flame", DATA / "ame_data.csv", "--covariates", ",".join(COVARIATES), *options)
+    summary = " ".join(done.stdout.split())
+    for part in (
+        "ATT: 2.519 (95% interval 2.367 to 2.672, p < 0.001); unadjusted 2.559",
+        "It describes the 391 matched treated units: 92.7%",
+        "matched 391 418 unmatched 31 60",
+        "cohort (assumed pre-treatment)",
+        "6, dropping cohort 3 68 63 1.9166 5, dropping student",
+        "0.166 (tolerable), for tenure = 4",
+    ):
+        assert part in summary
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--covariates", "regoin"], 2, "Did you mean 'region'"),
+        (["--covariates", "all", "--epsilon", "much"], 2, "epsilon must be a number"),
+        (["--covariates", "all", "--epsilom", "1"], 2, "--epsilon"),
+        ([], 2, "covariates is required"),
+        (
+            ["--covariates", "all", "--db", f"postgresql://me:hunter2@127.0.0.1:{free_port()}/x"],
+            1,
+            "connect",
+        ),
+    ],
+    ids=["column", "value", "flag", "required", "unreachable"],
+)
+def test_a_failure_is_one_message_and_its_exit_status(arguments, status, message):
+    done = cli("flame", DATA / "ame_data.csv", *arguments)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (status, "", 1)
+    assert message in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_every_keyword_is_a_flag():
+    for name, settings in METHODS.items():
+        flags = {parameter.name for parameter in commands.commands[name].params}
+        assert flags >= {option.name for option in settings.declared()}
+
+
+def test_flags_become_keywords():
+    given = {
+        "covariates": ('a, "b,c"', "d"),
+        "bins": ("age=20,35,income=5", '{"x": [1]}', "day=2024-01-01,"),
+        "weights": ("a=1,b=2.5",),
+        "holdout": "0.2",
+        "outcome": "none",
+        "replace": True,
+    }
+    assert keywords_of(Flame, given) == {
+        "covariates": ["a", "b,c", "d"],
+        "bins": {"age": [20, 35], "income": 5, "x": [1], "day": ["2024-01-01"]},
+        "weights": {"a": 1, "b": 2.5},
+        "holdout": 0.2,
+        "outcome": None,
+        "replace": True,
+    }
+
+
+def test_a_long_run_on_a_terminal_shows_a_progress_bar(tmp_path):
+    ame_sql.simulate(20_000, covariates=16).to_parquet(tmp_path / "shop.parquet")
+    screen, terminal = pty.openpty()
+    command = [*COMMAND, "dame", tmp_path / "shop.parquet", "--covariates", "all"]
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stderr=terminal, stdout=subprocess.DEVNULL, env=environment):
+        os.close(terminal)
+        shown = b""
+        with open(screen, "rb", buffering=0) as stream, suppress(OSError):  # Linux's end of file
+            while block := stream.read(4096):
+                shown += block
+    assert "━" in shown.decode()
+
+
+def test_users_text_cannot_steer_the_terminal():
+    data = read().rename(columns={"plan": "plan\x1b[2J"})
+    assert "\x1b" not in str(ame_sql.flame(data, covariates="all"))

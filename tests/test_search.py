@@ -1,0 +1,102 @@
+"""Stopping rules, the size of DAME's search, and the FLAME paper's experiment."""
+
+import logging
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ame_sql
+from ame_sql.ame.pool import Pool
+from tests.support import dropped, effect, match, read
+
+DATA, HOLDOUT = read(), read("ame_holdout.csv")
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({}, "epsilon"),
+        ({"max_iterations": 2}, "max_iterations"),
+        ({"min_unmatched_treated": 0.5}, "min_unmatched_treated"),
+        ({"min_unmatched_control": 0.5}, "min_unmatched_control"),
+        (
+            {"exact": ["region", "plan", "device", "tenure", "channel", "student"]},
+            "no_covariates_left",
+        ),
+        ({"covariates": ["plan"]}, "all_matched"),
+        ({"epsilon": 1e9}, "all_treated_matched"),
+        ({"treated_value": 0, "epsilon": 1e9}, "all_control_matched"),
+    ],
+)
+def test_each_stop_records_its_reason(engine, options, reason):
+    run = match(engine, DATA, holdout=HOLDOUT, **options).run().iloc[0]
+    assert run.stop_reason == reason
+    for arm in ("treated", "control"):
+        assert 1 - run[f"n_{arm}_matched"] / run[f"n_{arm}"] >= options.get(
+            f"min_unmatched_{arm}", 0
+        )
+
+
+def test_a_lattice_too_large_to_finish_is_refused_early(caplog):
+    data = ame_sql.simulate(4000, covariates=40)
+    caplog.set_level(logging.INFO, "ame_sql.progress")
+    with pytest.raises(ame_sql.InputError, match=r"flame_iterations.*max_iterations"):
+        ame_sql.dame(data, covariates="all")
+    assert len(caplog.records) < 150
+    assert len(dropped(ame_sql.dame(data, covariates="all", max_iterations=200))) == 200
+
+
+def test_dame_does_not_query_sets_that_cannot_match(engine, caplog):
+    data = ame_sql.simulate(2000, covariates=40)
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    result = match(engine, data, "dame", max_iterations=300)
+    assert len(dropped(result)) == 300
+    assert sum(record.args[0].startswith("ame/") for record in caplog.records) < 40
+
+
+def test_sieves_change_nothing_in_a_large_pool(engine, monkeypatch):
+    data = ame_sql.simulate(40_000, covariates=16)
+    sieved = match(engine, data, "dame", flame_iterations=2, max_iterations=120)
+    monkeypatch.setattr(Pool, "expect", lambda pool, sets: None)
+    plain = ame_sql.dame(data, covariates="all", flame_iterations=2, max_iterations=120)
+    assert sieved.members().equals(plain.members())
+    assert len(plain.members()) > 5000
+
+
+def test_storage_under_replacement_is_linear_in_a_group_s_size(engine):
+    data = pd.DataFrame(
+        {"id": range(20_001), "a": [0] * 20_000 + [1], "b": [0, 0, 1, 1] * 5000 + [0]}
+    )
+    data = data.assign(treated=(data.id + 1) % 2, outcome=1.0)
+    result = match(engine, data, weights={"a": 1, "b": 9}, replace=True)
+    assert len(result.members()) == 20_000 + 10_001
+
+
+def test_the_flame_paper_s_experiment(engine):
+    """Wang et al., JMLR 22 (2021): 10 covariates matter, and 20 only predict treatment."""
+    random = np.random.default_rng(0)
+    a, b = random.normal(random.choice([-10, 10], 10), 1), random.normal(1.5, 0.15, 10)
+
+    def draw():
+        treated = np.repeat([0, 1], 10_000)
+        x = random.integers(2, size=(20_000, 10))
+        irrelevant = random.random((20_000, 20)) < np.where(treated, 0.9, 0.1)[:, None]
+        effects = x @ b + sum(x[:, i] * x[:, j] for i, j in combinations(range(5), 2))
+        frame = pd.DataFrame(x).add_prefix("x").join(pd.DataFrame(irrelevant).add_prefix("z"))
+        outcome = x @ a + treated * effects + random.normal(0, 0.1, 20_000)
+        return frame.assign(id=frame.index, treated=treated, outcome=outcome), effects
+
+    (data, effects), (holdout, _) = draw(), draw()
+    result = match(engine, data, holdout=holdout)
+    assert dropped(result)[-1] == sorted(f"z{j}" for j in range(20))
+    assert result.run().stop_reason[0] == "epsilon"
+    units = result.units()
+    matched = (units.status == "matched").to_numpy()
+    assert matched.sum() > 15_000
+    assert np.abs(units.cate - effects)[matched].max() < 0.7  # five SDs of a pair's difference
+    assert np.sqrt(np.mean((units.cate - effects)[matched] ** 2)) < 0.12
+    assert effect(result).estimate == pytest.approx(
+        effects[matched & units.treated].mean(), abs=0.01
+    )
