@@ -124,6 +124,7 @@ def test_gzip_is_unpacked(layout, write, rows):
         (CLEAN + "Total,,1,2.75\n", "row 4 .* 'Total' .* a total"),
         (CLEAN + "Source: CRM,,,\n", "row 4 .* 'Source: CRM' .* a note"),
         (CLEAN.replace("outcome\n", "outcome\n,,,EUR\n"), "row 1 .* 'EUR' .* a second header"),
+        (CLEAN.replace("outcome\n", "outcome\n,,-,-\n"), "row 1 .* '-' .* a second header"),
         (CLEAN.replace("zip", "city"), "'city' could be any of"),
         (CLEAN.encode("cp1252"), "'city' holds 'K.ln'.* Set encoding"),
         (CLEAN.replace("city", "cité").encode("cp1252"), "header is not UTF-8.* Set encoding"),

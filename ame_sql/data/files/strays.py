@@ -46,13 +46,14 @@ def refuse_stray_rows(
         found = locate(first, words[first])
         if found["is_alone"]:
             raise refusal(found["row_number"], words[first], "a note")
-    for row in db.records("files/first", cells=cells) if words else ():
+    # Under a header of units, a column without one may have a dash.
+    has_dashes = any("dash" in shapes for shapes in columns.values())
+    for row in db.records("files/first", cells=cells) if words or has_dashes else ():
         texts = [(text or "").strip() for text in row.values()]
-        arm = [
-            t
-            for t, name in zip(texts, names, strict=True)
-            if folded(name) == folded(roles.treatment)
-        ]
+        filled = {name: text for name, text in zip(names, texts, strict=True) if text.strip("-")}
+        if folded(roles.treatment) in map(folded, filled) or any(t[:1].isdigit() for t in texts):
+            return
         labels = [word for place, word in words.items() if texts[place] == word]
-        if labels and not any(arm) and not any(text[:1].isdigit() for text in texts):
-            raise refusal(1, labels[0], "a second header, such as units of measure")
+        if labels or not filled:
+            example = labels[0] if labels else max(texts)
+            raise refusal(1, example, "a second header, such as units of measure")
