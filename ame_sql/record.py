@@ -104,7 +104,7 @@ def run(
         "started_at": started.isoformat(timespec="milliseconds"),
         "finished_at": finished.isoformat(timespec="milliseconds"),
         "seconds": (finished - started).total_seconds(),
-        "columns": json.dumps(_columns(units), ensure_ascii=False),
+        "columns": json.dumps(_columns(source, units), ensure_ascii=False),
         "design": layout.design_to_text(design),
     }
 
@@ -145,8 +145,9 @@ def _kept(units: Units) -> dict[str, str]:
     return dict(zip(names, free_names(names, layout.UNIT_COLUMNS), strict=True))
 
 
-def _columns(units: Units) -> Record:
-    columns = units.columns
+def _columns(source: Source, units: Units) -> Record:
+    columns, encoding = units.columns, units.encoding
+    spelled = {column.ref: column.name for column in source.columns}
     return {
         "id": columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
         "covariates": [column.name for column in columns.covariates],
@@ -154,6 +155,13 @@ def _columns(units: Units) -> Record:
         "keep": _kept(units),
         "outcome_type": units.outcome and units.outcome.type,
         "holdout_cuts": units.holdout_cuts,
+        # What the standalone query needs to read the source as this run did.
+        "read": {c.name: [spelled[c.ref], c.kind] for c in columns.used if c.ref in spelled},
+        "arms": encoding.arms,
+        "outcome_is_coded": encoding.outcome_codes is not None,
+        "exact": sorted(columns.exact),
+        "is_imputed": bool(encoding.book.where(lambda c: c.has_gaps))
+        and not units.book.where(lambda c: c.has_gaps),
     }
 
 

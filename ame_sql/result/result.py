@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Sequence
-from dataclasses import replace
+from contextlib import ExitStack
 from decimal import Decimal, InvalidOperation
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ame_sql.analysis import effects
@@ -15,27 +17,21 @@ from ame_sql.analysis.weighing import Design
 from ame_sql.data.levels import spelling
 from ame_sql.db import store
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.db.values import Record, free_names
 from ame_sql.errors import InputError
 from ame_sql.options import Option, whole
 from ame_sql.report.summary import summarize
+from ame_sql.result import audit, dbt_sources, export
 from ame_sql.result.home import Home
 from ame_sql.result.layout import COLUMNS, design_from_text
-from ame_sql.result.origin import read_unchanged, reopen
+from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
+from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ORDER = {
-    "units": ["unit_id"],
-    "groups": ["group_id"],
-    "members": ["group_id", "unit_id"],
-    "iterations": ["iteration"],
-    "effects": ["position"],
-    "balance": ["position"],
-}
-_INTERNAL = ("position", "design")
+__all__ = ["Result", "ordered"]
 
 
 class Result:
@@ -44,6 +40,7 @@ class Result:
     def __init__(self, home: Home, small: dict[str, list[Record]], source: Any = None) -> None:
         self._home, self._small, self._source = home, small, source
         (self._run,) = small["run"]
+        self._lent = ExitStack()  # the connections that relations read from
 
     # The stored tables
 
@@ -117,25 +114,58 @@ class Result:
         with self._home.open() as db:
             return db.frame("result/best_groups", groups=self._home.tables["groups"], most=most)
 
-    def matched_data(self, into: str | None = None, view: bool = False) -> pd.DataFrame | None:
+    def matched_data(
+        self, into: str | None = None, view: bool = False, out: str | os.PathLike[str] | None = None
+    ) -> pd.DataFrame | None:
         """The source's matched rows, with `group_id` and `weight`.
 
         With `into` they stay in the database, as a table of that name or a view of the source.
+        With `out` they go to that .parquet or .csv file.
         """
         if view and (not into or self._home.held or self._run["source_kind"] in ("file", "frame")):
             raise InputError("A view needs into, a stored result, and a source in the database.")
+        if into is not None and out is not None:
+            raise InputError("The rows go to one place: give into or out, not both.")
+        path = None if out is None else export.check_file(out, self._inputs)
         with self._home.open(write=into is not None) as db:
-            if into is None:
-                return db.frame("db/copy", select=self._matched_data(db, in_order=True))
-            name = store.claim(db, into)
-            if name in self._home.tables.values() or str(name) == self._run["source"]:
-                raise InputError(
-                    f"into: {name} is the source or part of the result. Choose another."
-                )
-            store.publish(
-                db, name, {"": self._matched_data(db, view=view)}, "view" if view else "table"
-            )
+            rows = partial(matched_rows, db, self._home, self._run, self._source)
+            if path:
+                export.write(db, {path: rows(in_order=True)})
+            elif into is None:
+                return db.frame("db/copy", select=rows(in_order=True))
+            else:
+                name = store.claim(db, into)
+                if name in self._home.tables.values() or str(name) == self._run["source"]:
+                    raise InputError(
+                        f"into: {name} is the source or part of the result. Choose another."
+                    )
+                store.publish(db, name, {"": rows(view=view)}, "view" if view else "table")
         return None
+
+    # Elsewhere
+
+    def export(self, dir: str | os.PathLike[str], format: str = "parquet") -> list[Path]:
+        """Write each table to a folder, as "parquet" or "csv". Returns the files."""
+        paths = export.check_folder(dir, format, self._inputs)
+        with self._home.open() as db:
+            export.write(db, {path: public_rows(db, self._home, t) for t, path in paths.items()})
+        return list(paths.values())
+
+    def sql(self, source: str | None = None) -> str:
+        """One SELECT that repeats the match, with the covariate sets that were learned.
+
+        It reads the run's source, or `source`: a table, a query, or a dbt expression such as
+        "{{ ref('customers') }}".
+        """
+        return audit.query(self._home, self._small, self._design, source)
+
+    def dbt_sources(self) -> str:
+        """The text of a dbt sources.yml that describes and tests the stored tables."""
+        return dbt_sources.text(self._home, self._run)
+
+    def relation(self, table: str = "units") -> Any:
+        """One of the tables, or "matched_data", as a DuckDB relation. It lasts until `close()`."""
+        return relation_of(self._home, self._run, self._source, table, self._lent)
 
     # Output
 
@@ -154,6 +184,7 @@ class Result:
     def close(self) -> None:
         """Drop the tables of a result that was not stored."""
         self._home.close()
+        self._lent.close()
 
     def __enter__(self) -> Self:
         return self
@@ -165,12 +196,17 @@ class Result:
     def _design(self) -> Design:
         return design_from_text(self._run["design"])
 
+    @property
+    def _inputs(self) -> list[Any]:
+        settings = json.loads(self._run["settings"])
+        return [self._run["source"], settings.get("holdout"), self._source]
+
     def _frame(self, table: str) -> pd.DataFrame:
         with self._home.open() as db:
             return db.frame("db/copy", select=ordered(db, self._home, table))
 
     def _small_frame(self, table: str) -> pd.DataFrame:
-        columns = {name: of for name, of in COLUMNS[table].items() if name not in _INTERNAL}
+        columns = {name: of for name, of in COLUMNS[table].items() if name not in INTERNAL}
         return _typed(columns, self._small[table])
 
     def _unit(self, db: Database, id: Any) -> tuple[str, Record]:
@@ -181,31 +217,6 @@ class Result:
         for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
             return text, unit
         raise InputError(f"No unit has the id {id!r}.")
-
-    def _matched_data(self, db: Database, *, view: bool = False, in_order: bool = False) -> Sql:
-        source, roles = reopen(db, self._run, self._source)
-        if not view:  # one copy, so that the rows returned are the rows checked
-            source = source.settled()
-        id_column = read_unchanged(source, replace(roles, keep=()), self._run).columns.id
-        assert id_column
-        used = [*source.columns, id_column]
-        return db.sql(
-            "result/matched_data",
-            rows=Sql(f"({source.query(used)})") if view else source.select(used),
-            columns=source.columns,
-            names=free_names([column.name for column in source.columns], ["group_id", "weight"]),
-            id=id_column,
-            units=self._home.tables["units"],
-            in_order=in_order,
-        )
-
-
-def ordered(db: Database, home: Home, table: str) -> Sql:
-    """A query for one of a result's tables, in its fixed order."""
-    name = home.tables[table]
-    columns = {column.name: column for column in db.columns(name)}
-    order = [columns[column] for column in _ORDER.get(table, ())]
-    return db.sql("result/read", table=name, columns=[], order=order)
 
 
 def _typed(columns: dict[str, type], rows: Sequence[Record]) -> pd.DataFrame:
@@ -219,7 +230,7 @@ def _jsonable(row: Record) -> Record:
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in row.items()
-        if name not in _INTERNAL
+        if name not in INTERNAL
     }
 
 
