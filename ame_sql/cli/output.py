@@ -10,6 +10,7 @@ import click
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ame_sql.result.outlet import Outlet
     from ame_sql.result.result import Result
 
 
@@ -17,11 +18,15 @@ def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
-def print_result(result: Result, as_json: bool) -> None:
+def deliver(result: Result, outlet: Outlet, as_json: bool) -> None:
+    """Export a result if that was asked for, and print it."""
+    files = result.export(outlet.out, outlet.format) if outlet.out else []
     if as_json:
-        print_json(result.to_dict())
-    else:
-        click.echo(str(result))
+        print_json(result.to_dict() | ({"files": list(map(str, files))} if files else {}))
+        return
+    click.echo(str(result))
+    if files:
+        click.echo(f"Exported {len(files)} {outlet.format} files to {files[0].parent}.")
 
 
 def print_frame(name: str, frame: pd.DataFrame, as_json: bool) -> None:

@@ -1,21 +1,26 @@
 """The commands that read or drop a stored result."""
 
+from typing import Any
+
 import click
 
 import ame_sql
-from ame_sql.cli.flags import db_flag, json_flag
-from ame_sql.cli.output import print_frame, print_json, print_result
+from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of
+from ame_sql.cli.output import deliver, print_frame, print_json
+from ame_sql.errors import InputError
+from ame_sql.result.outlet import Outlet
 
 prefix_argument = click.argument("prefix")
 
 
-@click.command()
+@click.command(params=flags_of(Outlet))
 @prefix_argument
 @db_flag
 @json_flag
-def show(prefix: str, db: str | None, as_json: bool) -> None:
-    """Print the summary of a stored result."""
-    print_result(ame_sql.load(prefix, db), as_json)
+def show(prefix: str, db: str | None, as_json: bool, **given: Any) -> None:
+    """Print the summary of a stored result, and export its tables with --out."""
+    outlet = Outlet.of(keywords_of(Outlet, given))
+    deliver(ame_sql.load(prefix, db), outlet, as_json)
 
 
 @click.command()
@@ -74,13 +79,44 @@ def best_groups(prefix: str, n: int, db: str | None, as_json: bool) -> None:
 
 @click.command()
 @prefix_argument
-@click.option("--into", required=True, metavar="NAME", help="The [schema.]table to make.")
+@click.option("--into", metavar="NAME", help="The [schema.]table to make.")
 @click.option("--view", is_flag=True, help="Make a view of the source in place of a table.")
+@click.option("--out", metavar="FILE", help="A .parquet or .csv file to write.")
 @db_flag
-def matched_data(prefix: str, into: str, view: bool, db: str | None) -> None:
+def matched_data(
+    prefix: str, into: str | None, view: bool, out: str | None, db: str | None
+) -> None:
     """Store the source's matched rows, with their group and weight."""
-    ame_sql.load(prefix, db).matched_data(into, view)
-    click.echo(f"Made {into}.")
+    if not into and not out:
+        raise InputError("Say where the rows go: either --into TABLE or --out FILE.")
+    ame_sql.load(prefix, db).matched_data(into, view, out)
+    click.echo(f"Made {into or out}.")
 
 
-COMMANDS = [show, drop, effects, group_of, cate, best_groups, matched_data]
+@click.command()
+@prefix_argument
+@click.option(
+    "--source",
+    metavar="TEXT",
+    help="What to read in place of the run's source: a table, a query, or dbt's {{ ref('name') }}.",
+)
+@db_flag
+@json_flag
+def sql(prefix: str, source: str | None, db: str | None, as_json: bool) -> None:
+    """Print one SELECT that repeats a match without Python."""
+    query = ame_sql.load(prefix, db).sql(source)
+    if as_json:
+        print_json({"sql": query})
+    else:
+        click.echo(query)
+
+
+@click.command()
+@prefix_argument
+@db_flag
+def dbt_sources(prefix: str, db: str | None) -> None:
+    """Print a dbt sources.yml that describes and tests a stored result."""
+    click.echo(ame_sql.load(prefix, db).dbt_sources())
+
+
+COMMANDS = [show, drop, effects, group_of, cate, best_groups, matched_data, sql, dbt_sources]

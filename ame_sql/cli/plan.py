@@ -1,0 +1,118 @@
+"""A dry run: every check that needs no rows, and what the run would do."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ame_sql import record, study
+from ame_sql.cli.job import Job
+from ame_sql.data.bins import check_binnable, make_bins
+from ame_sql.data.holdout import holdout_columns
+from ame_sql.data.roles import Columns, assign_roles
+from ame_sql.data.source import Source, open_source, places_of
+from ame_sql.db import store
+from ame_sql.db.connect import opened
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record
+from ame_sql.errors import InputError, redact, suggestion
+from ame_sql.result.export import check_folder
+from ame_sql.result.layout import TABLES
+from ame_sql.settings import Flame, Limits, Settings
+
+_GATES = ("min_matched_share", "max_smd")
+
+
+def check_out(job: Job) -> list[Path]:
+    """The files that a job will export, if it can."""
+    settings, extras = job.settings, job.extras
+    if not extras.out:
+        return []
+    inputs = [settings.source, getattr(settings, "holdout", None)]
+    return list(check_folder(extras.out, extras.format, inputs).values())
+
+
+def make_plan(job: Job) -> Record:
+    settings, files, into = job.settings, check_out(job), job.settings.into
+    with opened(_existing(settings), write=bool(into)) as db, db.work(settings):
+        tables = []
+        if into:
+            prefix = store.claim(db, into, TABLES)
+            tables = [store.table_of(prefix, table) for table in TABLES]
+        else:
+            db.check_temporary_tables()
+        db.check_scratch()
+        source = open_source(db, settings.source, settings)
+        columns = assign_roles(source, settings)
+        _check_columns(source, columns, settings)
+        return {
+            "dry_run": True,
+            "method": settings.method,
+            "engine": db.dialect.name,
+            "source": redact(source.label),
+            "source_kind": source.kind,
+            "id": columns.id and columns.id.name,
+            "treatment": columns.treatment.name,
+            "outcome": columns.outcome and columns.outcome.name,
+            "covariates": [column.name for column in columns.covariates],
+            "holdout": _holdout(db, columns, settings),
+            "creates": [str(table) for table in tables if not db.find(table)],
+            "replaces": [str(table) for table in tables if db.find(table)],
+            "files": list(map(str, files)),
+            "settings": record.describe(settings),
+        }
+
+
+def plan_lines(plan: Record) -> Iterator[str]:
+    def chosen(names: Any) -> list[str]:
+        return [f"{name} = {settings[name]}" for name in names if settings[name] is not None]
+
+    settings = plan["settings"]
+    named = ("method", "engine", "source", "id", "treatment", "outcome", "covariates", "holdout")
+    rows = {name: plan[name] for name in (*named, "creates", "replaces")}
+    rows["files"] = plan["files"] and str(Path(plan["files"][0]).with_stem("*"))
+    rows |= {"gates": chosen(_GATES), "limits": chosen(o.name for o in Limits.declared())}
+    yield "Dry run: the columns and privileges are in order, and nothing was changed."
+    for name, value in rows.items():
+        if value:
+            yield f"  {name:<11}{', '.join(value) if isinstance(value, list) else value}"
+
+
+def _existing(settings: Settings) -> Any:
+    """The run's database. An empty one in memory stands in for a file that the run would make."""
+    target = study.target_of(settings)
+    if not settings.into or not isinstance(target, Path) or target.exists():
+        return target
+    if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
+        raise InputError(f"db: {str(target.parent)!r} is not a folder you can write to.")
+    return None
+
+
+def _check_columns(source: Source, columns: Columns, settings: Settings) -> None:
+    _check_readable(source, columns)
+    for column, asked in (columns.bins or {}).items():
+        check_binnable(column)
+        if not isinstance(asked, int):  # quantiles would read the rows
+            make_bins(source.db, source.relation, column, asked)
+    names = [column.name for column in columns.covariates]
+    for name in getattr(settings, "weights", None) or ():
+        if not places_of(name, names):
+            raise InputError(f"weights: {name!r} is not a covariate. {suggestion(name, names)}")
+
+
+def _check_readable(source: Source, columns: Columns) -> None:
+    if any(column.ref in source.problems for column in columns.used):
+        source.select(columns.used)  # raises what the run would, before it copies a row
+
+
+def _holdout(db: Database, columns: Columns, settings: Settings) -> str | None:
+    if not isinstance(settings, Flame):
+        return None
+    if settings.has_separate_holdout:
+        source = open_source(db, settings.holdout, settings)
+        names = [column.name for column in columns.covariates]
+        _check_readable(source, holdout_columns(source, columns, names, settings))
+        return redact(source.label)
+    if settings.weights is not None:
+        return None
+    return f"{settings.holdout * 100:g}% of each arm" if settings.holdout else "the default share"
