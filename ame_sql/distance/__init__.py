@@ -1,0 +1,1 @@
+"""Matching on a distance: propensity scores, greedy and optimal matching."""

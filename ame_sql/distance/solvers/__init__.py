@@ -1,0 +1,1 @@
+"""Greedy, optimal and full matching of arrays in memory."""
