@@ -7,7 +7,7 @@ from ame_sql.errors import AmeError, DatabaseError, GateError, InputError
 from ame_sql.version import __version__
 
 if TYPE_CHECKING:
-    from ame_sql.methods import dame, drop, exact, flame, load
+    from ame_sql.methods import dame, drop, exact, flame, from_groups, load, nearest, optimal
     from ame_sql.result.result import Result
     from ame_sql.simulation import simulate
 
@@ -22,7 +22,10 @@ __all__ = [
     "drop",
     "exact",
     "flame",
+    "from_groups",
     "load",
+    "nearest",
+    "optimal",
     "simulate",
 ]
 

@@ -7,12 +7,16 @@ from ame_sql.db import store
 from ame_sql.db.connect import lasting, opened
 from ame_sql.options import as_function
 from ame_sql.result.home import Home, find_tables, read_run
-from ame_sql.result.result import Result, ordered
-from ame_sql.settings import Dame, Exact, Flame
+from ame_sql.result.reading import ordered
+from ame_sql.result.result import Result
+from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal
 
 flame = as_function(Flame, study.run, "flame")
 dame = as_function(Dame, study.run, "dame")
 exact = as_function(Exact, study.run, "exact")
+nearest = as_function(Nearest, study.run, "nearest")
+optimal = as_function(Optimal, study.run, "optimal")
+from_groups = as_function(FromGroups, study.run, "from_groups")
 
 
 def load(prefix: str, db: Any = None, source: Any = None) -> Result:

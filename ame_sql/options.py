@@ -242,8 +242,8 @@ BINS = mapping(
     _is_binning,
     _binning,
 )
-WEIGHTS = mapping(
-    "a mapping of each covariate to a number of at least 0",
+AMOUNTS = mapping(
+    "a mapping of column names to numbers of at least 0",
     lambda v: is_number(v) and 0 <= v < math.inf,
     float,
 )

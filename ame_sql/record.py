@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from ame_sql.ame.matching import Matching
 from ame_sql.analysis.balance import without_overlap
+from ame_sql.analysis.matching import Matching
 from ame_sql.analysis.weighing import TARGETS, ArmSums, Design, Weighing
 from ame_sql.data.levels import spelling
 from ame_sql.data.source import ROW_NUMBER, Source, kind_of
-from ame_sql.data.units import Units
+from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql, free_names
 from ame_sql.errors import listing, redact
@@ -23,6 +23,7 @@ from ame_sql.version import __version__
 
 _GAPS = {
     "keep": "lack a covariate, and match only on sets they have values for",
+    "indicator": "lack a covariate, which the models mark with an indicator",
     "drop": "lack a covariate, and were left out",
     "impute": "lack a covariate, which was imputed",
     "level": "lack a covariate, and NULL was matched as a level",
@@ -40,13 +41,24 @@ def selects(
 ) -> dict[str, Sql]:
     links, book = weighing.links, design.book
     mix = [_mix(weighing.parts[0][arm], TARGETS[estimand], arm) for arm in (0, 1)]
+    ever_shared = set(book.names) - frozenset.intersection(*(r.dropped for r in matching.rounds))
+    shared = [
+        chunk for chunk in book.chunks if any(c.name in ever_shared for c in chunk.covariates)
+    ]
     sizes = [len(book.names) - len(each.dropped) for each in matching.rounds]
     return {
         "units": db.sql(
-            "result/units", links=links, design=design, mix=mix, kept=_kept(units).values()
+            "result/units",
+            links=links,
+            matching=matching,
+            design=design,
+            mix=mix,
+            kept=_kept(units).values(),
         ),
-        "groups": db.sql("result/groups", groups=weighing.groups, book=book, sizes=sizes),
-        "members": db.sql("result/members", links=links),
+        "groups": db.sql(
+            "result/groups", groups=weighing.groups, chunks=shared, sizes=sizes, matching=matching
+        ),
+        "members": db.sql("result/members", links=links, matching=matching),
         "codes": db.sql("result/codes", links=links, book=book),
         **{
             name: layout.select_rows(db, layout.COLUMNS[name], rows) for name, rows in small.items()
@@ -54,15 +66,16 @@ def selects(
     }
 
 
-def iterations(matching: Matching) -> list[Record]:
+def iterations(matching: Matching, arms: Mapping[int, ArmSums]) -> list[Record]:
+    everyone = Arms(*(arms[arm].totals["n_matched"] for arm in (0, 1)))
     return [
         {
             "iteration": iteration,
-            "dropped": json.dumps(sorted(each.dropped), ensure_ascii=False),
+            "dropped": json.dumps(sorted(each.dropped) if each.matched else [], ensure_ascii=False),
             "pe": each.pe,
             "bf": each.bf,
-            "n_treated_matched": each.matched.treated,
-            "n_control_matched": each.matched.control,
+            "n_treated_matched": (each.matched or everyone).treated,
+            "n_control_matched": (each.matched or everyone).control,
         }
         for iteration, each in enumerate(matching.rounds, 1)
     ]
@@ -79,7 +92,6 @@ def run(
     started: datetime,
 ) -> Record:
     finished, arms = datetime.now(UTC), weighing.parts[0]
-    held_out = units.usable.less(matching.pool)
     return {
         "format_version": layout.FORMAT_VERSION,
         "run_id": str(uuid.uuid4()),
@@ -94,17 +106,18 @@ def run(
         "n_control": units.usable.control,
         "n_treated_matched": arms[1].totals["n_matched"],
         "n_control_matched": arms[0].totals["n_matched"],
-        "n_treated_holdout": held_out.treated,
-        "n_control_holdout": held_out.control,
+        "n_treated_holdout": units.held_out.treated,
+        "n_control_holdout": units.held_out.control,
         "n_missing": units.table.rows - sum(units.usable),
         "n_groups": weighing.groups.rows,
         "stop_reason": matching.stop.reason,
         "stop_detail": matching.stop.detail,
-        "notes": json.dumps(list(_notes(units, arms, settings)), ensure_ascii=False),
+        "notes": json.dumps([*matching.notes, *_notes(units, arms, settings)], ensure_ascii=False),
         "started_at": started.isoformat(timespec="milliseconds"),
         "finished_at": finished.isoformat(timespec="milliseconds"),
         "seconds": (finished - started).total_seconds(),
         "columns": json.dumps(_columns(source, units), ensure_ascii=False),
+        "details": json.dumps({"eligible": units.eligible} | matching.details, ensure_ascii=False),
         "design": layout.design_to_text(design),
     }
 
@@ -119,13 +132,13 @@ def describe(settings: Settings) -> Record:
 def _plain(option: str, value: Any) -> Any:
     if value is None:
         return None
-    if option in ("source", "holdout") and not is_number(value):
+    if option in ("source", "holdout", "members") and not is_number(value):
         return (
             f"<{type(value).__name__}>" if kind_of(value) == "frame" else redact(os.fspath(value))
         )
     if option in ("treated_value", "positive"):
         return spelling(value)
-    if option == "pe" and not isinstance(value, str):
+    if option in ("pe", "propensity_model") and not isinstance(value, str):
         return getattr(value, "__qualname__", None) or redact(repr(value))
     return (
         str(value) if value == float("inf") else value.item() if hasattr(value, "item") else value
@@ -180,5 +193,10 @@ def _notes(units: Units, arms: Mapping[int, ArmSums], settings: Settings) -> Ite
         fate = "counted as zero" if settings.missing_outcome == "zero" else "left out"
         yield f"{census['n_no_outcome']:,} row(s) have a missing outcome, and were {fate}."
     if census["n_incomplete"]:
-        fate = f"{_GAPS[settings.missing]} (missing={settings.missing!r})"
+        how = (
+            "indicator"
+            if settings.reads_numbers and settings.missing == "keep"
+            else settings.missing
+        )
+        fate = f"{_GAPS[how]} (missing={settings.missing!r})"
         yield f"{census['n_incomplete']:,} row(s) {fate}."

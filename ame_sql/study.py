@@ -5,26 +5,29 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ame_sql import record
-from ame_sql.ame.matching import Matching, match
+from ame_sql.ame.matching import match
 from ame_sql.analysis.balance import balance
 from ame_sql.analysis.effects import effects
 from ame_sql.analysis.gates import check_gates
+from ame_sql.analysis.matching import Matching
 from ame_sql.analysis.model import Model
 from ame_sql.analysis.weighing import Design, weigh
 from ame_sql.data.holdout import read_holdout, split_holdout
 from ame_sql.data.impute import impute_units
 from ame_sql.data.sample import Sample, sample_of
 from ame_sql.data.source import kind_of, open_source
-from ame_sql.data.units import Units, fingerprint, read_units
+from ame_sql.data.units import Units, fingerprint, numbered, read_units
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, locate, opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql
+from ame_sql.distance.given import adopt_groups
+from ame_sql.distance.matching import match_by_distance
 from ame_sql.report.progress import showing_progress
 from ame_sql.result.home import Home
 from ame_sql.result.layout import TABLES
 from ame_sql.result.result import Result
-from ame_sql.settings import Flame, Settings
+from ame_sql.settings import Distance, Flame, FromGroups, Settings
 
 log = logging.getLogger("ame_sql.progress")
 
@@ -69,20 +72,33 @@ def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, 
     if settings.missing == "impute":
         units = impute_units(db, units, settings.seed)
 
-    matching = match(db, units, holdout, settings)
+    if isinstance(settings, Distance):
+        units = numbered(db, units)
+        matching = match_by_distance(db, units, settings)
+    elif isinstance(settings, FromGroups):
+        matching = adopt_groups(db, units, settings)
+    else:
+        matching = match(db, units, holdout, settings)
 
     log.info("Computing effects and balance")
     assert units.columns.id
     model = _model(db, units, holdout, matching, settings)
-    design = Design(units.book, units.outcome, model, units.columns.id.kind, matching.overlapping)
-    weighing = weigh(db, matching.links, design, units.book.words, units.book.chunks)
+    design = Design(
+        units.book,
+        units.outcome,
+        model,
+        units.columns.id.kind,
+        matching.overlapping,
+        matching.estimands,
+    )
+    weighing = weigh(db, matching.links, design, matching.key)
     arms = weighing.parts[0]
     small = {
-        "iterations": record.iterations(matching),
-        "effects": effects(arms, design, settings.estimand),
+        "iterations": record.iterations(matching, arms),
+        "effects": effects(arms, design, settings.estimand, units.eligible),
         "balance": balance(arms, units.book, settings.estimand),
     }
-    check_gates(arms, small["balance"], settings)
+    check_gates(arms, units.eligible, small["balance"], settings)
 
     log.info("Writing the result")
     small["run"] = [record.run(settings, source, seal, units, matching, weighing, design, started)]
@@ -102,7 +118,7 @@ def _hold_out(db: Database, units: Units, settings: Settings) -> tuple[Units, Sa
 def _model(
     db: Database, units: Units, holdout: Sample | None, matching: Matching, settings: Settings
 ) -> Model | None:
-    if not settings.adjust or not units.outcome or not any(any(r.matched) for r in matching.rounds):
+    if not settings.adjust or not units.outcome:
         return None
     dropped = matching.loose
     loose = {c.place for c in units.book if c.bins or c.name in dropped}

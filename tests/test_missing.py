@@ -27,9 +27,12 @@ def test_a_row_without_a_treatment_is_counted_as_missing(engine):
 def test_a_missing_outcome_is_dropped_or_zero_as_asked(engine):
     lacking = DATA.id % 10 == 0
     data = DATA.assign(outcome=DATA.outcome.mask(lacking).mask(DATA.id == 10, np.inf))
-    tables = ["groups", "effects"]
     dropping = match(engine, data, missing_outcome="drop")
-    assert_same(dropping, ame_sql.flame(DATA[~lacking], covariates="all"), tables)
+    complete = ame_sql.flame(DATA[~lacking], covariates="all")
+    assert_same(dropping, complete, ["groups", "balance"])
+    row, outside = effect(dropping), dropping.units().query("treated and status != 'holdout'")
+    assert row.estimate == pytest.approx(effect(complete).estimate)
+    assert row.matched_share == row.n_treated / len(outside)  # the dropped rows count against it
     assert list(dropping.units().status == "missing") == list(lacking)
     dropping.close()
     zeros = DATA.assign(outcome=DATA.outcome.mask(lacking, 0))

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.ensemble import HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
 from ame_sql.ame.least_squares import FOLDS
+from ame_sql.data.estimators import fresh_copy, running
 from ame_sql.data.sample import Floats, Sample
-from ame_sql.errors import AmeError, InputError
+from ame_sql.errors import InputError
 from ame_sql.settings import Flame
 
 _MOST_TREE_LEVELS = 255  # scikit-learn's limit; the rarest levels share the last
@@ -41,7 +42,7 @@ class Learner:
     def _errors_of(self, sets: Sequence[tuple[int, ...]]) -> Floats:
         rows = np.arange(len(self._arm))
         folds = [None] if self._is_function else [rows % FOLDS == f for f in rows[:FOLDS]]
-        with ThreadPoolExecutor(self._threads) as threads:
+        with ThreadPoolExecutor(self._threads) as threads, running("pe"):
             try:
                 jobs = {
                     kept: [threads.submit(self._loss, kept, fold) for fold in folds]
@@ -50,10 +51,6 @@ class Learner:
                 }
                 for kept, losses in jobs.items():
                     self._errors[kept] = sum(loss.result() for loss in losses) / len(rows)
-            except AmeError:
-                raise
-            except Exception as error:
-                raise InputError(f"The model given as pe failed: {error}") from error
             finally:
                 threads.shutdown(cancel_futures=True)
         return np.array([self._errors[kept] for kept in sets])
@@ -93,11 +90,7 @@ class Learner:
         return np.column_stack(columns)
 
     def _estimate(self, kept: tuple[int, ...], test: Any) -> Floats:
-        x, model = self._one_hot(kept), clone(self._model)
-        unseeded = (
-            k for k, v in model.get_params().items() if k.endswith("random_state") and v is None
-        )
-        model.set_params(**dict.fromkeys(unseeded, self._seed))
+        x, model = self._one_hot(kept), fresh_copy(self._model, self._seed)
         if not is_classifier(model):
             return np.column_stack(
                 [model.fit(x[~test], y).predict(x[test]) for y in self._truth[~test].T]

@@ -1,42 +1,18 @@
 """The loop of FLAME and DAME: choose a set, stop or match, record."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from ame_sql.ame.pool import Dropped, Pool, balancing_factor
 from ame_sql.ame.ranking import Ranking
 from ame_sql.ame.search import Search
-from ame_sql.ame.stopping import EXACT, NO_SETS, Rules, Stop
+from ame_sql.ame.stopping import EXACT, NO_SETS, Rules
+from ame_sql.analysis.matching import Matching, Round, Stop
 from ame_sql.data.sample import Sample
-from ame_sql.data.units import Arms, Units
+from ame_sql.data.units import Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Sql
 from ame_sql.settings import Dame, Flame, Settings
 
 log = logging.getLogger("ame_sql.progress")
-
-
-class Round(NamedTuple):
-    dropped: Dropped
-    pe: float | None
-    bf: float
-    matched: Arms
-
-
-@dataclass(frozen=True)
-class Matching:
-    rounds: Sequence[Round]
-    stop: Stop
-    pool: Arms
-    overlapping: bool
-    links: Sql  # every unit, with each group it is in
-
-    @property
-    def loose(self) -> Dropped:
-        """The covariates on which some group's units differ."""
-        return frozenset().union(*(each.dropped for each in self.rounds if any(each.matched)))
 
 
 def match(db: Database, units: Units, holdout: Sample | None, settings: Settings) -> Matching:
@@ -51,7 +27,7 @@ def match(db: Database, units: Units, holdout: Sample | None, settings: Settings
     links = db.sql(
         "ame/links", units=units, matched=pool.matched, masks=list(zip(*masks, strict=True))
     )
-    return Matching(rounds, stop, pool.total, pool.replace, links)
+    return Matching(links, units.book.words, rounds, stop, pool.replace)
 
 
 def _almost_exact(

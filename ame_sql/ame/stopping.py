@@ -1,20 +1,14 @@
 """When a run stops, and the reason that is recorded."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ame_sql.ame.pool import Pool
 from ame_sql.ame.ranking import Ranking
 from ame_sql.ame.search import Choice
+from ame_sql.analysis.matching import Stop
 from ame_sql.data.units import Arms
 from ame_sql.errors import listing
 from ame_sql.settings import Flame
-
-
-class Stop(NamedTuple):
-    reason: str
-    detail: str
-
 
 EXACT = Stop("exact", "Exact matching has one round.")
 NO_SETS = Stop("no_covariates_left", "No non-empty covariate set is left to try.")

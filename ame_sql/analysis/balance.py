@@ -52,22 +52,25 @@ def _rows(
     before = [each.everyone for each in sums]
     after = [targets[a] * each.matched + targets[1 - a] * each.lent for a, each in enumerate(sums)]
     if covariate.bins:
+        corrects = not covariate.bins.is_binary  # a 0/1 column's variance is p(1 - p)
         has_raw = [code for code, label in enumerate(covariate.labels, 1) if label is not None]
         squares = [arms[a].squared("n", targets[a], targets[1 - a]) for a in (0, 1)]
         yield _row(
             covariate.name,
             None,
-            [_raw(arm[:, has_raw], arm[0, has_raw].sum()) for arm in before],
+            [_raw(arm[:, has_raw], arm[0, has_raw].sum() * corrects) for arm in before],
             [
                 _raw(arm[:, has_raw], s * (arm[0, has_raw].sum() / (arm[0].sum() or 1)))
                 for arm, s in zip(after, squares, strict=True)
             ],
             targets,
             covariate.bins.origin,
+            has_ratio=not covariate.bins.is_binary,
         )
     shares = [(arm[0] / (arm[0].sum() or math.nan)).tolist() for arm in (*before, *after)]
     for code in [*range(1, len(covariate.labels) + 1), 0]:
-        if shares[0][code] or shares[1][code]:
+        is_shown = not covariate.is_number or covariate.label(code) is None
+        if is_shown and (shares[0][code] or shares[1][code]):
             moments = [_Moments(arm[code], arm[code] * (1 - arm[code])) for arm in shares]
             yield _row(
                 covariate.name, _text(covariate.label(code)), moments[:2], moments[2:], targets
@@ -93,6 +96,7 @@ def _row(
     after: Sequence[_Moments],
     targets: Sequence[int],
     origin: float = 0.0,
+    has_ratio: bool = False,
 ) -> Record:
     # Where the estimand's arm does not vary, the pooled SD stands in for its own.
     own = sum(t * arm.variance for t, arm in zip(targets, before, strict=True)) / sum(targets)
@@ -101,12 +105,13 @@ def _row(
     for when, (control, treated) in (("before", before), ("after", after)):
         gap = treated.mean - control.mean
         smd = gap / sd if sd else gap * math.inf if abs(gap) > 1e-12 else gap * 0
-        has_ratio = level is None and control.variance > 0
         row |= {
             f"smd_{when}": 0.0 if abs(smd) < 1e-11 else smd,
             f"mean_treated_{when}": treated.mean + origin,
             f"mean_control_{when}": control.mean + origin,
-            f"variance_ratio_{when}": treated.variance / control.variance if has_ratio else None,
+            f"variance_ratio_{when}": treated.variance / control.variance
+            if has_ratio and control.variance > 0
+            else None,
         }
     row = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()}
     return row | {"verdict": _verdict(row["smd_after"])}

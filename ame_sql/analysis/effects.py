@@ -39,7 +39,7 @@ class _Mean(NamedTuple):
 
 
 def effects(
-    arms: Mapping[int, ArmSums], design: Design, first: str, eligible: Sequence[int] | None = None
+    arms: Mapping[int, ArmSums], design: Design, first: str, eligible: Sequence[int] | None
 ) -> list[Record]:
     """A row for each estimand and outcome class; none if nothing matched."""
     if not design.outcome or len(arms) < 2:
@@ -47,7 +47,7 @@ def effects(
     matched = [int(arms[arm].totals["n_matched"]) for arm in (0, 1)]
     eligible = eligible or [arms[arm].totals["n_units"] for arm in (0, 1)]
     rows = []
-    for estimand in sorted(TARGETS, key=lambda name: name != first):
+    for estimand in sorted(design.estimands, key=lambda name: name != first):
         targets = TARGETS[estimand]
         if not (size := int(np.dot(targets, matched))):
             continue
@@ -130,33 +130,26 @@ def _corrected_mean(
 ) -> _Mean:
     """The mean that this arm would have with the covariates of the units it stands in for."""
     assert design.model
-    model, lends = design.model.arms[arm], targets[1 - arm]
+    model, own, lends = design.model.arms[arm], targets[arm], targets[1 - arm]
     plain = _plain_mean(arms, targets, size, column, arm, design.n_columns + column)
-    gap = (
-        lends
-        * (_totals(arms[1 - arm], design, "matched") - _totals(arms[arm], design, "lent"))
-        / size
-    )
+
+    def mean(of: int, weight: str) -> Floats:
+        assert design.model
+        sums = {place: getattr(each, weight) for place, each in arms[of].levels.items()}
+        return design.model.features.totals(sums) / size
+
+    lent = lends * mean(arm, "lent")
+    gap = (lends * mean(1 - arm, "matched") - lent)[list(design.model.loose)]
     ((noise, freedom),) = plain.variances
+    noise *= float(model.inflation[column])
+    uncertainty = max(0.0, float(gap @ model.covariance[column] @ gap))
+    if model.reuse.size:
+        step = own * mean(arm, "matched") + lent - model.center
+        noise = max(noise / 4, noise + 2 * float(gap @ model.reuse[column] @ step))
     return _Mean(
         plain.value + float(model.correction[column] @ gap),
-        [
-            (noise * float(model.inflation[column]), freedom),
-            (max(0.0, float(gap @ model.covariance[column] @ gap)), float(model.freedom[column])),
-        ],
+        [(noise, freedom), (uncertainty, float(model.freedom[column]))],
     )
-
-
-def _totals(arm: ArmSums, design: Design, weight: str) -> Floats:
-    """The weighted total of each loose feature."""
-    assert design.model
-    totals = np.zeros(len(design.model.loose))
-    for at, feature in enumerate(design.model.loose):
-        place, code, center, spread = design.model.features.columns[feature]
-        count, raw, _ = getattr(arm.levels[place], weight)
-        if code < len(count):  # otherwise only the holdout has this level
-            totals[at] = (raw[code] - center * count[code]) / spread if spread else count[code]
-    return totals
 
 
 def _freedom(means: Sequence[_Mean]) -> float:

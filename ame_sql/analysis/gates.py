@@ -8,9 +8,14 @@ from ame_sql.errors import GateError
 from ame_sql.settings import Settings
 
 
-def check_gates(arms: Mapping[int, ArmSums], balance: Sequence[Record], settings: Settings) -> None:
-    targets = [arms[arm].totals for arm in (0, 1) if TARGETS[settings.estimand][arm]]
-    share = sum(arm["n_matched"] for arm in targets) / sum(arm["n_units"] for arm in targets)
+def check_gates(
+    arms: Mapping[int, ArmSums],
+    eligible: Sequence[int],
+    balance: Sequence[Record],
+    settings: Settings,
+) -> None:
+    targets = [arm for arm in (0, 1) if TARGETS[settings.estimand][arm]]
+    share = sum(arms[a].totals["n_matched"] for a in targets) / sum(eligible[a] for a in targets)
     failures = []
     if settings.min_matched_share is not None and share < settings.min_matched_share:
         failures.append(

@@ -27,6 +27,9 @@ class ArmModel(NamedTuple):
     covariance: Floats  # [outcome column, loose feature, loose feature]
     expectation: Floats  # [outcome column, feature]
     freedom: Floats  # the degrees of freedom behind `covariance`
+    center: Floats  # [feature], the sample's mean
+    reuse: Floats  # [outcome column, loose feature, feature]: the correction's covariance with
+    # a weighted mean of the same units, for each step of that mean's features from `center`
     inflation: Floats  # undoes the expectation's overfit to the units it was fitted on
 
 
@@ -57,9 +60,18 @@ class Model:
             expectation, used = fits[treated]
             overfit = np.minimum(used / drawn_from[treated], 0.5) if drawn_from else 0 * used
             fitted = (arm.correction(column, columns) for column in range(len(used)))
-            correction, covariance, freedom = map(np.array, zip(*fitted, strict=True))
+            correction, covariance, freedom, reuse = map(np.array, zip(*fitted, strict=True))
+            reuse = reuse * arm.rows / drawn_from[treated] if drawn_from else reuse[:, :, :0]
             models.append(
-                ArmModel(correction, covariance, expectation.T, freedom, 1 / (1 - overfit))
+                ArmModel(
+                    correction,
+                    covariance,
+                    expectation.T,
+                    freedom,
+                    arm.mean,
+                    reuse,
+                    1 / (1 - overfit),
+                )
             )
         return cls(features, columns, models)
 
@@ -105,9 +117,9 @@ class _Arm:
             gram += x.T @ x
             self.moment += x.T @ self._y[rows]
             total += x.sum(axis=0)
-        self._mean = total / self.rows
+        self.mean = total / self.rows
         self._observed = np.diag(gram) >= WELL_OBSERVED - 0.5
-        self._gram = gram - np.outer(total, self._mean)
+        self._gram = gram - np.outer(total, self.mean)
 
     def expectation(self, base: Floats) -> tuple[Floats, Floats]:
         """Ridge around `base`, by generalised cross-validation; and the freedom that it used."""
@@ -126,14 +138,14 @@ class _Arm:
         coefficients[self._observed] += vectors @ (shrink[best].T * along)
         return coefficients, used[best]
 
-    def correction(self, column: int, loose: Sequence[int]) -> tuple[Floats, Floats, float]:
-        """The loose coefficients, their covariance, and its degrees of freedom.
+    def correction(self, column: int, loose: Sequence[int]) -> tuple[Floats, Floats, float, Floats]:
+        """The loose coefficients, their covariance, its degrees of freedom, and `reuse`.
 
         The only shrinkage is the prior that no coefficient is far beyond the outcome's SD, which
         also gives an honest error to one that the sample says nothing about.
         """
         if not loose:
-            return np.zeros(0), np.zeros((0, 0)), 1.0
+            return np.zeros(0), np.zeros((0, 0)), 1.0, np.zeros((0, len(self.mean)))
         y, prior = self._y[:, column], self._prior[column]
         values, vectors = _spectrum(self._gram)
         along = vectors.T @ self.moment[:, column]
@@ -149,7 +161,7 @@ class _Arm:
 
         sandwich, squares = np.zeros_like(learned), np.zeros(self.rows)
         for rows, x in self._features.blocks(self._sample):
-            x -= self._mean
+            x -= self.mean
             influence = x @ inverse
             leverage = np.einsum("ij,ij->i", influence, x) + 1 / self.rows
             # A residual lacks the share of the noise that its own row fitted.
@@ -159,7 +171,8 @@ class _Arm:
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
         carrying = np.sum((squares / squares.sum()) ** 2) if squares.any() else 1.0
         freedom = max(1.0, min(self.rows - 1 - shrink @ values, 1 / carrying))
-        return beta[loose], sandwich + prior * (np.eye(len(loose)) - learned), freedom
+        covariance = sandwich + prior * (np.eye(len(loose)) - learned)
+        return beta[loose], covariance, float(freedom), noise * inverse[loose]
 
 
 def _spectrum(gram: Floats) -> tuple[Floats, Floats]:

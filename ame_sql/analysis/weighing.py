@@ -31,6 +31,7 @@ class Design:
     model: Model | None
     id_kind: Kind
     overlapping: bool  # can a unit be in several groups?
+    estimands: Sequence[str]  # those that the groups support
 
     @property
     def n_columns(self) -> int:
@@ -73,9 +74,7 @@ class Weighing:
     parts: dict[int, dict[int, ArmSums]]  # by subgroup, then arm
 
 
-def weigh(
-    db: Database, links: Sql, design: Design, key: range, chunks: Sequence[Chunk]
-) -> Weighing:
+def weigh(db: Database, links: Sql, design: Design, key: Sequence[int]) -> Weighing:
     """`key` numbers the links' columns g0, g1, ... that identify a group."""
     expected = design.model.expected(design.book) if design.model else []
     scored = db.create("analysis/series", links=links, design=design, expected=expected)
@@ -86,8 +85,7 @@ def weigh(
     parts: dict[int, dict[int, ArmSums]] = {}
     for row in db.records("analysis/totals", links=weighted, design=design):
         parts.setdefault(row["part"], {})[row["treated"]] = ArmSums(row, {})
-    if chunks:
-        _add_level_sums(db, weighted, chunks, parts)
+    _add_level_sums(db, weighted, design.book.chunks, parts)
     return Weighing(groups, weighted, parts)
 
 

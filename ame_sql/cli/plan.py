@@ -28,7 +28,7 @@ def check_out(job: Job) -> list[Path]:
     settings, extras = job.settings, job.extras
     if not extras.out:
         return []
-    inputs = [settings.source, getattr(settings, "holdout", None)]
+    inputs = [settings.source, *(getattr(settings, name, None) for name in ("holdout", "members"))]
     return list(check_folder(extras.out, extras.format, inputs).values())
 
 

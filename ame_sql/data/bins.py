@@ -1,4 +1,4 @@
-"""Left-closed bins of a number, date or time column."""
+"""Left-closed bins of a number, date or time column. A binned column keeps its raw values too."""
 
 import math
 from collections.abc import Sequence
@@ -11,17 +11,15 @@ from ame_sql.db.values import Column, Name, Sql
 from ame_sql.errors import InputError
 
 _EPOCH = datetime(1970, 1, 1)
+_AT_ONCE = 400  # columns; Postgres returns at most 1,664 values in a row
 
 
 @dataclass(frozen=True)
 class Bins:
     cuts: Sequence[float]  # ascending; seconds since 1970 for a date
     is_time: bool
-
-    @property
-    def origin(self) -> float:
-        """Raw values are stored less this, so that their squares keep their precision."""
-        return self.cuts[len(self.cuts) // 2]
+    origin: float  # raw values are stored less this, so that their squares keep their precision
+    is_binary: bool = False  # are the raw values all 0 or 1?
 
     def label(self, place: int) -> str:
         low = "(-inf" if place == 0 else f"[{self._show(self.cuts[place - 1])}"
@@ -43,7 +41,24 @@ def make_bins(db: Database, rows: Name | Sql, column: Column, asked: int | Seque
     finite = sorted({cut for cut in cuts if math.isfinite(cut)})
     if not finite:
         raise InputError(f"bins: {column.name!r} has no finite value or cut point to bin by.")
-    return Bins(finite, column.is_time)
+    return Bins(finite, column.is_time, finite[len(finite) // 2])
+
+
+def whole_ranges(db: Database, rows: Name | Sql, columns: Sequence[Column]) -> dict[str, Bins]:
+    """One bin for each column that varies: its code says only whether it has a value."""
+    ranges = {}
+    for start in range(0, len(columns), _AT_ONCE):
+        batch = columns[start : start + _AT_ONCE]
+        found = db.record("data/ranges", rows=rows, columns=batch)
+        for at, column in enumerate(batch):
+            low, high, mean = (found[f"{name}{at}"] for name in ("low", "high", "mean"))
+            if low != high:
+                # A round origin is the same on every engine, whatever the mean's last digits.
+                step = 2.0 ** (math.frexp(high - low)[1] - 8)
+                is_binary = (low, high, found[f"between{at}"]) == (0, 1, 0)
+                origin = 0.0 if is_binary else round(mean / step) * step
+                ranges[column.name] = Bins([], column.is_time, origin, is_binary)
+    return ranges
 
 
 def check_binnable(column: Column) -> None:

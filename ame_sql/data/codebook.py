@@ -47,6 +47,11 @@ class Covariate:
     def has_nulls(self) -> bool:
         return self.has_gaps or self.null_code > 0
 
+    @property
+    def is_number(self) -> bool:
+        """Is it read as a measure? Its one level then says that it has a value."""
+        return bool(self.bins and not self.bins.cuts)
+
     def label(self, code: int) -> Label:
         return self.labels[code - 1] if code else None
 
@@ -79,6 +84,11 @@ class Chunk:
     @property
     def binned(self) -> Covariate | None:
         return self.covariates[0] if self.covariates[0].bins else None
+
+    @property
+    def is_constant(self) -> bool:
+        """True of a number that every unit has."""
+        return self.covariates[0].is_number and not self.covariates[0].has_nulls
 
     def codes(self) -> Iterator[tuple[Covariate, NDArray[np.int64]]]:
         """Each covariate's code at every value of the chunk; 0 where it has no such code."""

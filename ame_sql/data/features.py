@@ -1,6 +1,6 @@
 """The columns of a linear model: fitted on a sample in Python, and applied to keys in SQL."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -33,6 +33,7 @@ class Lookup(NamedTuple):
 
 class Score(NamedTuple):
     intercept: float
+    slopes: list[tuple[int, float]]  # by place, of the numbers that need no lookup
     lookups: list[Lookup]
 
 
@@ -77,7 +78,19 @@ class Features:
             yield rows, block.T
 
     def matrix(self, sample: Sample) -> Floats:
-        return np.concatenate([block for _, block in self.blocks(sample)])
+        blocks = [block for _, block in self.blocks(sample)]
+        return np.concatenate(blocks) if blocks else np.empty((0, len(self)))
+
+    def totals(self, sums: Mapping[int, Floats]) -> Floats:
+        """Each feature's total, from each covariate's sums of weight and of raw value by code."""
+        totals = np.zeros(len(self))
+        for at, (place, code, center, spread) in enumerate(self.columns):
+            weight, raw, *_ = sums[place]
+            if code < len(weight):  # otherwise only the holdout has this level
+                totals[at] = (
+                    (raw[code] - center * weight[code]) / spread if spread else weight[code]
+                )
+        return totals
 
     def score(self, book: Codebook, intercept: float, coefficients: Floats) -> Score:
         """A prediction as lookups by chunk."""
@@ -91,12 +104,16 @@ class Features:
             if spread:
                 slopes[place][code] = coefficient / spread
             offsets[place][code] += -center * coefficient / spread if spread else coefficient
+        plain = [chunk.covariates[0].place for chunk in book.chunks if chunk.is_constant]
+        intercept += sum(offsets[place][1] for place in plain)
         lookups = []
-        for chunk in book.chunks:
+        for chunk in (chunk for chunk in book.chunks if not chunk.is_constant):
             offset = np.sum([offsets[c.place][codes] for c, codes in chunk.codes()], axis=0)
             slope = slopes[chunk.binned.place] if chunk.binned else np.zeros(0)
             if offset.any() or slope.any():
                 lookups.append(
                     Lookup(chunk, offset.tolist(), slope.tolist() if slope.any() else None)
                 )
-        return Score(float(intercept), lookups)
+        return Score(
+            float(intercept), [(p, float(slopes[p][1])) for p in plain if slopes[p][1]], lookups
+        )

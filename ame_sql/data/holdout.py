@@ -9,7 +9,7 @@ from ame_sql.data.bins import check_binnable
 from ame_sql.data.encode import plan_encoding
 from ame_sql.data.levels import spelling
 from ame_sql.data.roles import Columns
-from ame_sql.data.sample import Sample, draw_cuts, fetch
+from ame_sql.data.sample import Sample, fetch
 from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.data.units import Arms, Units, encode_units
 from ame_sql.db.database import Database
@@ -32,8 +32,9 @@ def split_holdout(db: Database, units: Units, fraction: float | None) -> tuple[U
                 "match. Give a separate holdout or another fraction, or give weights."
             )
     _check_size(sum(sizes))
-    cuts = draw_cuts(db, units, sizes)
-    return replace(units, holdout_cuts=cuts), fetch(db, units, cuts)
+    cuts = Arms(**db.record("data/cuts", units=units, sizes=sizes))
+    holdout = fetch(db, units, cuts)
+    return replace(units, holdout_cuts=cuts, held_out=holdout.sizes), holdout
 
 
 def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:

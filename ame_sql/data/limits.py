@@ -4,4 +4,6 @@ COVARIATES = 1_000
 LEVELS = 1_000_000  # of one covariate
 HOLDOUT_ROWS = 2_000_000
 CLASSES = 50  # of an outcome
+TERMS = 1_000  # of the propensity model
+DIMENSIONS = 200  # of the Mahalanobis distance
 SUBGROUPS = 1_000

@@ -1,7 +1,7 @@
 """Which column of the source plays which part."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ame_sql.data import limits
@@ -21,11 +21,14 @@ class Columns:
     keep: Sequence[Column] = ()
     exact: frozenset[str] = frozenset()
     bins: Mapping[Column, Any] | None = None
+    numbers: Sequence[Column] = ()  # covariates that keep their values
+    listed: frozenset[str] = frozenset()  # those that are not only constraints
+    extras: Mapping[str, Column] = field(default_factory=dict)
 
     @property
     def used(self) -> list[Column]:
         roles = [self.id, self.treatment, self.outcome, *self.covariates, *self.keep]
-        return [column for column in roles if column]
+        return [column for column in [*roles, *self.extras.values()] if column]
 
 
 def assign_roles(source: Source, roles: Roles) -> Columns:
@@ -35,15 +38,20 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     id_column = _id_column(source, roles.id)
     treatment = source.column(roles.treatment, "treatment")
     outcome = source.column(roles.outcome, "outcome") if roles.outcome else None
+    extras = {option: source.column(name, option) for option, name in roles.extras().items()}
     taken = _distinct_roles({"id": id_column, "treatment": treatment, "outcome": outcome})
 
     if tuple(roles.covariates) == ("all",):
-        listed = [source.column(c.name, "covariates") for c in source.columns if c.ref not in taken]
+        others = {*taken, *(column.ref for column in extras.values())}
+        listed = named("covariates", (c.name for c in source.columns if c.ref not in others))
     else:
         listed = named("covariates", roles.covariates)
     exact = named("exact", roles.exact)
     excluded = {column.ref for column in named("exclude", roles.exclude)}
     covariates = {column.ref: column for column in listed if column.ref not in excluded}
+    listed_names = frozenset(column.name for column in covariates.values())
+    for column in named("calipers", roles.limited()):
+        covariates.setdefault(column.ref, column)
     for column in exact:
         if column.ref in excluded:
             raise InputError(f"{column.name!r} is in both exact and exclude. Remove it from one.")
@@ -66,6 +74,14 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         if ref in categorical:
             raise InputError(f"{name!r} is in both bins and categorical. Remove it from one.")
         bins[covariates[ref]] = cuts
+    as_categories = {*categorical, *(column.ref for column in [*exact, *bins])}
+    numbers = [
+        column
+        for column in covariates.values()
+        if roles.reads_numbers
+        and (column.is_number or column.is_time)
+        and column.ref not in as_categories
+    ]
     return Columns(
         id_column,
         treatment,
@@ -75,6 +91,9 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         named("keep", roles.keep),
         frozenset(covariates[column.ref].name for column in exact),
         bins,
+        numbers,
+        listed_names,
+        extras,
     )
 
 

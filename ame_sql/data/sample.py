@@ -1,6 +1,6 @@
 """A bounded set of units in Python: the holdout, or rows to fit a model on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -54,22 +54,23 @@ class Sample:
         return self[~self.treated], self[self.treated]
 
 
-def draw_cuts(db: Database, units: Units, sizes: Arms) -> Arms:
-    """For each arm, the draw at or below which lie this many of its usable units."""
-    found = db.record("data/cuts", units=units, sizes=sizes)
-    return Arms(found["control"], found["treated"])
-
-
 def sample_of(db: Database, units: Units, most: int) -> Sample:
-    """Up to `most` usable units of each arm."""
-    cuts = draw_cuts(db, units, Arms(most, most)) if max(units.usable) > most else None
-    return fetch(db, units, cuts)
+    """The usable units of each arm: all of them, or about `most`."""
+    assert units.columns.id
+    draws = 2**32 if units.columns.id.is_number else 2**60
+    return fetch(db, units, Arms(*(draws * most // max(n, most) for n in units.usable)))
 
 
 def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
     found = db.arrays("data/sample", units=units, cuts=cuts)
+    sample = to_sample(found, units)
+    return sample[_order(sample, found["draw"])]
+
+
+def to_sample(found: Mapping[str, NDArray[Any]], units: Units) -> Sample:
+    """Unpack fetched columns: treated, y, and the keys and raw values."""
     book = units.book
-    sample = Sample(
+    return Sample(
         np.array([c.codes_in(found[f"k{c.word}"]) for c in book], dtype=np.int32),
         {c.place: found[f"r{c.place}"] for c in book.binned},
         found["treated"] == 1,
@@ -77,7 +78,6 @@ def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
         [covariate.labels for covariate in book],
         units.outcome,
     )
-    return sample[_order(sample, found["draw"])]
 
 
 def _order(sample: Sample, draws: NDArray[np.int64]) -> NDArray[np.intp]:

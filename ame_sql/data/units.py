@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ame_sql.data.bins import make_bins
+from ame_sql.data.bins import make_bins, whole_ranges
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.encode import Encoding, encode, plan_encoding
 from ame_sql.data.responses import Outcome
@@ -40,10 +40,17 @@ class Units:
     required: Sequence[Covariate]  # a unit that lacks one of these is not usable
     census: Record
     holdout_cuts: Arms | None = None  # usable units whose draw is at most this are the holdout
+    held_out: Arms = Arms(0, 0)  # noqa: RUF009
+    place: str = ""  # once numbered, a column of whole numbers in the order of the ids
 
     @property
     def columns(self) -> Columns:
         return self.encoding.columns
+
+    @property
+    def eligible(self) -> Arms:
+        """The rows of each arm outside the holdout, usable or not."""
+        return Arms(self.census["all_control"], self.census["all_treated"]).less(self.held_out)
 
     @property
     def usable(self) -> Arms:
@@ -55,6 +62,7 @@ def read_units(source: Source, roles: Roles) -> Units:
     with db.atomic():
         rows = source.select(columns.used)
         bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
+        bins |= whole_ranges(db, rows, columns.numbers)
         units = encode_units(db, rows, plan_encoding(db, rows, columns, bins, roles), roles)
     if columns.id and columns.id != ROW_NUMBER:
         for bad in db.records("data/bad_id", units=units):
@@ -104,6 +112,18 @@ def encode_units(
             variance=census["y_variance"] or 0.0,
         )
     return replace(units, outcome=outcome, census=census)
+
+
+def numbered(db: Database, units: Units) -> Units:
+    """Give each unit a `place` below 2^32, which Python can hold in the id's stead."""
+    assert units.columns.id
+    if units.place:
+        return units
+    if units.columns.id.kind == "integer" and db.record("data/small_ids", units=units)["fit"]:
+        return replace(units, place="unit_id")
+    table = db.create("data/numbered", units=units)
+    db.discard(units.table)
+    return replace(units, table=table, place="place")
 
 
 def fingerprint(db: Database, units: Units) -> str:

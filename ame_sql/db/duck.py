@@ -98,6 +98,13 @@ class DuckDB(Database):
         self._cleanup.callback(self._unregister, name)
         return Name(name)
 
+    @contextmanager
+    def showing(self, rows: Any) -> Iterator[Name]:
+        """Show rows to SQL for a moment, so that they are freed before the work ends."""
+        name = self.register(rows)
+        yield name
+        self._unregister(name.name)
+
     def at_end(self, action: Callable[[], object]) -> None:
         """Run `action` when the current work ends."""
         self._cleanup.callback(action)

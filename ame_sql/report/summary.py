@@ -10,7 +10,20 @@ from ame_sql.db.values import Record
 
 _WIDTH, _MARGIN = 100, 12
 _MOST_ROUNDS, _MOST_NAMES = 16, 60
-_TITLES = {"flame": "FLAME", "dame": "DAME", "exact": "Exact matching"}
+_TITLES = {
+    "flame": "FLAME",
+    "dame": "DAME",
+    "exact": "Exact matching",
+    "nearest": "Nearest-neighbour matching",
+    "optimal": "Optimal matching",
+    "from_groups": "Matched sets",
+}
+_LOOSER = {
+    **dict.fromkeys(["flame", "dame"], "Use fewer or coarser covariates, or a larger epsilon."),
+    **dict.fromkeys(["nearest", "optimal"], "Widen the calipers, or use fewer exact columns."),
+    "exact": "Use fewer or coarser covariates, or flame.",
+    "from_groups": "No set has units of both arms.",
+}
 _WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
 
 
@@ -27,12 +40,16 @@ def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str
     question = f"the effect of {settings['treatment']} on {settings['outcome']}"
     if settings["outcome"] is None:
         question = f"groups for {settings['treatment']}"
+    has_rounds = run["method"] in ("flame", "dame")
     sections = {
         "Effect": list(_effect(tables["effects"], run, settings, columns["outcome_type"])),
         "Units": _units(run),
         "Covariates": [f"{_names(columns['matched_on'])} (assumed pre-treatment)"],
-        "Rounds": _rounds(tables["iterations"], run["method"], len(columns["matched_on"])),
-        "Stopped": [run["stop_detail"]] if run["method"] != "exact" else [],
+        "Rounds": _rounds(tables["iterations"], run["method"], len(columns["matched_on"]))
+        if has_rounds
+        else [],
+        "Stopped": [run["stop_detail"]] * has_rounds,
+        "Design": [run["stop_detail"]] * (run["stop_reason"] == "complete"),
         "Balance": _balance(tables["balance"]),
         "Notes": json.loads(run["notes"]),
         "Stored": [f"{prefix}_*"] if prefix else [],
@@ -45,10 +62,7 @@ def _effect(
     effects: Sequence[Record], run: Record, settings: Record, outcome_type: str
 ) -> Iterator[str]:
     if not run["n_groups"]:
-        yield (
-            "No units matched, so there is no estimate. Use fewer or coarser covariates (bins)"
-            + (", or a larger epsilon." if "epsilon" in settings else ", or flame.")
-        )
+        yield f"No units matched, so there is no estimate. {_LOOSER[run['method']]}"
         return
     estimand = settings["estimand"]
     rows = [row for row in effects if row["estimand"] == estimand]
@@ -102,8 +116,6 @@ def _units(run: Record) -> list[str]:
 
 
 def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[str]:
-    if method == "exact":
-        return []
     rows, before, order = [], set[str](), []
     for row in iterations:
         dropped = json.loads(row["dropped"])

@@ -52,8 +52,6 @@ def query(
 def _check_repeatable(run: Record, columns: Record, source: Any) -> None:
     if run["method"] not in ("flame", "dame", "exact"):
         raise InputError(f"sql repeats flame, dame and exact; this result is of {run['method']}.")
-    if "read" not in columns:
-        raise InputError("This result does not record how it read its source. Run the match again.")
     if columns["is_imputed"]:
         raise InputError(
             "A query cannot repeat imputed values. Match with missing set to 'keep', 'drop' or "

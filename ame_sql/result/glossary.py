@@ -105,6 +105,7 @@ COLUMN_MEANINGS = {
         "finished_at": "When the run finished, in ISO 8601.",
         "seconds": "How long the run took.",
         "columns": "How the source's columns were read, as a JSON object.",
+        "details": "What the method fitted and found, as a JSON object.",
         "design": "The codes and model that ame_sql needs to reopen the result.",
     },
 }

@@ -42,7 +42,7 @@ COLUMNS: dict[str, Mapping[str, type]] = {
         **dict.fromkeys(COUNTS, int),
         **dict.fromkeys(["stop_reason", "stop_detail", "notes", "started_at", "finished_at"], str),
         "seconds": float,
-        **dict.fromkeys(["columns", "design"], str),
+        **dict.fromkeys(["columns", "details", "design"], str),
     },
 }
 _ARRAYS: dict[type, Any] = {int: "bigint", float: "double precision", str: "text"}
@@ -63,6 +63,7 @@ def design_to_text(design: Design) -> str:
             "model": design.model and design.model.to_text(),
             "id_kind": design.id_kind,
             "overlapping": design.overlapping,
+            "estimands": list(design.estimands),
         }
     )
 
@@ -75,4 +76,5 @@ def design_from_text(text: str) -> Design:
         stored["model"] and Model.from_text(stored["model"]),
         stored["id_kind"],
         stored["overlapping"],
+        stored["estimands"],
     )

@@ -9,7 +9,7 @@ from ame_sql.data.units import Units, fingerprint, read_units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
-from ame_sql.settings import Roles
+from ame_sql.settings import METHODS, NumberRoles, Roles
 
 
 def reopen(db: Database, run: Record, given: Any) -> tuple[Source, Roles]:
@@ -23,7 +23,7 @@ def reopen(db: Database, run: Record, given: Any) -> tuple[Source, Roles]:
     roles = {field.name: settings[field.name] for field in fields(Roles) if field.name in settings}
     roles |= {"covariates": columns["covariates"], "id": columns["id"], "exclude": ()}
     roles["source"] = run["source"] if given is None else given
-    resolved = Roles(**roles)
+    resolved = (NumberRoles if METHODS[run["method"]].reads_numbers else Roles)(**roles)
     return open_source(db, resolved.source, resolved), resolved
 
 

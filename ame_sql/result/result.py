@@ -7,6 +7,7 @@ import math
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from functools import cached_property, partial
 from pathlib import Path
@@ -30,8 +31,6 @@ from ame_sql.result.subgroups import effects_by
 
 if TYPE_CHECKING:
     import pandas as pd
-
-__all__ = ["Result", "ordered"]
 
 
 class Result:
@@ -67,6 +66,12 @@ class Result:
     def run(self) -> pd.DataFrame:
         """The settings, source, counts and times of the run."""
         return self._small_frame("run")
+
+    def propensity(self) -> pd.DataFrame:
+        """The coefficients of the logistic propensity model, in the covariates' own units."""
+        if not (terms := json.loads(self._run["details"]).get("propensity")):
+            raise InputError("This match did not fit a logistic propensity model.")
+        return _typed({"term": str, "coefficient": float, "std_error": float}, terms)
 
     def effects(self, by: str | None = None) -> pd.DataFrame:
         """The effect on the matched units: overall, by "iteration", or by a column's values.
@@ -173,7 +178,7 @@ class Result:
         """The run and its small tables, as values that JSON can hold."""
         tables = {name: [_jsonable(row) for row in rows] for name, rows in self._small.items()}
         (run,) = tables.pop("run")
-        run |= {name: json.loads(run[name]) for name in ("settings", "notes", "columns")}
+        run |= {name: json.loads(run[name]) for name in ("settings", "notes", "columns", "details")}
         return run | {"into": self._home.prefix} | tables
 
     def __str__(self) -> str:
@@ -199,7 +204,7 @@ class Result:
     @property
     def _inputs(self) -> list[Any]:
         settings = json.loads(self._run["settings"])
-        return [self._run["source"], settings.get("holdout"), self._source]
+        return [self._run["source"], settings.get("holdout"), settings.get("members"), self._source]
 
     def _frame(self, table: str) -> pd.DataFrame:
         with self._home.open() as db:
@@ -213,6 +218,8 @@ class Result:
         kind, text = self._design.id_kind, str(id)
         if kind in ("integer", "float", "decimal"):
             text = _as_number(spelling(id), is_whole=kind == "integer")
+        if kind in ("time", "instant"):
+            text = _as_moment(text)
         units = self._home.tables["units"]
         for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
             return text, unit
@@ -232,6 +239,13 @@ def _jsonable(row: Record) -> Record:
         for name, value in row.items()
         if name not in INTERNAL
     }
+
+
+def _as_moment(text: str) -> str:
+    try:
+        return str(datetime.fromisoformat(text))
+    except ValueError:
+        return ""
 
 
 def _as_number(text: str, *, is_whole: bool) -> str:

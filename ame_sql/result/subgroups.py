@@ -23,20 +23,14 @@ def effects_by(
     if by != "iteration":
         values, labels = _subgroups(db, tables, run, design, by, source)
     links = db.sql("result/links", tables=tables, design=design, values=values, texts=list(labels))
-    loose = (
-        {design.model.features.columns[at].place for at in design.model.loose}
-        if design.model
-        else set()
-    )
-    chunks = [c for c in design.book.chunks if any(each.place in loose for each in c.covariates)]
-    parts = weigh(db, links, design, range(2), chunks).parts
+    parts = weigh(db, links, design, range(2)).parts
 
     estimand = json.loads(run["settings"])["estimand"]
     names: dict[int, Label] = {**dict(enumerate(labels.values(), 1)), 0: None}
     eligible = None
     if values is None:
         names = {part: part for part in sorted(parts)}
-        eligible = [run[f"n_{arm}"] - run[f"n_{arm}_holdout"] for arm in ("control", "treated")]
+        eligible = json.loads(run["details"])["eligible"]
     return [
         {"subgroup": label, **row}
         for part, label in names.items()

@@ -11,14 +11,11 @@ everyone AS (
     SELECT *, {{ unit.usable(units) }} AS is_usable, {{ unit.in_pool(units) }} AS in_pool
     FROM {{ units.table }}
 )
-SELECT unit_id, treated, y, {{ keys.coded(book) }},
-{% for column in units.columns.keep %}
-    kept{{ loop.index0 }},
-{% endfor %}
+SELECT {{ unit.passed_on(units) }},
 {% for word in book.words %}
     k{{ word }} & ({{ masks[word]|array("bigint") }})[iteration] AS g{{ word }},
 {% endfor %}
-    is_usable, in_pool, iteration, is_main, 0 AS part
+    iteration, is_main
 FROM everyone
 LEFT JOIN memberships ON m0 = CASE WHEN in_pool THEN k0 END
 {%- for word in book.words[1:] %} AND m{{ word }} = k{{ word }}{% endfor %}

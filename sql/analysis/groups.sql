@@ -1,7 +1,8 @@
 {# Each group with both arms: its sizes, its CATE, and the noise of a unit in each arm.
 
    An arm of two or more shows its noise by its own spread. A lone unit shows it by how far its
-   group's contrast lies from the typical one, less what the other arm's noise accounts for. #}
+   group's contrast lies from the typical one, less what the other arm's noise accounts for.
+   The two units of a pair share that in proportion to how much their arms vary across pairs. #}
 {% import "macros/keys.sql" as keys %}
 {% import "macros/values.sql" as values %}
 {% macro of_arm(arm, s) %}CASE WHEN treated = {{ arm }} THEN s{{ s }} END{% endmacro %}
@@ -11,7 +12,8 @@ CASE
         WHEN n_groups = 1 THEN NULL
         ELSE (contrast{{ s }} - typical{{ s }}) * (contrast{{ s }} - typical{{ s }})
             / (1 - information / all_information)
-            / CASE WHEN {{ n_other }} = 1 THEN 2 ELSE 1 END
+            * CASE WHEN {{ n_other }} > 1 THEN 1
+                ELSE coalesce(paired{{ s }}_{{ arm }} / nullif(paired{{ s }}_0 + paired{{ s }}_1, 0), {{ 0.5 }}) END
             - coalesce(spread{{ s }}_{{ 1 - arm }} / {{ n_other }}, 0)
     END
 {%- endmacro %}
@@ -21,6 +23,7 @@ WITH cells AS (
         min(part) AS part,
         min({{ values.sortable("unit_id"|name, design.id_kind) }}) AS first_unit,
 {% for s in design.series %}
+        avg({{ of_arm(0, s) }}) AS base{{ s }},
         avg({{ of_arm(1, s) }}) - avg({{ of_arm(0, s) }}) AS contrast{{ s }},
         var_samp({{ of_arm(0, s) }}) AS spread{{ s }}_0,
         var_samp({{ of_arm(1, s) }}) AS spread{{ s }}_1,
@@ -32,7 +35,7 @@ WITH cells AS (
         CAST(sum(treated) AS bigint) AS n_treated,
         CAST(count(*) - sum(treated) AS bigint) AS n_control
     FROM {{ links }}
-    WHERE g0 IS NOT NULL
+    WHERE iteration IS NOT NULL
     GROUP BY {{ keys.group_words(key) }}
 ),
 groups AS MATERIALIZED (
@@ -44,6 +47,8 @@ parts AS (
     SELECT part,
 {% for s in design.series %}
         sum(information * contrast{{ s }}) / sum(information) AS typical{{ s }},
+        var_pop(CASE WHEN n_treated + n_control = 2 THEN base{{ s }} END) AS paired{{ s }}_0,
+        var_pop(CASE WHEN n_treated + n_control = 2 THEN base{{ s }} + contrast{{ s }} END) AS paired{{ s }}_1,
 {% endfor %}
         sum(information) AS all_information,
         count(*) AS n_groups
@@ -51,7 +56,7 @@ parts AS (
     GROUP BY part
 )
 SELECT {{ keys.group_words(key) }},
-    row_number() OVER (ORDER BY iteration, first_unit) AS group_id,
+    row_number() OVER (ORDER BY iteration, first_unit{% if design.overlapping %}, g{{ key[-1] }}{% endif %}) AS group_id,
     iteration AS group_iteration,
     n_treated,
     n_control,

@@ -7,7 +7,7 @@ SELECT *
 {%- endfor %}
 {%- for control, treated in expected %},
     {{ unit.target(design.outcome, loop.index0) }} - CASE
-        WHEN g0 IS NULL THEN NULL
+        WHEN iteration IS NULL THEN NULL
         WHEN treated = 1 THEN {{ keys.predict(treated) }}
         ELSE {{ keys.predict(control) }}
     END AS s{{ design.n_columns + loop.index0 }}

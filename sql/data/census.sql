@@ -4,6 +4,8 @@
 SELECT
     count(CASE WHEN treated = 1 AND {{ unit.usable(units) }} THEN 1 END) AS n_treated,
     count(CASE WHEN treated = 0 AND {{ unit.usable(units) }} THEN 1 END) AS n_control,
+    count(CASE WHEN treated = 1 THEN 1 END) AS all_treated,
+    count(CASE WHEN treated = 0 THEN 1 END) AS all_control,
     count(*) - count(treated) AS n_no_treatment,
     count(CASE WHEN lacks_outcome THEN treated END) AS n_no_outcome,
     count(CASE WHEN NOT ({{ keys.has_values(units.book|selectattr("has_nulls")) }}) THEN treated END)

@@ -33,6 +33,9 @@ SELECT
 {% for c in book.binned %}
     {{ values.number(encoding.categories[c.name].column) }} - {{ c.bins.origin }} AS r{{ c.place }},
 {% endfor %}
+{% for option, column in columns.extras.items() %}
+    {{ column.ref }} AS {{ ("given_" ~ option)|name }},
+{% endfor %}
 {% for column in columns.keep %}
     {{ column.ref }} AS kept{{ loop.index0 }},
 {% endfor %}

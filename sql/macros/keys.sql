@@ -19,6 +19,9 @@
    terms keep a long sum within the engines' limits on depth. #}
 {% macro predict(score) %}
 ({{ score.intercept }}
+{%- for batch in score.slopes|batch(30) %} + (
+{%- for place, slope in batch %}{{ slope }} * r{{ place }}{% if not loop.last %} + {% endif %}{% endfor %})
+{%- endfor %}
 {%- for batch in score.lookups|batch(30) %} + (
 {%- for chunk, offsets, slopes in batch %}
 ({{ offsets|array("double precision") }})[{{ field(chunk) }} + 1]

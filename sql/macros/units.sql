@@ -15,9 +15,20 @@ draw <= CASE treated WHEN 1 THEN {{ cuts.treated }} ELSE {{ cuts.control }} END
 ({{ usable(units) }}{% if units.holdout_cuts %} AND NOT {{ drawn(units.holdout_cuts) }}{% endif %})
 {%- endmacro %}
 
+{# The columns that every method's links pass on to the analysis and the result. #}
+{% macro passed_on(units) -%}
+unit_id, treated, y, {{ keys.coded(units.book) }},
+    {% for column in units.columns.keep %}kept{{ loop.index0 }}, {% endfor %}is_usable, in_pool, 0 AS part
+{%- endmacro %}
+
 {# One column of the outcome: the indicator of a class, or the centred value. #}
 {% macro target(outcome, place) %}
 {% if outcome.classes %}CAST(CASE WHEN y = {{ place }} THEN 1 ELSE 0 END AS double precision)
 {%- else %}(y - {{ outcome.origin }})
 {%- endif %}
+{% endmacro %}
+
+{# A seeded order with no ties. The draws of small integer ids are distinct already. #}
+{% macro distinct_draw(units) %}
+{% if units.place == "place" %}((draw & 2147483647) << 32) + place{% else %}draw{% endif %}
 {% endmacro %}

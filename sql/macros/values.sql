@@ -68,5 +68,5 @@ CASE WHEN {{ number(id) }} IS NOT NULL THEN {{ engine.whole(id.ref) }}
 {% macro sortable(x, kind) %}{% if kind == "boolean" %}{{ as_text(x) }}{% else %}{{ comparable(x, kind) }}{% endif %}{% endmacro %}
 
 {% macro is_id(id, kind) -%}
-{% if kind in ("integer", "float", "decimal") %}unit_id{% else %}{{ as_text("unit_id"|name) }}{% endif %} = {{ id|text }}
+{% if kind in ("text", "other", "boolean") %}{{ as_text("unit_id"|name) }}{% else %}unit_id{% endif %} = {{ id|text }}
 {%- endmacro %}

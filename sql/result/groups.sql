@@ -8,12 +8,17 @@ SELECT group_id,
     cate_variance,
     ({{ sizes|array("bigint") }})[group_iteration] AS n_covariates,
     concat('{', substr(
-{% for batch in book.chunks|batch(50) %}
+{% for batch in chunks|batch(50) %}
         concat(
 {% for chunk in batch %}
             {{ engine.text_at(value(chunk), chunk.json_members()) }}{% if not loop.last %},{% endif +%}
 {% endfor %}
-        ){% if not loop.last %} ||{% endif +%}
+        ) ||
 {% endfor %}
-    , 3), '}') AS covariates
-FROM {{ groups }}
+        {%+ if matching.labels %}', ' || labels.value{% else %}''{% endif %}, 3), '}') AS covariates
+FROM {{ groups }} AS groups
+{% if matching.labels %}
+JOIN (
+{{ matching.labels }}
+) AS labels ON labels.number = g{{ matching.key[-1] }}
+{% endif %}

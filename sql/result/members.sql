@@ -1,4 +1,5 @@
 {# The table `members`: each unit of each group. #}
-SELECT group_id, unit_id, is_main, CAST(NULL AS double precision) AS distance
+SELECT group_id, unit_id, is_main,
+    {%+ if not matching.has_distance %}CAST(NULL AS double precision) AS {% endif %}distance
 FROM {{ links }}
 WHERE group_id IS NOT NULL

@@ -15,6 +15,9 @@ SELECT unit_id,
 {% endif %}
     CASE
         WHEN matched = 1 THEN 'matched'
+{% if matching.has_distance %}
+        WHEN is_trimmed THEN 'trimmed'
+{% endif %}
         WHEN in_pool THEN 'unmatched'
         WHEN is_usable THEN 'holdout'
         ELSE 'missing'
@@ -27,7 +30,7 @@ SELECT unit_id,
         ELSE {{ mix[0][0] }} * matched + {{ mix[0][1] }} * {{ lent }}
     END AS weight,
     cate,
-    CAST(NULL AS double precision) AS score
+    {%+ if not matching.has_distance %}CAST(NULL AS double precision) AS {% endif %}score
 {%- for column in kept %},
     kept{{ loop.index0 }} AS {{ column|name }}
 {%- endfor +%}

@@ -1,11 +1,10 @@
-"""The options of each method, declared once."""
+"""The options that every method takes."""
 
 import codecs
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from ame_sql.errors import InputError
 from ame_sql.options import (
     BINS,
     FLAG,
@@ -13,32 +12,18 @@ from ame_sql.options import (
     NAMES,
     SIZE,
     VALUE,
-    WEIGHTS,
     Kind,
     Options,
     choice,
     is_number,
     number,
-    number_or_text,
     option,
     whole,
 )
 
 SOURCE = Kind("a table, query, file or frame", lambda v: v is not None and not is_number(v))
 DATABASE = Kind("a URL, file or connection", lambda v: not is_number(v), metavar="URL|FILE")
-HOLDOUT = Kind(
-    "another source, or a fraction between 0 and 1",
-    lambda v: 0 < v < 1 if is_number(v) else not isinstance(v, bool | float),
-    parse=number_or_text,
-    metavar="SOURCE|FRACTION",
-)
 TEXTS = replace(NAMES, expected="a list of texts", metavar="TEXT,...")
-_BUILT_IN = ("ridge", "linear", "boosting")
-PE = Kind(
-    "'ridge', 'linear', 'boosting', a scikit-learn estimator or a function",
-    lambda v: v in _BUILT_IN if isinstance(v, str) else hasattr(v, "fit") or callable(v),
-    metavar="|".join(_BUILT_IN),
-)
 DB_HELP = (
     "A Postgres URL, a DuckDB file, or a live connection or SQLAlchemy engine. "
     "Default: $AME_SQL_DB for tables, queries and `into`, else in-memory DuckDB."
@@ -80,6 +65,8 @@ class Limits(Options):
 @dataclass(frozen=True, kw_only=True)
 class Roles(Options):
     """The source, and the part each of its columns plays."""
+
+    reads_numbers: ClassVar[bool] = False  # is a number or date a measure, not a category?
 
     source: Any = option(
         SOURCE, "A table or view, a SELECT query, a file or glob, or a frame.", kw_only=False
@@ -132,6 +119,21 @@ class Roles(Options):
     )
     sheet: str | None = option(NAME, "The sheet of an xlsx file to read.", default=None)
 
+    def limited(self) -> Sequence[str]:
+        """Number columns that constrain a match, whether or not they are among the covariates."""
+        return ()
+
+    def extras(self) -> Mapping[str, str]:
+        """By option, further columns that the method reads as they are."""
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberRoles(Roles):
+    """Roles in which numbers and dates keep their values."""
+
+    reads_numbers = True
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Limits, Roles):
@@ -156,102 +158,3 @@ class Settings(Limits, Roles):
     progress: bool | None = option(
         FLAG, "Show progress. Default: on a terminal or in a notebook.", default=None
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Exact(Settings):
-    """Match exactly on every covariate; with `bins`, coarsened exact matching."""
-
-    method = "exact"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Flame(Settings):
-    """Match with FLAME: drop the least useful covariate for good, round after round."""
-
-    method = "flame"
-
-    holdout: Any | None = option(
-        HOLDOUT,
-        "The rows that rank the covariates: another source, or a fraction of this one. "
-        "Default: per arm, 10%, raised towards 500 rows up to 25%, and at most 50,000.",
-        default=None,
-    )
-    holdout_outcome: str | None = option(
-        NAME, "The outcome column of a separate holdout, where it differs.", default=None
-    )
-    C: float = option(number(0, 1e12), "The weight of BF against PE.", default=0.1)
-    epsilon: float = option(number(0), "How far PE may rise before the run stops.", default=0.25)
-    pe: Any = option(PE, "The model behind the predictive error.", default="ridge")
-    pe_scale: float | None = option(
-        number(0, strict=True), "A fixed scale for PE; 1 is the published rule.", default=None
-    )
-    weights: Mapping[str, float] | None = option(
-        WEIGHTS, "Each covariate's importance, in place of PE and a holdout.", default=None
-    )
-    replace: bool = option(FLAG, "Let matched units join further groups.", default=False)
-    max_iterations: int | None = option(whole(1), "The most rounds to run.", default=None)
-    min_unmatched_treated: float = option(
-        number(0, 1), "Stop before less than this share of the treated is unmatched.", default=0
-    )
-    min_unmatched_control: float = option(
-        number(0, 1), "Stop before less than this share of the controls is unmatched.", default=0
-    )
-    missing_holdout: str = option(
-        choice("level", "drop", "impute"),
-        "What to do with a NULL covariate in the holdout.",
-        default="level",
-    )
-    imputations: int = option(whole(1), "Imputed holdouts to average PE over.", default=5)
-
-    @property
-    def has_separate_holdout(self) -> bool:
-        return self.holdout is not None and not is_number(self.holdout)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.holdout_outcome and not self.has_separate_holdout:
-            raise InputError("holdout_outcome names a column of a separate holdout: set holdout.")
-        if self.weights is None:
-            if self.outcome is None and not self.has_separate_holdout:
-                raise InputError(
-                    "Without an outcome nothing ranks the covariates. Give weights, or a "
-                    "separate holdout and its holdout_outcome."
-                )
-        elif is_number(self.holdout) or self.pe_scale is not None or self.pe != "ridge":
-            raise InputError(
-                "weights takes the place of pe, pe_scale and a holdout fraction: "
-                "give one or the other."
-            )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Dame(Flame):
-    """Match with DAME: try covariate sets from best to worst, so each unit gets its best set."""
-
-    method = "dame"
-
-    flame_iterations: int = option(whole(0), "Covariates to drop by FLAME first.", default=0)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Simulation(Options):
-    """Make a synthetic table with a known effect, inside the database.
-
-    The first covariates (half of them, from 2 to 8) drive the outcome with weights 10, 7, 4.9, ...;
-    x1 and x2 also drive the treatment; the rest are noise.
-    """
-
-    rows: int = option(whole(1), "The number of rows.", default=10_000, kw_only=False)
-    covariates: int = option(whole(2, 1000), "The number of covariates, x1, x2, ...", default=10)
-    levels: int = option(whole(2, 1_000_000), "The levels of each covariate.", default=3)
-    effect: float = option(number(-1e9, 1e9), "Every unit's true effect.", default=5.0)
-    noise: float = option(number(0, 1e9), "The SD of the outcome's noise.", default=1.0)
-    seed: int = option(whole(0), "Another seed gives other rows.", default=0)
-    db: Any | None = option(DATABASE, DB_HELP, default=None)
-    into: str | None = option(
-        NAME, "The [schema.]table to make. Without it, the rows are returned.", default=None
-    )
-
-
-METHODS: dict[str, type[Settings]] = {kind.method: kind for kind in (Flame, Dame, Exact)}

@@ -1,0 +1,43 @@
+"""Narrow numeric arrays, out of the database and back in, without a Python object for each row."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ame_sql.data.sample import Sample, to_sample
+from ame_sql.data.units import Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Table
+
+Arrays = Mapping[str, NDArray[Any]]
+_BATCH_CELLS = 5_000_000
+
+
+def download(db: Database, template: str, **values: Any) -> dict[str, NDArray[Any]]:
+    return db.local().arrays("db/copy", select=db.extract(db.sql(template, **values)))
+
+
+def upload(db: Database, batches: Iterable[Arrays]) -> Table:
+    """A scratch table of one or more batches of columns."""
+    table = None
+    for batch in batches:
+        with db.local().showing(dict(batch)) as rows:
+            part = db.ingest(db.local().sql("db/all", relation=rows))
+        if table is None:
+            table = part
+        else:
+            db.insert(table, "db/all", relation=part)
+            db.discard(part)
+    assert table
+    return table
+
+
+def in_batches(db: Database, units: Units, width: int) -> Iterator[tuple[Arrays, Sample]]:
+    """Every usable, numbered unit, with its `place` and `draw`, in batches that stay small at
+    `width` columns."""
+    count = 1 + sum(units.usable) * max(width, len(units.book.names)) // _BATCH_CELLS
+    for batch in range(count):
+        found = download(db, "data/batch", units=units, batch=batch, count=count)
+        if len(found["place"]):
+            yield found, to_sample(found, units)

@@ -1,0 +1,130 @@
+"""The narrow arrays that the solvers work on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data import limits
+from ame_sql.data.codebook import Covariate
+from ame_sql.data.sample import Floats, to_sample
+from ame_sql.data.source import places_of
+from ame_sql.data.transfer import download
+from ame_sql.data.units import Units
+from ame_sql.db.database import Database
+from ame_sql.distance.scores import Scores
+from ame_sql.distance.solvers.problem import Points
+from ame_sql.distance.terms import Terms
+from ame_sql.errors import InputError
+
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What a pair must meet, in the units of the columns that hold it."""
+
+    masks: Sequence[int]  # of the exact covariates
+    calipers: Sequence[tuple[Covariate, float]]
+    needed: Sequence[Covariate]  # a unit without a value for one of these stays unmatched
+
+    @property
+    def words(self) -> list[int]:
+        """Those that hold an exact covariate."""
+        return [word for word, mask in enumerate(self.masks) if mask]
+
+    @classmethod
+    def of(cls, units: Units, calipers: Mapping[str, float]) -> "Constraints":
+        book, exact = units.book, units.columns.exact
+        widths = []
+        for name, width in calipers.items():
+            for covariate in (book.covariates[at] for at in places_of(name, book.names)):
+                if covariate.name in exact:
+                    continue
+                if not covariate.bins:
+                    raise InputError(f"calipers: {name!r} is read as categories. Put it in exact.")
+                # A gap of exactly the width must pass, whatever its rounding.
+                slack = 1e-13 * (
+                    units.census[f"r{covariate.place}_largest"] + abs(covariate.bins.origin)
+                )
+                widths.append((covariate, width * (_DAY if covariate.bins.is_time else 1) + slack))
+        needed = book.where(lambda c: c.name in exact and c.has_gaps)
+        return cls(
+            book.masks(set(book.names) - exact),
+            widths,
+            [*needed, *(c for c, _ in widths if c.has_nulls)],
+        )
+
+
+class Arm(NamedTuple):
+    points: Points
+    places: NDArray[np.int64]
+    scores: Floats
+
+
+def fetch_arms(
+    db: Database,
+    units: Units,
+    scores: Scores,
+    constraints: Constraints,
+    mahalanobis: Terms | None,
+    bounds_score: bool,
+) -> list[Arm]:
+    """Controls, then treated. With `bounds_score`, the score is the first bounded column."""
+    if mahalanobis and len(mahalanobis.features) > limits.DIMENSIONS:
+        raise InputError(
+            f"The covariates make {len(mahalanobis.features):,} dimensions; the limit for "
+            f"Mahalanobis is {limits.DIMENSIONS}. Put categories in exact, or use the logit."
+        )
+    values = {"units": units, "scored": scores.units, "constraints": constraints}
+    found = [
+        download(db, "distance/points", arm=arm, wide=bool(mahalanobis), **values) for arm in (0, 1)
+    ]
+    if mahalanobis:
+        # In one order, so that sums and so ties come out the same on every engine.
+        orders = [np.argsort(arm["place"]) for arm in found]
+        found = [{k: v[o] for k, v in arm.items()} for arm, o in zip(found, orders, strict=True)]
+        positions = _whitened([mahalanobis.features.matrix(to_sample(arm, units)) for arm in found])
+    else:
+        positions = [arm["position"][:, None] for arm in found]
+
+    arms = []
+    for arm, position, stratum in zip(
+        found, positions, _strata(found, constraints.masks), strict=True
+    ):
+        bounded = [arm["position"]] * bounds_score + [
+            arm[f"r{c.place}"] for c, _ in constraints.calipers
+        ]
+        is_paired = arm["is_eligible"] == 1 if constraints.needed else slice(None)
+        columns = np.column_stack(bounded) if bounded else np.empty((len(position), 0))
+        points = Points(
+            position[is_paired], columns[is_paired], stratum[is_paired], arm["draw"][is_paired]
+        )
+        arms.append(Arm(points, arm["place"][is_paired], arm["position"][is_paired]))
+    return arms
+
+
+def _strata(arms: Sequence[Mapping[str, Any]], masks: Sequence[int]) -> list[NDArray[np.int64]]:
+    words = [[arm[f"k{word}"] & mask for word, mask in enumerate(masks) if mask] for arm in arms]
+    if len(words[0]) <= 1:
+        return [
+            each[0] if each else np.zeros(len(arm["place"]), np.int64)
+            for each, arm in zip(words, arms, strict=True)
+        ]
+    strata = np.unique(np.hstack(words), axis=1, return_inverse=True)[1].ravel()
+    return np.split(strata, [len(arms[0]["place"])])
+
+
+def _whitened(arms: Sequence[Floats]) -> list[Floats]:
+    """Coordinates whose Euclidean distance is Mahalanobis's, on the covariance within arms."""
+    centred = [arm - arm.mean(axis=0) for arm in arms if len(arm)]
+    within = sum((arm.T @ arm for arm in centred), np.zeros((arms[0].shape[1],) * 2))
+    values, vectors = np.linalg.eigh(within / max(1, sum(map(len, arms)) - 2))
+    varies = values > 1e-10 * values.max(initial=0)
+    if not varies.any():
+        return [np.zeros((len(arm), 1)) for arm in arms]
+    transform = vectors[:, varies] / np.sqrt(values[varies])
+    # Rounded, so that equal rows are at a distance of exactly zero.
+    return [np.round(arm @ transform * 2**32) / 2**32 for arm in arms]

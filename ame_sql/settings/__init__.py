@@ -1,0 +1,26 @@
+"""The options of each method, declared once."""
+
+from ame_sql.settings.ame import Dame, Exact, Flame
+from ame_sql.settings.common import Limits, NumberRoles, Roles, Settings
+from ame_sql.settings.distance import Distance, FromGroups, Nearest, Optimal
+from ame_sql.settings.simulation import Simulation
+
+__all__ = [
+    "METHODS",
+    "Dame",
+    "Distance",
+    "Exact",
+    "Flame",
+    "FromGroups",
+    "Limits",
+    "Nearest",
+    "NumberRoles",
+    "Optimal",
+    "Roles",
+    "Settings",
+    "Simulation",
+]
+
+METHODS: dict[str, type[Settings]] = {
+    kind.method: kind for kind in (Flame, Dame, Exact, Nearest, Optimal, FromGroups)
+}
