@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterable
 from itertools import islice
 
+# A password may hold any character, and a URL taken for a path has lost a slash.
 _PASSWORDS = (
+    re.compile(r"(\bpostgres[\w+]*:/+[^:/\s]*:).*(?=@)"),
     re.compile(r"(://[^:/@\s]*:)\S*(?=@)"),
-    re.compile(r"""(password\s*=\s*)(?:'[^']*'|[^\s&'"]+)""", re.IGNORECASE),
+    re.compile(r"([?&](?:ssl)?password=)\S+", re.IGNORECASE),
+    re.compile(r"""(password\s*=\s*)(?:'(?:[^'\\]|\\.)*'|[^\s'"]+)""", re.IGNORECASE),
 )
 
 

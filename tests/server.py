@@ -1,4 +1,4 @@
-"""A throwaway Postgres server on loopback, for any user, root included."""
+"""A throwaway Postgres server and PgBouncer on loopback, for any user, root included."""
 
 import glob
 import os
@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from sqlalchemy import make_url
 
 # Postgres refuses to run as root.
 RUN_AS = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+_LOGINS = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
 
 
 def binaries():
@@ -32,10 +35,9 @@ def free_port():
 
 @contextmanager
 def server(*settings):
-    """Start a server with these `name=value` settings, and give its URL."""
-    with tempfile.TemporaryDirectory(prefix="ame_pg_") as folder:
-        if RUN_AS:
-            shutil.chown(folder, RUN_AS)
+    """Start a server with these `name=value` settings, and give its URL.
+    Every role but the superuser needs its password."""
+    with _folder() as folder:
 
         def run(program, *arguments):
             command = [binaries() / program, "-D", f"{folder}/data", *arguments]
@@ -49,6 +51,7 @@ def server(*settings):
             *settings,
         )
         run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        Path(folder, "data", "pg_hba.conf").write_text(_LOGINS)
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", " ".join(f"-c {s}" for s in settings))
         try:
             yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
@@ -63,3 +66,51 @@ def database(server_url, name):
     login = {"user": url.username, "password": url.password, "host": url.host, "port": url.port}
     with DatabaseJanitor(dbname=name, **login):
         yield url.set(database=name).render_as_string(hide_password=False)
+
+
+@contextmanager
+def pooler(server_url):
+    """PgBouncer in transaction mode before a server. Gives the same URL, through it."""
+    url, port = make_url(server_url), free_port()
+    settings = f"""
+[databases]
+* = host={url.host} port={url.port or 5432}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = trust
+auth_file = users
+pool_mode = transaction
+server_round_robin = 1
+"""
+    with _folder() as folder:
+        Path(folder, "pgbouncer.ini").write_text(settings)
+        password = (url.password or "").replace('"', '""')
+        Path(folder, "users").write_text(f'"{url.username}" "{password}"\n')
+        with subprocess.Popen([PGBOUNCER, "-q", "pgbouncer.ini"], user=RUN_AS, cwd=folder) as child:
+            try:
+                wait_until(lambda: child.poll() is not None or _listens(port))
+                yield url.set(host="127.0.0.1", port=port).render_as_string(hide_password=False)
+            finally:
+                child.kill()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "It never happened."
+        time.sleep(0.02)
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def _folder():
+    with tempfile.TemporaryDirectory(prefix="ame_pg_") as folder:
+        if RUN_AS:
+            shutil.chown(folder, RUN_AS)
+        yield folder

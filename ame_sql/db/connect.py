@@ -3,17 +3,19 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
+from ame_sql.db import folders
 from ame_sql.db.database import Database
 from ame_sql.db.duck import DuckDB
-from ame_sql.errors import DatabaseError, InputError
+from ame_sql.db.visitor import Visitor
+from ame_sql.errors import AmeError, InputError
 
-_URL = re.compile(r"([\w+]+)://(.*)", re.DOTALL)
-_LOGIN = re.compile(r"([^:/@]*):(.*)@([^@]*)", re.DOTALL)
+# Either may hold a password, so neither is ever taken for the name of a file.
+_URL = re.compile(r"://|^\s*postgres[\w+]*:")
+_KEYWORDS = re.compile(r"^\s*(host|hostaddr|dbname|user|port|service)\s*=|\bpassword\s*=")
 _IN_MEMORY = (":memory:", "duckdb://", "duckdb:///:memory:")
 
 
@@ -24,11 +26,11 @@ def locate(db: Any, *, use_environment: bool = True) -> Any:
     if isinstance(db, str):
         if db in _IN_MEMORY:
             return None
-        if not db or re.match(r"\s*(host|hostaddr|dbname|user|password|port|service)\s*=", db):
-            raise InputError("db must be a DuckDB file or a URL such as postgresql://user@host/db.")
         db = db.removeprefix("duckdb:///")
-        if _URL.fullmatch(db):
-            return db
+        if _URL.search(db):
+            return db.strip()
+        if not db or _KEYWORDS.search(db):
+            raise InputError("db must be a DuckDB file or a URL such as postgresql://user@host/db.")
     return Path(db).expanduser().absolute() if isinstance(db, str | os.PathLike) else db
 
 
@@ -42,81 +44,36 @@ def lasting(db: Any) -> Any:
     return target
 
 
-def _connect(db: Any, *, write: bool = False) -> Database:
-    """Open a located `db`. A connection that was passed in stays open after `close()`."""
-    if db is None or isinstance(db, Path):
-        return DuckDB.open(db, write=write)
-    if hasattr(db, "register") and hasattr(db, "execute"):  # dbt wraps DuckDB's connection
-        return DuckDB(db)
-    return _connect_postgres(db)
-
-
 @contextmanager
 def opened(db: Any, *, write: bool = False, keep_open: bool = False) -> Iterator[Database]:
     """A connection that closes at the end, or with `keep_open` only on failure.
     A DuckDB file that was made for work that failed is removed."""
+    if write or keep_open:
+        folders.sweep()
     is_new_file = isinstance(db, Path) and not db.exists()
-    database = _connect(db, write=write)
+    database = _connect(db, write=write, keep_open=keep_open)
     try:
         yield database
     except BaseException:
+        is_unused = False
+        with suppress(AmeError):  # another thread may have stored something there meanwhile
+            is_unused = is_new_file and database.record("engine.is_unused")["is_unused"]
         database.close()
-        if is_new_file:
+        if is_unused:
             db.unlink(missing_ok=True)
         raise
     if not keep_open:
         database.close()
 
 
-def _connect_postgres(db: Any) -> Database:
-    import psycopg
+def _connect(db: Any, *, write: bool, keep_open: bool) -> Database:
+    """Open a located `db`. A connection that was passed in stays open after `close()`."""
+    if isinstance(db, Path) and keep_open and not write:
+        return Visitor.of(db)
+    if db is None or isinstance(db, Path):
+        return DuckDB.open(db, write=write)
+    if hasattr(db, "register") and hasattr(db, "execute"):  # dbt wraps DuckDB's connection
+        return DuckDB(db)
+    from ame_sql.db.login import log_in
 
-    from ame_sql.db.postgres import Postgres
-
-    if isinstance(db, psycopg.Connection):
-        return Postgres(db)
-
-    import sqlalchemy as sa
-
-    if isinstance(db, str | sa.URL):
-        db = _engine(db)
-    if not isinstance(db, sa.Engine | sa.Connection) or db.dialect.driver != "psycopg":
-        raise InputError(
-            "db must be a URL, a DuckDB file or connection, a psycopg 3 connection, or a "
-            f"SQLAlchemy engine for postgresql+psycopg://; got a {type(db).__name__}."
-        )
-    try:
-        if isinstance(db, sa.Engine):
-            pooled: Any = db.raw_connection()
-            return Postgres(pooled.driver_connection, pooled.close)
-        if db.in_transaction():
-            db.execute(sa.select(1))  # SQLAlchemy begins lazily; the server must know of it too
-        borrowed: Any = db.connection.driver_connection
-        return Postgres(borrowed)
-    except (psycopg.Error, sa.exc.SQLAlchemyError) as error:
-        reason = " ".join(str(getattr(error, "orig", error)).split())
-        raise DatabaseError(f"Could not connect to the database: {reason} Check db.") from None
-
-
-def _engine(url: Any) -> Any:
-    import sqlalchemy as sa
-
-    if isinstance(url, str):
-        scheme, _, rest = url.partition("://")
-        # An unescaped @ would put part of the password in the host name, and so in errors.
-        if (login := _LOGIN.fullmatch(rest)) and not re.match(r"\d+[/?].*=", login[2]):
-            url = f"{scheme}://{login[1]}:{quote(unquote(login[2]), safe='')}@{login[3]}"
-    try:
-        url = sa.make_url(url)
-    except (sa.exc.ArgumentError, ValueError):
-        raise InputError("db is not a URL of the form postgresql://user@host:port/db.") from None
-    if url.get_backend_name() not in ("postgresql", "postgres"):
-        raise InputError(f"db must be Postgres or DuckDB; got {url.get_backend_name()!r}.")
-    defaults = {"connect_timeout": "10"} if "PGCONNECT_TIMEOUT" not in os.environ else {}
-    url = url.set(drivername="postgresql+psycopg", query=defaults | dict(url.query))
-    return sa.create_engine(
-        url,
-        poolclass=sa.NullPool,
-        use_native_hstore=False,
-        connect_args={"prepare_threshold": None, "fallback_application_name": "ame_sql"},
-    )
+    return log_in(db)

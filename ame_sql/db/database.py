@@ -6,8 +6,8 @@ import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
@@ -71,8 +71,8 @@ class Database(ABC):
         started = time.perf_counter()
         step = values.get("step", template)
         try:
-            with self._failing_as(step), self._cursor(statement) as cursor:
-                return read(cursor)
+            with self._failing_as(step):
+                return self._send(statement, read)
         finally:
             if log.isEnabledFor(logging.DEBUG):
                 seconds = time.perf_counter() - started
@@ -129,9 +129,13 @@ class Database(ABC):
     @contextmanager
     def work(self, limits: Limits | None = None) -> Iterator[None]:
         """One piece of work: its scratch tables and settings end with it, however it ends."""
-        kept_before = len(self._kept)
+        kept_before, limits = len(self._kept), limits or Limits()
         try:
-            with self._failing_as("db/transaction"), self._session(limits or Limits()):
+            with (
+                _native_threads(limits.threads),
+                self._failing_as("db/transaction"),
+                self._session(limits),
+            ):
                 yield
                 self._drop([table for table in self._scratch if table not in self._kept])
         except BaseException:
@@ -196,6 +200,12 @@ class Database(ABC):
         """Raise unless scratch tables can be made."""
         self._scratch_schema()
 
+    def check_writable(self, name: Name, found: Record | None) -> None:  # noqa: B027
+        """Raise unless a table under a claimed name can be made, or refilled if it was `found`."""
+
+    def hold(self, names: Iterable[Name]) -> None:  # noqa: B027
+        """Keep these tables as the snapshot has them, or raise if it is too late for that."""
+
     def check_temporary_tables(self) -> None:  # noqa: B027
         """Raise unless a result can live in temporary tables of this connection."""
 
@@ -203,7 +213,8 @@ class Database(ABC):
     def _session(self, limits: Limits) -> AbstractContextManager[None]: ...
 
     @abstractmethod
-    def _cursor(self, statement: str) -> AbstractContextManager[Any]: ...
+    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+        """Run a statement, and read its cursor."""
 
     @abstractmethod
     def _reason(self, error: Exception) -> str: ...
@@ -222,6 +233,17 @@ class Database(ABC):
 
     @abstractmethod
     def _release(self) -> None: ...
+
+
+def _native_threads(most: int | None) -> AbstractContextManager[object]:
+    """Bound the thread pools of numpy and of any other numeric library that is loaded."""
+    if most is None:
+        return nullcontext()
+    from threadpoolctl import threadpool_info, threadpool_limits
+
+    limits = {pool["prefix"]: min(most, pool["num_threads"]) for pool in threadpool_info()}
+    bound: AbstractContextManager[object] = threadpool_limits(limits)
+    return bound
 
 
 def _records(cursor: Any) -> list[Record]:

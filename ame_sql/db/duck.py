@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import json
-import tempfile
-import threading
+import re
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
+from weakref import WeakValueDictionary
 
 import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from ame_sql.db.database import Database
+from ame_sql.db.database import Database, T
+from ame_sql.db.folders import Folder
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table
 from ame_sql.errors import AmeError, DatabaseError, InputError
@@ -33,6 +35,8 @@ _TYPES: dict[Kind, str] = {
     "text": "varchar,enum",
 }
 _KINDS = {name: kind for kind, names in _TYPES.items() for name in names.split(",")}
+# The connections of a process to one file share its spill folder, which ends with the last.
+_SPILL_FOLDERS: WeakValueDictionary[Path, Folder] = WeakValueDictionary()
 
 
 class DuckDialect(Dialect):
@@ -61,25 +65,30 @@ class DuckDB(Database):
         self._on_release = release
         self._timeout: float | None = None
         self._cleanup = ExitStack()
+        self._spill: Folder | None = None
+        self._has_replaced = False
+        self._runner: ThreadPoolExecutor | None = None  # while there is work
 
     @classmethod
-    def open(cls, path: Path | None = None, *, write: bool = False) -> DuckDB:
+    def open(cls, path: Path | None = None, *, write: bool = False) -> Self:
         if path and not write and not path.exists():
             raise InputError(f"There is no DuckDB file {str(path)!r}. Check db.")
         try:
             connection = _open_file(path, write) if path else duckdb.connect()
         except duckdb.Error as error:
-            raise DatabaseError(f"Could not open {str(path)!r}: {error}") from None
-        owned = ExitStack()
-        db = cls(connection, owned.close)
+            hint = " Another process is using the file: wait for it, or close it there."
+            hint *= "Could not set lock" in str(error)
+            raise DatabaseError(f"Could not open {str(path)!r}: {error}{hint}") from None
+        db = cls(connection, connection.close)
         db.execute("engine.hide_progress_bar")
-        if not path or not write:
-            # The default would spill into the working folder, or beside a file we only read.
-            folder = tempfile.TemporaryDirectory(prefix="ame_sql_")
-            owned.enter_context(folder)
-            if db.record("engine.is_private")["is_private"]:
-                db.execute("engine.set", setting=Name("temp_directory"), value=folder.name)
-        owned.callback(connection.close)
+        if db.record("engine.is_private")["is_private"]:
+            # The default is the working folder or the file's, where nobody sweeps after a crash.
+            db._spill = Folder()
+            db.execute("engine.set", setting=Name("temp_directory"), value=str(db._spill.path))
+            if path:
+                _SPILL_FOLDERS[path.resolve()] = db._spill
+        elif path:
+            db._spill = _SPILL_FOLDERS.get(path.resolve())
         return db
 
     def register(self, rows: Any) -> Name:
@@ -109,7 +118,8 @@ class DuckDB(Database):
     @contextmanager
     def atomic(self) -> Iterator[None]:
         if self.record("engine.transaction_id") == self.record("engine.transaction_id"):
-            yield  # already inside a transaction, which is not ours to end
+            with self._in_callers_transaction():
+                yield
             return
         self.execute("engine.begin")
         try:
@@ -118,6 +128,19 @@ class DuckDB(Database):
         except BaseException:
             with suppress(AmeError):
                 self.execute("engine.rollback")
+            raise
+
+    @contextmanager
+    def _in_callers_transaction(self) -> Iterator[None]:
+        """It is not ours to end, and DuckDB has no savepoints. So that half a result cannot be
+        committed, a failure in the middle of a publish aborts it, as a failed statement does."""
+        self._has_replaced = False
+        try:
+            yield
+        except BaseException:
+            if self._has_replaced:
+                with suppress(AmeError):
+                    self.execute("engine.abort")
             raise
 
     def find(self, name: Name) -> Record | None:
@@ -133,6 +156,7 @@ class DuckDB(Database):
         raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
 
     def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
+        self._has_replaced = True
         self.execute("engine.replace", name=name, select=select, is_view=kind == "view")
 
     def local(self) -> DuckDB:
@@ -156,37 +180,49 @@ class DuckDB(Database):
                     self._set_for_now(setting, str(value))
             self._timeout = limits.statement_timeout
             self._cleanup.callback(setattr, self, "_timeout", None)
+            self._runner = self._cleanup.enter_context(ThreadPoolExecutor(1, "ame_sql"))
+            self._cleanup.callback(setattr, self, "_runner", None)
             yield
 
     def _set_for_now(self, setting: str, value: str) -> None:
+        # These settings are the whole database's, so a second connection can restore them
+        # even when the transaction of the first is aborted.
+        connection = self.connection.cursor()
+        side = DuckDB(connection, connection.close)
+        self._cleanup.callback(side.close)
+
         def current() -> Any:
-            return self.record("engine.setting", setting=setting)["value"]
+            return side.record("engine.setting", setting=setting)["value"]
 
         def restore() -> None:
-            # A size reads back rounded, so a default is restored by RESET.
-            self.execute("engine.reset", setting=Name(setting))
+            # A size reads back cut to one decimal. RESET restores a default exactly, and the
+            # middle of what was cut off restores any other size so that it reads the same.
+            side.execute("engine.reset", setting=Name(setting))
             if current() != before:
-                self.execute("engine.set", setting=Name(setting), value=before)
+                middle = re.sub(r"(\.\d) ", r"\g<1>5 ", before)
+                side.execute("engine.set", setting=Name(setting), value=middle)
 
         before = current()
-        self.execute("engine.set", setting=Name(setting), value=value)
+        side.execute("engine.set", setting=Name(setting), value=value)
         self._cleanup.callback(restore)
 
-    @contextmanager
-    def _cursor(self, statement: str) -> Iterator[Any]:
-        with ExitStack() as stack:
-            if self._timeout:
-                timer = threading.Timer(self._timeout, self.connection.interrupt)
-                stack.callback(timer.cancel)
-                timer.start()
-            try:
-                self.connection.execute(statement)
-                yield self.connection
-            except RuntimeError as error:
-                if "interrupted" not in str(error):
-                    raise
+    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+        def run() -> T:
+            self.connection.execute(statement)
+            return read(self.connection)
+
+        if self._runner is None:
+            return run()
+        # DuckDB answers Ctrl-C only when its workers' tasks end, so this thread stays free to
+        # interrupt them. An interrupt that comes before the statement starts is lost.
+        running = self._runner.submit(run)
+        try:
+            wait([running], self._timeout)
+        finally:
+            while not running.done():
                 self.connection.interrupt()
-                raise KeyboardInterrupt from None
+                wait([running], 0.05)
+        return running.result()
 
     def execute(self, template: str, /, **values: Any) -> None:
         self._run(template, values, lambda cursor: cursor.fetchall())
@@ -217,6 +253,7 @@ class DuckDB(Database):
 
     def _release(self) -> None:
         self._on_release()
+        self._spill = None
 
 
 def _qualifiers(found: Record) -> tuple[str, ...]:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import re
-import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -17,8 +15,9 @@ from numpy.typing import NDArray
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from ame_sql.db.database import Database
+from ame_sql.db.database import Database, T
 from ame_sql.db.duck import DuckDB
+from ame_sql.db.folders import Folder, on_disk
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table
 from ame_sql.errors import DatabaseError, InputError
@@ -87,12 +86,18 @@ class Postgres(Database):
     driver_errors = (psycopg.Error,)
 
     def __init__(
-        self, connection: psycopg.Connection[Any], release: Callable[[], object] = lambda: None
+        self,
+        connection: psycopg.Connection[Any],
+        release: Callable[[], object] = lambda: None,
+        before_work: Callable[[], object] = lambda: None,
     ) -> None:
         super().__init__()
         self.connection = connection
         self._on_release = release
+        self._before_work = before_work
         self._limits = Limits()
+        self._held: set[Name] = set()
+        self._can_create = False  # in `_home`
         self._home: tuple[str, ...] = ()  # the schema of `into`
         self._schema: tuple[str, ...] | None = None
         self._spare: dict[str, list[Table]] = defaultdict(list)
@@ -101,16 +106,21 @@ class Postgres(Database):
 
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
+        if self.connection.info.transaction_status == TransactionStatus.INERROR:
+            raise DatabaseError("The connection's transaction has failed. Roll it back first.")
+        self._before_work()
         is_ours = self.connection.info.transaction_status == TransactionStatus.IDLE
         self._limits, self._schema, self._local = limits, None, None
         self._spare.clear()
+        self._held.clear()
         settings = _SETTINGS | _settings_for(limits)
         # Inside the caller's transaction this is a savepoint.
         with self.connection.transaction(), ExitStack() as self._cleanup:
             if is_ours:
                 self.execute("engine.one_snapshot")
-            before = self.record("engine.settings", names=[*settings, "transaction_isolation"])
-            self.has_snapshot = before.pop("transaction_isolation") != "read committed"
+            names = [*settings, "lock_timeout", "transaction_isolation"]
+            before = self.record("engine.settings", names=names)
+            self.has_snapshot = not before.pop("transaction_isolation").startswith("read ")
             self.execute("engine.set", settings=settings)
             if is_ours and self.connection.info.server_version >= 14_00_00:
                 self.execute("engine.watch_client")
@@ -125,30 +135,44 @@ class Postgres(Database):
     def find(self, name: Name) -> Record | None:
         for found in self.records("engine.find", name=name):
             found["name"] = Name(found["name"], (found["schema"],))
-            if not found["can_use_schema"] or not found["can_select"]:
+            if False in (found["can_use_schema"], found["can_select"]):  # NULL if since dropped
                 grant = f"SELECT ON {found['name']}"
                 if not found["can_use_schema"]:
-                    grant = f"USAGE ON SCHEMA {found['schema']}"
+                    grant = f"USAGE ON SCHEMA {Name(found['schema'])}"
                 raise self._lacking(grant, f"read {name}")
+            self.hold([found["name"]])
             return found
         return None
 
+    def hold(self, names: Iterable[Name]) -> None:
+        # A snapshot does not hide TRUNCATE, ALTER or a swap by renaming: it would show such a
+        # table as empty, or its new columns as NULL.
+        for name in names:
+            if name not in self._held:
+                now = [column.name for column in self.columns(name)]  # this locks it
+                if self.records("engine.as_seen", name=name) != [{"columns": now}]:
+                    raise DatabaseError(f"{name} was rebuilt just as it was to be read. Try again.")
+                self._held.add(name)
+
     def claim(self, name: Name) -> Name:
         place = self.record("engine.place", schema=name.schema[-1] if name.schema else None)
-        if place["schema"] is None:
+        if place["schema"] is None or name.schema[:-1] not in ((), (place["database"],)):
             raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
+        _check_not_read_only(place)
         name, self._home = Name(name.name, (place["schema"],)), (place["schema"],)
-        stored = self.records("engine.stored_under", name=name)
-        if not stored and not place["can_create"]:
-            raise self._lacking(f"USAGE, CREATE ON SCHEMA {place['schema']}", f"store {name}")
-        for table in stored:
-            if not table["can_write"]:
-                where = f"{place['schema']}.{table['name']}"
-                raise self._lacking(f"INSERT, DELETE ON {where}", f"replace {name}")
+        self._can_create = place["can_create"]
         key = int.from_bytes(hashlib.sha256(f"ame_sql {name}".encode()).digest()[:7])
         if not self.record("engine.try_lock", key=key)["is_locked"]:
             raise DatabaseError(f"Another run is writing {name}. Wait for it, or change into.")
         return name
+
+    def check_writable(self, name: Name, found: Record | None) -> None:
+        if not found and not self._can_create:
+            raise self._lacking(f"USAGE, CREATE ON SCHEMA {Name(self._home[0])}", f"store {name}")
+        if found and not found["can_write"]:
+            raise self._lacking(f"INSERT, DELETE ON {name}", f"replace {name}")
+        if found and found["hides_rows"]:
+            raise DatabaseError(f"Row security hides old rows of {name}. Run as its owner.")
 
     def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
         if kind == "view" or self.find(name) is None:
@@ -160,7 +184,17 @@ class Postgres(Database):
             {column["name"]: Sql(column["type"]) for column in self.records("engine.types", name=t)}
             for t in (name, shape)
         )
-        self.execute("engine.refill", name=name, select=select, old=old, new=new)
+        self.execute("engine.clear", name=name)
+        if old != new:
+            try:
+                self.execute("engine.reshape", name=name, old=old, new=new)
+            except DatabaseError as error:
+                raise DatabaseError(
+                    f"This run needs other columns in {name}, which could not be changed: "
+                    f"{error.reason}. The previous result is kept. Remove what is in the way, "
+                    "or change into."
+                ) from None
+        self.execute("engine.refill", name=name, select=select, columns=new)
 
     def check_temporary_tables(self) -> None:
         place = self.record("engine.place", schema=None)
@@ -169,8 +203,10 @@ class Postgres(Database):
                 "This connection goes through a pooler such as PgBouncer, where a result cannot "
                 "live in temporary tables. Store it with into."
             )
+        _check_not_read_only(place)
         if not place["can_temp"]:
-            raise self._lacking(f"TEMPORARY ON DATABASE {place['database']}", "run without into")
+            grant = f"TEMPORARY ON DATABASE {Name(place['database'])}"
+            raise self._lacking(grant, "run without into")
 
     def local(self) -> DuckDB:
         if self._local is None:
@@ -182,8 +218,8 @@ class Postgres(Database):
     def ingest(self, select: Sql) -> Table:
         local = self.local()
         table = self.create("engine.blank", columns=local.records("engine.types", select=select))
-        with tempfile.TemporaryDirectory(prefix="ame_sql_") as folder:
-            path = Path(folder, "rows.csv")
+        with Folder() as folder, on_disk():
+            path = folder.path / "rows.csv"
             local.execute("engine.write_csv", select=select, path=str(path))
             statement = str(self.sql("engine.copy_in", table=table)).encode()
             with (
@@ -202,9 +238,9 @@ class Postgres(Database):
         for name in [name for name, type in types.items() if type == "DECIMAL"]:
             shape = self.record("engine.decimal_shape", select=select, column=Name(name))
             types[name] = f"DECIMAL(38, {shape['scale']})" if shape["fits"] else "VARCHAR"
-        folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ame_sql_"))
-        path = Path(folder, "rows.csv")
+        path = self._cleanup.enter_context(Folder()).path / "rows.csv"
         with (
+            on_disk(),
             self._failing_as("engine.copy_out"),
             path.open("wb") as rows,
             self.connection.cursor() as cursor,
@@ -236,32 +272,27 @@ class Postgres(Database):
         if self._schema is None:
             wanted = self._limits.scratch_schema
             place = self.record("engine.place", schema=wanted or next(iter(self._home), None))
-            if place["is_read_only"]:
-                raise InputError(
-                    "The connection is read-only, and matching needs scratch tables. "
-                    "Connect to a primary server, without default_transaction_read_only."
-                )
+            _check_not_read_only(place)
             if wanted and place["schema"] is None:
                 raise InputError(f"scratch_schema {wanted!r} does not exist. Create it first.")
             if not place["can_create"] and (wanted or not place["can_temp"]):
-                grant = f"TEMPORARY ON DATABASE {place['database']}"
+                grant = f"TEMPORARY ON DATABASE {Name(place['database'])}"
                 if wanted:
-                    grant = f"USAGE, CREATE ON SCHEMA {wanted}"
+                    grant = f"USAGE, CREATE ON SCHEMA {Name(wanted)}"
                 raise self._lacking(grant, "make scratch tables")
             self._schema = (place["schema"],) if place["can_create"] else ()
         return self._schema
 
     def _lacking(self, grant: str, purpose: str) -> DatabaseError:
-        role = self.connection.info.user
+        role = Name(self.record("engine.role")["role"])
         return DatabaseError(f"No privilege to {purpose}. It needs: GRANT {grant} TO {role}.")
 
     def _drop_after_failure(self, tables: list[Table]) -> None:
         """The rollback has dropped them."""
 
-    @contextmanager
-    def _cursor(self, statement: str) -> Iterator[Any]:
+    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
         with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
-            yield cursor.execute(statement, prepare=False)
+            return read(cursor.execute(statement, prepare=False))
 
     def _reason(self, error: Exception) -> str:
         details = error.diag if isinstance(error, psycopg.Error) else None
@@ -269,6 +300,8 @@ class Postgres(Database):
             return " ".join(str(error).split())
         if isinstance(error, psycopg.errors.QueryCanceled) and self._limits.statement_timeout:
             return f"it ran past statement_timeout ({self._limits.statement_timeout:g} s)."
+        if isinstance(error, psycopg.errors.SerializationFailure):
+            return f"{details.message_primary}. Another session changed these tables. Try again."
         return ". ".join(filter(None, [details.message_primary, details.message_detail]))
 
     def _rows_written(self, cursor: Any) -> int:
@@ -307,6 +340,14 @@ class Postgres(Database):
 
     def _release(self) -> None:
         self._on_release()
+
+
+def _check_not_read_only(place: Record) -> None:
+    if place["is_read_only"]:
+        raise InputError(
+            "The connection is read-only, and matching needs scratch tables. "
+            "Connect to a primary server, without default_transaction_read_only."
+        )
 
 
 def _local_types(cursor: Any) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Renders the templates in sql/ for one engine. A raw string never reaches a statement."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -14,6 +15,12 @@ from ame_sql.version import __version__
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds sql/ inside the package; a checkout holds it beside the package.
 _FOLDERS = [_PACKAGE / "sql", _PACKAGE.parent / "sql"]
+
+
+class _Cache(jinja2.FileSystemBytecodeCache):
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        with suppress(OSError):  # a full disk must not stop a result from being read
+            super().dump_bytecode(bucket)
 
 
 class Dialect(ABC):
@@ -47,7 +54,7 @@ class Dialect(ABC):
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
-            bytecode_cache=jinja2.FileSystemBytecodeCache(pattern=f"ame_sql_{__version__}_%s"),
+            bytecode_cache=_Cache(pattern=f"ame_sql_{__version__}_%s"),
         )
         environment.filters.update(text=lambda value: Text(str(value)), name=Name, array=Array)
         environment.globals["engine"] = environment.get_template(f"engines/{self.name}.sql").module

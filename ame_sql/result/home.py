@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ame_sql.db import store
@@ -21,7 +21,7 @@ class Home:
 
     tables: Mapping[str, Name]
     run_id: str
-    target: Any = None
+    target: Any = field(default=None, repr=False)  # it may hold a password
     held: Database | None = None
     limits: Limits | None = None
     is_closed: bool = False
@@ -41,15 +41,18 @@ class Home:
             stack.enter_context(db.work(self.limits))
             stack.enter_context(db.atomic())
             if not self.held:
-                self._check_current(db)
+                self.check_current(db)
+                db.hold(self.tables.values())
             yield db
+            if not self.held and not db.has_snapshot:
+                self.check_current(db)
 
     def close(self) -> None:
         if self.held and not self.is_closed:
             self.is_closed = True
             self.held.close()
 
-    def _check_current(self, db: Database) -> None:
+    def check_current(self, db: Database) -> None:
         run = self.tables["run"]
         found = db.find(run) and db.records("result/read", table=run, columns=["run_id"], order=[])
         if found != [{"run_id": self.run_id}]:
@@ -59,9 +62,13 @@ class Home:
 def find_tables(db: Database, prefix: str) -> dict[str, Name]:
     """Those of a prefix's tables that exist."""
     for name in (parse_name(prefix, fold=True), parse_name(prefix)):
-        found = {table: db.find(store.table_of(name, table)) for table in TABLES}
-        if any(found.values()):
-            return {table: record["name"] for table, record in found.items() if record}
+        tables: dict[str, Name] = {}
+        for table in TABLES:
+            if found := db.find(store.table_of(name, table)):
+                tables[table] = found["name"]
+                name = Name(name.name, found["name"].schema)  # the search path may hold two results
+        if tables:
+            return tables
     runs = (t for t in db.records("engine.table_names") if t["name"].endswith("_run"))
     known = [f"{run['schema']}.{run['name'].removesuffix('_run')}" for run in runs]
     raise InputError(f"There is no stored result {prefix!r}. {suggestion(prefix, known)}".strip())

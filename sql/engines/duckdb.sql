@@ -28,6 +28,7 @@
 {% macro begin() %}BEGIN{% endmacro %}
 {% macro commit() %}COMMIT{% endmacro %}
 {% macro rollback() %}ROLLBACK{% endmacro %}
+{% macro abort() %}SELECT error('The result was only partly written.'){% endmacro %}
 {% macro transaction_id() %}SELECT txid_current() AS id{% endmacro %}
 {% macro hide_progress_bar() %}SET enable_progress_bar = false{% endmacro %}
 {% macro setting(setting) %}SELECT CAST(current_setting({{ setting|text }}) AS text) AS value{% endmacro %}
@@ -36,6 +37,21 @@
 
 {# Is this the only connection to its database? #}
 {% macro is_private() %}SELECT count = 1 AS is_private FROM duckdb_connection_count(){% endmacro %}
+
+{# Is it empty too? #}
+{% macro is_unused() %}
+SELECT is_private AND NOT EXISTS (FROM duckdb_tables() WHERE NOT temporary)
+    AND NOT EXISTS (FROM duckdb_views() WHERE NOT temporary AND NOT internal) AS is_unused
+FROM ({{ is_private() }})
+{% endmacro %}
+
+{# For an in-memory database that has no other file attached. #}
+{% macro attach(path) %}
+ATTACH {{ path|text }} (TYPE duckdb, READ_ONLY);
+SELECT database_name AS catalog FROM duckdb_databases() WHERE path IS NOT NULL
+{% endmacro %}
+{% macro use(catalog) %}USE {{ catalog }}.main{% endmacro %}
+{% macro detach(catalog) %}USE memory.main; DETACH {{ catalog }}{% endmacro %}
 
 {# Catalog #}
 
@@ -68,7 +84,8 @@ FROM relations
 LEFT JOIN primary_keys USING (database_name, schema_name, table_name)
 WHERE lower(table_name) = lower({{ name.name|text }})
     AND ({{ under(name.schema) }}
-        {%- if not name.schema %} OR in_search_path(database_name, schema_name){% endif %})
+        {%- if not name.schema %} OR in_search_path(database_name, schema_name)
+        {%- elif name.schema|map("lower")|list == ["main"] %} OR database_name = 'temp'{% endif %})
 ORDER BY database_name = 'temp' DESC, schema_name = current_schema() DESC
 {% endmacro %}
 

@@ -50,6 +50,8 @@ SELECT
 {% endfor %}
 {% endmacro %}
 
+{% macro role() %}SELECT current_user AS role{% endmacro %}
+
 {% macro try_lock(key) %}SELECT pg_try_advisory_xact_lock({{ key }}) AS is_locked{% endmacro %}
 
 {# Catalog #}
@@ -59,6 +61,8 @@ SELECT n.nspname AS schema, c.relname AS name, c.relkind IN ('r', 'p', 'm') AS i
     obj_description(c.oid, 'pg_class') AS comment,
     has_schema_privilege(n.oid, 'USAGE') AS can_use_schema,
     has_any_column_privilege(c.oid, 'SELECT') AS can_select,
+    has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE') AS can_write,
+    row_security_active(c.oid) AS hides_rows,
     (
         SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND ARRAY[attnum] = (
@@ -71,11 +75,12 @@ WHERE c.relname = {{ name.name|text }} AND c.relkind IN ('r', 'p', 'm', 'v', 'f'
 {% if name.schema %}
     AND n.nspname = {{ name.schema[-1]|text }}
 {% else %}
-    AND pg_table_is_visible(c.oid)
+    AND n.nspname = ANY(current_schemas(TRUE))
 {% endif %}
 {% if name.schema|length == 2 %}
     AND current_database() = {{ name.schema[0]|text }}
 {% endif %}
+ORDER BY array_position(current_schemas(TRUE), n.nspname)
 {% endmacro %}
 
 {% macro table_names() %}
@@ -97,22 +102,34 @@ LEFT JOIN pg_namespace AS n
     ON n.nspname = {% if schema %}{{ schema|text }}{% else %}current_schema(){% endif %}
 {% endmacro %}
 
-{# The tables of an earlier result under this prefix. #}
-{% macro stored_under(name) %}
-SELECT relname AS name,
-    has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE') AS can_write
+{# The table that has this name now, whatever the snapshot. #}
+{% macro oid_of(name) -%}
+CAST({% for part in name.schema %}quote_ident({{ part|text }}) || '.' || {% endfor -%}
+quote_ident({{ name.name|text }}) AS regclass)
+{%- endmacro %}
+
+{# A table's columns in the snapshot. No row if it has since got this name or new storage. #}
+{% macro as_seen(name) %}
+SELECT ARRAY(
+    SELECT CAST(attname AS text) FROM pg_attribute
+    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+    ORDER BY attnum
+) AS columns
 FROM pg_class AS c
 JOIN pg_namespace AS n ON n.oid = c.relnamespace
-WHERE nspname = {{ name.schema[0]|text }} AND relkind = 'r'
-    AND relname IN ({{ name.name|text }}, {{ name.name|text }} || '_run')
+WHERE c.oid = {{ oid_of(name) }}
+    AND relname = {{ name.name|text }} AND nspname = {{ name.schema[-1]|text }}
+    AND NOT EXISTS (
+        SELECT FROM (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid)) AS parts
+        WHERE (SELECT relfilenode FROM pg_class WHERE oid = parts.oid)
+            IS DISTINCT FROM coalesce(pg_relation_filenode(parts.oid), 0)
+    )
 {% endmacro %}
 
 {% macro types(name) %}
 SELECT attname AS name, format_type(atttypid, atttypmod) AS type
 FROM pg_attribute
-WHERE attnum > 0 AND NOT attisdropped AND attrelid = CAST(
-    {%- for part in name.schema %}quote_ident({{ part|text }}) || '.' || {% endfor -%}
-    quote_ident({{ name.name|text }}) AS regclass)
+WHERE attnum > 0 AND NOT attisdropped AND attrelid = {{ oid_of(name) }}
 ORDER BY attnum
 {% endmacro %}
 
@@ -132,17 +149,27 @@ CREATE {% if is_view %}OR REPLACE VIEW{% else %}TABLE{% endif %} {{ name }} AS
 {{ select }}
 {% endmacro %}
 
-{# New rows for a stored table. `old` and `new` map its columns to their types. #}
-{% macro refill(name, select, old, new) %}
-DELETE FROM {{ name }};
-{% for column, type in old.items() if new.get(column) != type %}
+{% macro clear(name) %}DELETE FROM {{ name }}{% endmacro %}
+
+{# Other columns for a cleared table; `old` and `new` map names to types. This waits for the
+   table's readers, and new ones queue behind it, so it does not wait for ever. #}
+{% macro reshape(name, old, new) %}
+SELECT set_config('lock_timeout', '30s', TRUE) WHERE current_setting('lock_timeout') = '0';
+{% for column in old if column not in new %}
 ALTER TABLE {{ name }} DROP COLUMN {{ column|name }};
 {% endfor %}
 {% for column, type in new.items() if old.get(column) != type %}
+{% if column in old %}
+ALTER TABLE {{ name }} ALTER COLUMN {{ column|name }} TYPE {{ type }} USING NULL;
+{% else %}
 ALTER TABLE {{ name }} ADD COLUMN {{ column|name }} {{ type }};
+{% endif %}
 {% endfor %}
+{% endmacro %}
+
+{% macro refill(name, select, columns) %}
 INSERT INTO {{ name }} (
-    {%- for column in new %}{{ column|name }}{% if not loop.last %}, {% endif %}{% endfor -%}
+    {%- for column in columns %}{{ column|name }}{% if not loop.last %}, {% endif %}{% endfor -%}
 )
 {{ select }}
 {% endmacro %}
