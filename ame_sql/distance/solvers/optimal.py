@@ -1,35 +1,76 @@
-"""Optimal pair matching and full matching."""
+"""Optimal pair matching and full matching: the true least total distance."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
-from ame_sql.distance.solvers.greedy import distances
-from ame_sql.distance.solvers.problem import Pairs, Problem
+from ame_sql.distance.solvers.arms import Arm, Links, Rules, arrange, as_pairs, distances, linked
+from ame_sql.distance.solvers.assignment import assign, most_pairs
+from ame_sql.distance.solvers.compiled import kernel
+from ame_sql.distance.solvers.limit import MAX_ELIGIBLE_PAIRS, check_size
+from ame_sql.distance.solvers.line import run_starts
+from ame_sql.distance.solvers.line_cores import line_cores
+from ame_sql.distance.solvers.line_pairs import line_pairs
+from ame_sql.distance.solvers.ordering import grouped
+from ame_sql.distance.solvers.pool import share
+from ame_sql.distance.solvers.problem import Flags, Floats, Ints, Pairs, Problem
 
-MAX_ELIGIBLE_PAIRS = 500_000_000
+__all__ = ["MAX_ELIGIBLE_PAIRS", "full", "optimal"]
 
 
 def optimal(problem: Problem, *, ratio: int) -> Pairs:
-    d = distances(problem).repeat(ratio, axis=0)
-    i, j = linear_sum_assignment(np.minimum(d, 1 + d[np.isfinite(d)].sum()))
-    kept = np.isfinite(d[i, j])
-    return Pairs(i[kept] // ratio, j[kept], d[i, j][kept])
+    """The most pairs, with a focal unit in at most `ratio`, and then the least total distance."""
+    focal, others, rules = arrange(problem)
+    ratio = min(ratio, int(np.diff(others.starts).max(initial=1)))
+    if rules.on_line:
+        return line_pairs(_repeated(focal, ratio, run_starts(focal)), others, rules.max_distance)
+    check_size(focal, others, rules, ratio)
+    focal = _repeated(focal, ratio, focal.stratum)
+    links = most_pairs(focal, others, rules)
+    return as_pairs(focal, others, links)
 
 
 def full(problem: Problem) -> Pairs:
-    d = distances(problem)
-    rows, columns = np.flatnonzero(np.isfinite(d).any(1)), np.flatnonzero(np.isfinite(d).any(0))
-    if not len(rows):
-        return Pairs(rows, columns, np.empty(0))
-    d = d[np.ix_(rows, columns)]
-    loss = d - d.min(1)[:, None] - d.min(0)
-    edges = {
-        e for e in zip(*linear_sum_assignment(np.minimum(loss, 0)), strict=True) if loss[e] <= 0
-    }
-    edges |= {(i, d[i].argmin()) for i in set(range(len(rows))) - {i for i, _ in edges}}
-    edges |= {(d[:, j].argmin(), j) for j in set(range(len(columns))) - {j for _, j in edges}}
-    for i, j in sorted(edges):
-        if sum(e[0] == i for e in edges) > 1 and sum(e[1] == j for e in edges) > 1:
-            edges.remove((i, j))
-    i, j = np.array(sorted(edges)).T
-    return Pairs(rows[i], columns[j], d[i, j])
+    """The cheapest edges that cover every unit with an eligible partner. They form stars.
+
+    Alone, a unit would link to its nearest. The best cover is the pairs that save most on
+    that, with everyone else so linked.
+    """
+    focal, others, rules = arrange(problem)
+    if not rules.on_line:
+        check_size(focal, others, rules, 1)
+    focal, focal_alone = _within_reach(focal, others, rules)
+    others, other_alone = _within_reach(others, focal, rules)
+    if rules.on_line:
+        cores = linked(line_cores(focal, others, focal_alone, other_alone, rules.max_distance))
+    else:
+        cores = assign(focal, others, rules, focal_alone, other_alone)
+    forth = share(focal, others, rules, np.delete(focal.units, cores[0]))
+    back = share(others, focal, rules, np.delete(others.units, cores[1]))
+    ours, theirs = (np.concatenate(ends) for ends in zip(cores, forth, back[::-1], strict=True))
+    needed = _needed((ours, theirs), np.bincount(ours), np.bincount(theirs))
+    return as_pairs(focal, others, (ours[needed], theirs[needed]))
+
+
+def _repeated(arm: Arm, times: int, group: Ints) -> Arm:
+    """Copies of each unit. A group's units take turns, so that ties share scarce partners."""
+    if times == 1:
+        return arm
+    return arm.take(grouped(np.tile(arm.units, times), np.tile(group, times)))
+
+
+def _within_reach(seekers: Arm, arm: Arm, rules: Rules) -> tuple[Arm, Floats]:
+    """The seekers that have an eligible partner, and their distance to the nearest."""
+    links = share(seekers, arm, rules, seekers.units)
+    return seekers.take(links[0]), distances(seekers, arm, links)
+
+
+@kernel
+def _needed(links: Links, focal_degree: Ints, other_degree: Ints) -> Flags:
+    """Drop edges whose ends are both covered without them, which only ties can leave."""
+    needed = np.ones(len(links[0]), np.bool_)
+    for edge in range(len(needed)):
+        unit, other = links[0][edge], links[1][edge]
+        if focal_degree[unit] > 1 and other_degree[other] > 1:
+            needed[edge] = False
+            focal_degree[unit] -= 1
+            other_degree[other] -= 1
+    return needed
