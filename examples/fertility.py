@@ -16,3 +16,4 @@ match = ame_sql.flame(
     covariates=["age", "afam", "hispanic", "other", "gender1", "gender2"],
 )
 print(match)
+print(f"\nThe report is in {match.report('report.html')}")

@@ -48,7 +48,7 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
     # What comes from outside the file is relative to where the command was typed.
     flags = keywords_of(Extras, given)
     Extras.of(flags)
-    for name in flags.keys() & {"out", "dbt_project"}:
+    for name in flags.keys() & {"out", "report", "dbt_project"}:
         flags[name] = flags[name] and Path(flags[name]).expanduser().absolute()
     environment = Environment()
     with environment.hiding_secrets():

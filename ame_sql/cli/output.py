@@ -21,12 +21,16 @@ def print_json(value: dict[str, Any]) -> None:
 def deliver(result: Result, outlet: Outlet, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(outlet.out, outlet.format) if outlet.out else []
+    report = outlet.report and str(result.report(outlet.report))
     if as_json:
-        print_json(result.to_dict() | ({"files": list(map(str, files))} if files else {}))
+        written = {"files": list(map(str, files)), "report": report}
+        print_json(result.to_dict() | {name: paths for name, paths in written.items() if paths})
         return
     click.echo(str(result))
     if files:
         click.echo(f"Exported {len(files)} {outlet.format} files to {files[0].parent}.")
+    if report:
+        click.echo(f"Wrote the report to {report}.")
 
 
 def print_frame(name: str, frame: pd.DataFrame, as_json: bool) -> None:

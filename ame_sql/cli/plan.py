@@ -18,17 +18,20 @@ from ame_sql.db.values import Record
 from ame_sql.errors import InputError, redact, suggestion
 from ame_sql.result.export import check_folder
 from ame_sql.result.layout import TABLES
+from ame_sql.result.visuals import check_report
 from ame_sql.settings import Flame, Limits, Settings
 
 _GATES = ("min_matched_share", "max_smd")
 
 
 def check_out(job: Job) -> list[Path]:
-    """The files that a job will export, if it can."""
+    """The files that a job will export, if it can write them and its report."""
     settings, extras = job.settings, job.extras
+    inputs = [settings.source, *(getattr(settings, name, None) for name in ("holdout", "members"))]
+    if extras.report:
+        check_report(extras.report, inputs)
     if not extras.out:
         return []
-    inputs = [settings.source, *(getattr(settings, name, None) for name in ("holdout", "members"))]
     return list(check_folder(extras.out, extras.format, inputs).values())
 
 
@@ -59,6 +62,7 @@ def make_plan(job: Job) -> Record:
             "creates": [str(table) for table in tables if not db.find(table)],
             "replaces": [str(table) for table in tables if db.find(table)],
             "files": list(map(str, files)),
+            "report": job.extras.report and str(check_report(job.extras.report)),
             "settings": record.describe(settings),
         }
 
@@ -69,7 +73,7 @@ def plan_lines(plan: Record) -> Iterator[str]:
 
     settings = plan["settings"]
     named = ("method", "engine", "source", "id", "treatment", "outcome", "covariates", "holdout")
-    rows = {name: plan[name] for name in (*named, "creates", "replaces")}
+    rows = {name: plan[name] for name in (*named, "creates", "replaces", "report")}
     rows["files"] = plan["files"] and str(Path(plan["files"][0]).with_stem("*"))
     rows |= {"gates": chosen(_GATES), "limits": chosen(o.name for o in Limits.declared())}
     yield "Dry run: the columns and privileges are in order, and nothing was changed."

@@ -10,7 +10,7 @@ from ame_sql.db.values import Record
 
 _WIDTH, _MARGIN = 100, 12
 _MOST_ROUNDS, _MOST_NAMES = 16, 60
-_TITLES = {
+TITLES = {
     "flame": "FLAME",
     "dame": "DAME",
     "exact": "Exact matching",
@@ -18,13 +18,13 @@ _TITLES = {
     "optimal": "Optimal matching",
     "from_groups": "Matched sets",
 }
-_LOOSER = {
+LOOSER = {
     **dict.fromkeys(["flame", "dame"], "Use fewer or coarser covariates, or a larger epsilon."),
     **dict.fromkeys(["nearest", "optimal"], "Widen the calipers, or use fewer exact columns."),
     "exact": "Use fewer or coarser covariates, or flame.",
     "from_groups": "No set has units of both arms.",
 }
-_WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
+WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
 
 
 class _Verbatim(str):
@@ -54,7 +54,7 @@ def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str
         "Notes": json.loads(run["notes"]),
         "Stored": [f"{prefix}_*"] if prefix else [],
     }
-    title = _printable(f"{_TITLES[run['method']]} on {source}: {question}")
+    title = printable(f"{TITLES[run['method']]} on {source}: {question}")
     return "\n\n".join([title, *(_section(*each) for each in sections.items() if each[1])])
 
 
@@ -62,7 +62,7 @@ def _effect(
     effects: Sequence[Record], run: Record, settings: Record, outcome_type: str
 ) -> Iterator[str]:
     if not run["n_groups"]:
-        yield f"No units matched, so there is no estimate. {_LOOSER[run['method']]}"
+        yield f"No units matched, so there is no estimate. {LOOSER[run['method']]}"
         return
     estimand = settings["estimand"]
     rows = [row for row in effects if row["estimand"] == estimand]
@@ -77,15 +77,20 @@ def _effect(
         size = (estimand != "ATC") * row["n_treated"] + (estimand != "ATT") * row["n_control"]
         outside = " outside the holdout" if run["n_treated_holdout"] else ""
         yield (
-            f"It describes the {size:,} matched {_WHOM[estimand]}: "
-            f"{_percent(row['matched_share'])} of the {_WHOM[estimand]}{outside}."
+            f"It describes the {size:,} matched {WHOM[estimand]}: "
+            f"{percent(row['matched_share'])} of the {WHOM[estimand]}{outside}."
         )
 
 
-def _estimate(row: Record) -> str:
+def decimals(row: Record) -> int:
+    """As many as an effect's standard error warrants."""
     size = row["std_error"] or abs(row["estimate"]) / 100 or 1
     size = max(size, abs(row["estimate"]) * 1e-6)
-    digits = min(12, max(0, 1 - math.floor(math.log10(size))))
+    return min(12, max(0, 1 - math.floor(math.log10(size))))
+
+
+def _estimate(row: Record) -> str:
+    digits = decimals(row)
 
     def show(name: str) -> str:
         return f"{row[name]:z,.{digits}f}"
@@ -176,7 +181,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]
 def _section(heading: str, lines: Sequence[str]) -> str:
     wrapped = []
     for line in lines:
-        text = _printable(line)
+        text = printable(line)
         is_table = isinstance(line, _Verbatim)
         wrapped += (
             [text] if is_table else textwrap.wrap(text, _WIDTH - _MARGIN, break_on_hyphens=False)
@@ -189,10 +194,10 @@ def _names(names: Sequence[str], most: int = _MOST_NAMES) -> str:
     return ", ".join(names[:most]) + more
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     return f"{min(share, 0.999):.1%}" if share < 1 else "100%"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

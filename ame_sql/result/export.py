@@ -4,15 +4,16 @@ import fnmatch
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ame_sql.db.database import Database
 from ame_sql.db.values import Sql
 from ame_sql.errors import AmeError, InputError
+from ame_sql.options import Option
 from ame_sql.result.layout import PUBLIC_TABLES
-from ame_sql.result.outlet import Outlet
+from ame_sql.result.outlet import PATH, Outlet
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
 _FORMULA = r"[\t\r\n]|\s*[-=+@]"
@@ -28,16 +29,26 @@ def check_folder(folder: Any, format: str, inputs: Iterable[Any]) -> dict[str, P
     return paths
 
 
-def check_file(file: Any, inputs: Iterable[Any]) -> Path:
-    path = _path(file)
-    if path.suffix not in (".parquet", ".csv") or os.path.isdir(path):
-        raise InputError(f"out: {str(path)!r} must be a .parquet or .csv file. Choose another.")
+def check_file(
+    file: Any,
+    inputs: Iterable[Any],
+    option: str = "out",
+    suffixes: Sequence[str] = (".parquet", ".csv"),
+) -> Path:
+    path = _path(file, option)
+    if path.suffix not in suffixes or os.path.isdir(path):
+        kinds = " or ".join(suffixes)
+        raise InputError(f"{option}: {str(path)!r} must be a {kinds} file. Choose another.")
     nearest = next(folder for folder in path.parents if os.path.lexists(folder))
     if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"out: {str(nearest)!r} is not a folder you can write to. Choose another.")
+        raise InputError(
+            f"{option}: {str(nearest)!r} is not a folder you can write to. Choose another."
+        )
     for given in inputs:
         if isinstance(given, str | os.PathLike) and _reads(given, path):
-            raise InputError(f"out: {str(path)!r} is among the files to match. Choose another.")
+            raise InputError(
+                f"{option}: {str(path)!r} is among the files to match. Choose another."
+            )
     return path
 
 
@@ -74,9 +85,8 @@ def _as_text(name: str) -> str:
     return f"'{name}" if is_formula else name
 
 
-def _path(given: Any) -> Path:
-    if (checked := Outlet(out=given).out) is None:
-        raise InputError("out must be a local path; got None.")
+def _path(given: Any, option: str = "out") -> Path:
+    checked = Option(option, PATH, "", None, nullable=False).check(given)
     return Path(os.path.abspath(os.path.expanduser(checked)))
 
 

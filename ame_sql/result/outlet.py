@@ -1,7 +1,7 @@
 """The options that say where files go. The command line reads them, so imports stay light."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ame_sql.options import Kind, Options, choice, option
 
@@ -10,9 +10,11 @@ PATH = Kind(
     lambda v: isinstance(v, str | os.PathLike) and v != "" and "://" not in str(v),
     metavar="DIR",
 )
+FILE = replace(PATH, metavar="FILE")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outlet(Options):
     out: str | None = option(PATH, "A folder to export the result's tables to.", default=None)
     format: str = option(choice("parquet", "csv"), "The files' format.", default="parquet")
+    report: str | None = option(FILE, "An .html file to write the report to.", default=None)

@@ -28,12 +28,13 @@ from ame_sql.result.layout import COLUMNS, design_from_text
 from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
 from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
+from ame_sql.result.visuals import Visuals
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Result:
+class Result(Visuals):
     """A match. Its large tables stay in the database until a method asks for one."""
 
     def __init__(self, home: Home, small: dict[str, list[Record]], source: Any = None) -> None:

@@ -1,0 +1,60 @@
+"""A few matched groups, spelled out for the report."""
+
+import json
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from ame_sql.data.codebook import Covariate
+from ame_sql.db.values import Record
+from ame_sql.report.subject import Subject
+from ame_sql.settings import METHODS
+
+_GROUPS, _COVARIATES = 3, 8
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Example(NamedTuple):
+    group: Record
+    means: tuple[float | None, float | None]  # treated, control
+    rows: list[tuple[str, ...]]  # a covariate, then its shared value or that of each arm
+    more: int  # covariates not shown
+
+
+def examples(subject: Subject) -> list[Example]:
+    groups = subject.query("result/best_groups", groups=subject.tables["groups"], most=_GROUPS)
+    if not groups:
+        return []
+    ids = [group["group_id"] for group in groups]
+    found = subject.query("report/examples", groups=ids, design=subject.design)
+    firsts = {(row["group_id"], bool(row["treated"])): row for row in found}
+    return [
+        _example(subject, group, *(firsts[group["group_id"], arm] for arm in (True, False)))
+        for group in groups
+    ]
+
+
+def _example(subject: Subject, group: Record, treated: Record, control: Record) -> Example:
+    rows: list[tuple[str, ...]]
+    if METHODS[subject.run["method"]].reads_numbers:
+        rows = [(c.name, _value(c, treated), _value(c, control)) for c in subject.design.book]
+    else:
+        rows = [(name, _text(value)) for name, value in json.loads(group["covariates"]).items()]
+    means = treated["mean"], control["mean"]
+    return Example(group, means, rows[:_COVARIATES], len(rows[_COVARIATES:]))
+
+
+def _value(covariate: Covariate, unit: Record) -> str:
+    if not covariate.bins or (raw := unit[f"r{covariate.place}"]) is None:
+        return _text(covariate.label(int(covariate.codes_in(unit[f"k{covariate.word}"]))))
+    value = raw + covariate.bins.origin
+    if covariate.bins.is_time:
+        return str((_EPOCH + timedelta(seconds=round(value))).date())
+    return number(0 if abs(value) < 1e-12 * abs(raw) else value)
+
+
+def number(value: float) -> str:
+    return f"{value:z,.0f}" if abs(value) >= 10_000 else f"{value:z.4g}"
+
+
+def _text(label: Any) -> str:
+    return "(missing)" if label is None else label if isinstance(label, str) else json.dumps(label)

@@ -1,0 +1,142 @@
+"""What a match found, whom that describes and how far to trust it, in plain words."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.db.values import Record
+from ame_sql.report.subject import Subject
+from ame_sql.report.summary import LOOSER, WHOM, decimals, percent
+
+_MOST, _HALF = 0.9, 0.5  # of the estimand's units
+_STURDY_GAMMA = 2.0
+
+
+class Check(NamedTuple):
+    grade: Literal["good", "fair", "poor", "note"]
+    heading: str
+    text: str
+
+
+class Finding(NamedTuple):
+    headline: str
+    detail: str
+
+
+def finding(subject: Subject) -> Finding:
+    run, outcome = subject.run, subject.design.outcome
+    if not run["n_groups"]:
+        return Finding("No units matched, so there is no estimate.", LOOSER[run["method"]])
+    if not outcome:
+        return Finding(
+            f"The match made {run['n_groups']:,} group(s) of similar units.",
+            "It was given no outcome, so it estimates no effect.",
+        )
+    if outcome.classes:
+        return _of_classes(subject)
+    (row,) = subject.effects()
+    what = outcome.name
+    if outcome.type == "binary":
+        event = subject.settings["positive"]
+        what = f"the chance of {what}" + (f" = {event}" if event is not None else "")
+    unit = " percentage points" * (outcome.type == "binary")
+    sign = "%" * (outcome.type == "binary")
+    means = (
+        f"The average is {amount(subject, row, row['mean_treated'])}{sign} with treatment, against "
+        f"{amount(subject, row, row['mean_control'])}{sign} for similar units without it."
+    )
+    estimate = amount(subject, row, row["estimate"], "+")
+    if row["std_error"] is None:
+        return Finding(
+            "Too few units matched to tell an effect from chance.",
+            f"The difference in {what} is {estimate}{unit}. {means}",
+        )
+    low, high = (amount(subject, row, row[end], "+") for end in ("ci_low", "ci_high"))
+    span = f"The data fit a change of anything from {low} to {high}{unit} (the 95% interval)."
+    if not _is_clear(row):
+        return Finding(
+            f"The data show no clear effect of treatment on {what}.",
+            f"The best estimate is {estimate}{unit}. {span} That includes no change at all, "
+            f"but does not prove there is none. {means}",
+        )
+    verb = "raised" if row["estimate"] > 0 else "lowered"
+    size = amount(subject, row, abs(row["estimate"]))
+    return Finding(f"Treatment {verb} {what} by an estimated {size}{unit}.", f"{span} {means}")
+
+
+def amount(subject: Subject, effect: Record, value: float, sign: str = "") -> str:
+    """A value at the precision of an effect; a share in percentage points."""
+    assert subject.design.outcome
+    digits = decimals(effect)
+    if subject.design.outcome.type != "continuous":
+        value, digits = 100 * value, max(0, digits - 2)
+    return f"{value:{sign}z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def checks(subject: Subject) -> list[Check]:
+    """Those that need only the small tables."""
+    if not subject.run["n_groups"]:
+        return []
+    return [_coverage(subject), *_balance(subject.small["balance"])]
+
+
+def hidden_bias(subject: Subject) -> Check:
+    critical = subject.sensitivity.critical_gamma or 1
+    if critical >= _STURDY_GAMMA:
+        return Check("good", "Only a large hidden bias would undo it", str(subject.sensitivity))
+    if critical > 1:
+        return Check("fair", "A modest hidden bias would undo it", str(subject.sensitivity))
+    return Check("note", "Chance could explain it without hidden bias", str(subject.sensitivity))
+
+
+def _of_classes(subject: Subject) -> Finding:
+    row = max(subject.effects(), key=lambda each: abs(each["estimate"]))
+    name = subject.settings["outcome"]
+    largest = (
+        f"The largest change is in the share of {row['outcome_class']}: "
+        f"{amount(subject, row, row['estimate'], '+')} percentage points."
+    )
+    caution = "With many classes, an interval may leave out zero by chance alone."
+    if any(map(_is_clear, subject.effects())):
+        return Finding(f"Treatment appears to shift the mix of {name}.", f"{largest} {caution}")
+    return Finding(f"The data show no clear effect of treatment on {name}.", largest)
+
+
+def _is_clear(row: Record) -> bool:
+    return row["std_error"] is not None and not row["ci_low"] <= 0 <= row["ci_high"]
+
+
+def _coverage(subject: Subject) -> Check:
+    run, estimand = subject.run, subject.settings["estimand"]
+    arms = {"ATT": [1], "ATC": [0], "ATE": [0, 1]}[estimand]
+    matched = sum(run[("n_control_matched", "n_treated_matched")[arm]] for arm in arms)
+    eligible = sum(json.loads(run["details"])["eligible"][arm] for arm in arms)
+    share, whom = matched / eligible, WHOM[estimand]
+    text = f"These are the {matched:,} of {eligible:,} {whom} that found a match."
+    if share < 1:
+        text += f" The effect on the other {eligible - matched:,} may be different."
+    if run["n_treated_holdout"]:
+        text += " The holdout, a random part set aside to rank the covariates, is not counted."
+    grade: Literal["good", "fair", "poor"] = (
+        "good" if share >= _MOST else "fair" if share >= _HALF else "poor"
+    )
+    return Check(grade, f"It describes {percent(share)} of the {whom}", text)
+
+
+def _balance(balance: Sequence[Record]) -> Iterator[Check]:
+    if (worst := worst_imbalance(balance)) is None:
+        return
+    if not worst["smd_after"]:
+        text = "Treated and controls have the same mix of every covariate."
+        yield Check("good", "Like is compared with like", text)
+        return
+    text = (
+        f"The widest gap left is in {worst['covariate']}: {abs(worst['smd_after']):.3f} standard "
+        "deviations. Below 0.1 is usually taken as adequate, and above 0.2 as serious."
+    )
+    yield {
+        "adequate": Check("good", "Like is compared with like", text),
+        "tolerable": Check("fair", "The compared units differ a little", text),
+        "serious": Check("poor", "The compared units still differ: take care", text),
+    }[worst["verdict"]]

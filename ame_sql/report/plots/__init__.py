@@ -1,0 +1,1 @@
+"""Figures, drawn from aggregates. Only `kinds` can be imported without matplotlib."""

@@ -1,0 +1,124 @@
+"""The plots of a result, and which results each applies to."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
+
+from ame_sql.errors import InputError, listing
+from ame_sql.options import Option, choice
+
+if TYPE_CHECKING:
+    from ame_sql.report.plots.canvas import Plot
+    from ame_sql.report.subject import Subject
+
+FORMATS = (".png", ".svg", ".pdf")
+
+
+class Kind(NamedTuple):
+    module: str  # which has a function of the kind's name
+    question: str
+    reading: str  # how to read it, for someone who is not a statistician
+    methods: tuple[str, ...] = ()  # none for all
+    compares_outcomes: bool = False
+
+
+KINDS = {
+    "balance": Kind(
+        "likeness",
+        "Are the compared units alike?",
+        "Each row is a covariate. The further right its dot, the more the treated and the controls "
+        "differ on it. A good match brings every solid dot into the green band.",
+    ),
+    "overlap": Kind(
+        "likeness",
+        "Were there similar units to compare?",
+        "The score sums up how much a unit looks like the treated. Where one side has units and "
+        "the other has few, there is little to compare, and units go unmatched.",
+        ("nearest", "optimal"),
+    ),
+    "match_quality": Kind(
+        "rounds",
+        "How close are the matches?",
+        "Units are matched on every covariate where that is possible, and then on fewer. The more "
+        "of them stand to the left, the closer the matches.",
+        ("flame", "dame", "exact"),
+    ),
+    "sensitivity": Kind(
+        "outcomes",
+        "Could something unmeasured explain it?",
+        "Gamma is how many times greater one unit's odds of treatment might be than its match's, "
+        "for reasons not in the data. Once the solid line passes 0.05, chance could explain the "
+        "finding. The further right that happens, the sturdier it is.",
+        compares_outcomes=True,
+    ),
+    "cate_density": Kind(
+        "outcomes",
+        "How much do the groups differ?",
+        "Each group gives its own difference between treated and controls (its CATE). Much of the "
+        "spread is the noise of small groups, so it overstates how much the true effect varies.",
+        compares_outcomes=True,
+    ),
+    "cate_by_size": Kind(
+        "outcomes",
+        "Do the large groups agree?",
+        "Small groups scatter widely by chance. Large ones should settle near the line; one that "
+        "stays far from it may be a kind of unit that responds differently.",
+        compares_outcomes=True,
+    ),
+    "dropped": Kind(
+        "rounds",
+        "Which covariates were given up?",
+        "Each round matches the units that are left, without some covariates. Those that matter "
+        "least go first.",
+        ("flame", "dame"),
+    ),
+    "pe": Kind(
+        "rounds",
+        "What did giving them up cost?",
+        "The upper line rises when a round goes without a covariate that matters. The bars show "
+        "how much of the remaining pool each round matched.",
+        ("flame", "dame"),
+    ),
+}
+
+
+def check_matplotlib() -> None:
+    if not find_spec("matplotlib"):
+        raise InputError('Plots and reports need an extra: in the checkout, pip install ".[plots]"')
+
+
+def applicable(subject: Subject) -> list[str]:
+    return [kind for kind in KINDS if not any(_obstacles(subject, kind))]
+
+
+def draw(subject: Subject, kind: str) -> Plot:
+    kind = Option("kind", choice(*KINDS), "", None, nullable=False).check(kind)
+    for obstacle in _obstacles(subject, kind):
+        raise InputError(
+            f"The plot {kind!r} does not apply: {obstacle}. "
+            f"This result has {listing(applicable(subject), len(KINDS))}."
+        )
+    check_matplotlib()
+    figure: Plot = getattr(import_module(f"{__package__}.{KINDS[kind].module}"), kind)(subject)
+    return figure
+
+
+def _obstacles(subject: Subject, kind: str) -> Iterator[str]:
+    run, design, methods = subject.run, subject.design, KINDS[kind].methods
+    if methods and run["method"] not in methods:
+        yield f"it is for {', '.join(methods[:-1])} and {methods[-1]}, not {run['method']}"
+    if kind == "overlap" and "log_likelihood" not in json.loads(run["details"]):
+        yield "this match used no score"
+    if KINDS[kind].compares_outcomes:
+        if not design.outcome:
+            yield "this match has no outcome"
+        elif design.outcome.classes:
+            yield "the outcome has several classes; name one with positive"
+        if not run["n_groups"]:
+            yield "no units matched"
+    if kind == "sensitivity" and design.overlapping:
+        yield "the groups share units; match without replacement"

@@ -1,0 +1,63 @@
+"""How alike the arms are: the Love plot, and the overlap of scores."""
+
+import numpy as np
+from matplotlib.ticker import FuncFormatter
+
+from ame_sql.analysis.balance import ADEQUATE, TOLERABLE
+from ame_sql.report.plots import canvas as c
+from ame_sql.report.subject import Subject
+
+
+def balance(subject: Subject) -> c.Plot:
+    """A row for each covariate, at its worst level."""
+    worst: dict[str, tuple[float, float]] = {}
+    for row in subject.small["balance"]:
+        gaps = np.abs(np.array([row["smd_before"], row["smd_after"]], dtype=float))
+        worst[row["covariate"]] = tuple(np.fmax(gaps, worst.get(row["covariate"], np.nan)))
+    # Those left most unbalanced are never the ones cut.
+    kept = sorted(worst, key=lambda name: tuple(-np.nan_to_num(worst[name][::-1])))[: c.MOST_ROWS]
+    names = sorted(kept, key=lambda name: -np.nan_to_num(worst[name][0]))
+    gaps = np.array([worst[name] for name in names]).T
+    edge = 1.08 * gaps[np.isfinite(gaps)].max(initial=1.2 * TOLERABLE)
+    before, after = np.minimum(gaps, edge)
+    rows = np.arange(len(names))
+
+    cut = f": the worst {len(names)} of {len(worst):,}" if len(names) < len(worst) else ""
+    figure, (axes,) = c.canvas(f"Balance of covariates{cut}", c.tall(len(names)))
+    axes.axvspan(0, ADEQUATE, color=c.GOOD, alpha=0.11, linewidth=0)
+    axes.axvspan(ADEQUATE, TOLERABLE, color=c.FAIR, alpha=0.09, linewidth=0)
+    axes.hlines(rows, before, after, color=c.PALE, linewidth=1.4)
+    dots = {"clip_on": False, "markersize": 6.5 if len(names) <= 15 else 5}
+    axes.plot(before, rows, "o", color=c.MUTED, mfc="white", label="before matching", **dots)
+    axes.plot(after, rows, "o", color=c.CONTROL, label="after", **dots)
+    for row in np.flatnonzero(np.isinf(gaps).any(axis=0)).tolist():
+        axes.text(edge * 0.97, row, "infinite", ha="right", va="bottom", fontsize=8, color=c.POOR)
+    axes.set(xlim=(0, edge), xlabel="Absolute standardized difference")
+    c.name_rows(axes, names)
+    axes.tick_params(axis="y", pad=8)
+    c.legend(axes)
+    return figure
+
+
+def overlap(subject: Subject) -> c.Plot:
+    """The treated above the line and the controls below, each as shares of its own arm."""
+    (span,) = subject.query("report/score_range")
+    axis = c.Axis.over(span["low"], span["high"], 36)
+    counts = np.zeros((2, 2, axis.bins))
+    for row in subject.query("report/score_bins", axis=axis):
+        counts[int(row["treated"]), :, row["bin"]] = row["n"], row["n_matched"]
+
+    figure, (axes,) = c.canvas("Overlap of scores")
+    for arm, name, colour, sign in ((1, "treated", c.TREATED, 1), (0, "controls", c.CONTROL, -1)):
+        everyone, matched = sign * counts[arm] / counts[arm, 0].sum()
+        width = axis.step * 0.9
+        axes.bar(axis.centres, matched, width, color=colour, label=f"matched {name}")
+        label = None if arm else "unmatched"
+        axes.bar(axis.centres, everyone - matched, width, bottom=matched, color=c.PALE, label=label)
+    axes.axhline(0, color="white", linewidth=1)
+    axes.use_sticky_edges = False
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{abs(share) * 100:g}%"))
+    own = subject.settings["score"]
+    axes.set(xlabel=c.plain(own) if own else "Propensity score", ylabel="Share of the arm")
+    c.legend(axes)
+    return figure

@@ -1,0 +1,42 @@
+"""A match as plots and pages see it: its small tables, and aggregates of its large ones."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ame_sql.analysis.weighing import Design
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name, Record
+
+
+@dataclass(frozen=True)
+class Subject:
+    small: Mapping[str, Sequence[Record]]
+    design: Design
+    tables: Mapping[str, Name]
+    open: Callable[[], AbstractContextManager[Database]]
+    find_sensitivity: Callable[..., Any]  # given the values of Gamma, or none
+
+    @property
+    def run(self) -> Record:
+        return self.small["run"][0]
+
+    @cached_property
+    def settings(self) -> Record:
+        return dict(json.loads(self.run["settings"]))
+
+    @cached_property
+    def sensitivity(self) -> Any:
+        return self.find_sensitivity()
+
+    def effects(self, estimand: str | None = None) -> list[Record]:
+        """The rows of an estimand, by default the run's: one for each class of the outcome."""
+        wanted = estimand or self.settings["estimand"]
+        return [row for row in self.small["effects"] if row["estimand"] == wanted]
+
+    def query(self, template: str, **values: Any) -> list[Record]:
+        with self.open() as db:
+            return db.records(template, tables=self.tables, **values)
