@@ -92,7 +92,7 @@ def _sorted(points: Points, labels: Ints, on_line: bool) -> Arm:
         np.asarray(points.bounded, dtype=float).take(row, axis=0),
         np.arange(len(labels), dtype=np.int32).repeat(np.diff(starts)),
         starts,
-        np.require(points.draw, np.int64, "CW"),  # any other kind would be compiled anew
+        np.require(points.draw, np.int64, ["C", "W"]),  # another kind would be compiled anew
     )
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ame_sql.distance.solvers import tree as trees
 from ame_sql.distance.solvers.arms import NOBODY, Arm, Links, Rules, linked
-from ame_sql.distance.solvers.compiled import kernel
+from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.problem import Flags, Floats, Ints
 from ame_sql.distance.solvers.tree import Tree, cheapest, reprice, send_back
 
@@ -70,14 +70,14 @@ def _augment(seekers: Arm, tree: Tree, queue: Ints, alone: Floats, kind: Ints) -
     base, wanted, visited = np.empty(n), np.empty(n, np.int64), np.full(n, NOBODY, np.int32)
     for source in queue:
         # The best way found to end the path: a seeker takes a free slot, or goes without.
-        length, last, free, last_distance = np.inf, np.int64(source), NOBODY, 0.0
+        length, last, free, last_distance = np.inf, wide(source), NOBODY, 0.0
         base[source], wanted[source], visited[kind[source]] = 0.0, _REMEMBERED, source
         heap = [(-np.inf, ~last)]  # a held slot, or the complement of a seeker at its floor
         labelled = [0 for _ in range(0)]
         while len(heap) and heap[0][0] < length:
             reached, event = heapq.heappop(heap)
             if event >= 0:
-                seeker = np.int64(holder[event])
+                seeker = wide(holder[event])
                 if visited[kind[seeker]] == source:
                     continue
                 visited[kind[seeker]], wanted[seeker] = source, _REMEMBERED
@@ -104,9 +104,9 @@ def _augment(seekers: Arm, tree: Tree, queue: Ints, alone: Floats, kind: Ints) -
                     length, last, free, last_distance = arrival, seeker, slot, distances[edge]
                 elif arrival < label[slot]:
                     if label[slot] == np.inf:
-                        labelled.append(slot + 0)
+                        labelled.append(wide(slot))
                     label[slot], via[slot], via_distance[slot] = arrival, seeker, distances[edge]
-                    heapq.heappush(heap, (arrival, slot + 0))
+                    heapq.heappush(heap, (arrival, wide(slot)))
             if base[seeker] + alone[seeker] < length:
                 length, last, free = max(base[seeker] + alone[seeker], reached), seeker, NOBODY
             heapq.heappush(heap, (max(base[seeker] + beyond, reached), ~seeker))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ame_sql.distance.solvers.arms import NOBODY, Arm, arrange, as_pairs, joined, linked
-from ame_sql.distance.solvers.compiled import kernel
+from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.ordering import order_by
 from ame_sql.distance.solvers.pool import Pool, nearest, pool_of, remove, share
 from ame_sql.distance.solvers.problem import Floats, Ints, Pairs, Problem
@@ -43,7 +43,7 @@ def _queue(focal: Arm, priority: Floats | Ints | None) -> Ints:
 @kernel
 def _in_turn(focal: Arm, pool: Pool, queue: Ints, partner: Ints) -> None:
     for unit in queue:
-        other = nearest(pool, focal, np.int64(unit))
+        other = nearest(pool, focal, wide(unit))
         if other != NOBODY:
             partner[unit] = other
             remove(pool, other)
@@ -61,7 +61,7 @@ def _closest_first(
     for first in queue:
         if partner[first] != NOBODY:
             continue
-        chain = [np.int64(first)]
+        chain = [wide(first)]
         while len(chain):
             ends_in_focal = len(chain) % 2 == 1
             if ends_in_focal:

@@ -12,7 +12,7 @@ _SAMPLED = 700
 
 def check_size(focal: Arm, others: Arm, rules: Rules, ratio: int) -> None:
     possible = np.diff(focal.starts) * np.diff(others.starts).astype(float) * ratio
-    for stratum in np.flatnonzero(possible > MAX_ELIGIBLE_PAIRS):
+    for stratum in np.flatnonzero(possible > MAX_ELIGIBLE_PAIRS).tolist():
         ours, theirs = _sample(focal, stratum), _sample(others, stratum)
         found, _ = share(ours, theirs, rules, ours.units, _SAMPLED)
         eligible = possible[stratum] * len(found) / (len(ours.row) * len(theirs.row))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ame_sql.distance.solvers.arms import NOBODY, Arm, Links
-from ame_sql.distance.solvers.compiled import kernel
+from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.problem import Ints
 
 
@@ -81,7 +81,7 @@ def share(seekers: Arm, arm: Arm, max_distance: float, queue: Ints, ratio: int) 
     for seeker in queue:
         score, stratum = seekers.position[seeker, 0], seekers.stratum[seeker]
         # Each side counts off the units it has given, whichever ones the rotation chose.
-        cursors = (place[seeker] - 1, place[seeker] + 0)
+        cursors = (place[seeker] - 1, wide(place[seeker]))
         for _ in range(ratio):
             best, chosen, side = (np.inf, 0, 0), NOBODY, 0
             for way, cursor in enumerate(cursors):

@@ -26,7 +26,7 @@ def grouped(rows: Ints, group: Ints) -> Ints:
     return rows[packed]
 
 
-def changes(values: Floats | Ints) -> Flags:
+def changes(values: Flags | Floats | Ints) -> Flags:
     """Which values differ from the one before; the first does."""
     changed = np.ones(len(values), dtype=bool)
     changed[1:] = values[1:] != values[:-1]

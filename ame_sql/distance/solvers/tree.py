@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ame_sql.distance.solvers.arms import NOBODY, Arm, Links, Rules
-from ame_sql.distance.solvers.compiled import kernel
+from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.problem import Floats, Ints
 
 _MOST_LEAF_UNITS = 96
@@ -110,7 +110,7 @@ def cheapest(tree: Tree, seekers: Arm, seeker: int, count: int, ceiling: float) 
         if (floors[depth], node.turn) >= bar:
             continue
         if node.child != NOBODY:
-            near, far = node.child + 0, node.child + 1
+            near, far = wide(node.child), node.child + 1
             near_floor = _floor(tree, near, position, bounded)
             far_floor = _floor(tree, far, position, bounded)
             if (far_floor, tree.nodes[far].turn) < (near_floor, tree.nodes[near].turn):
@@ -124,7 +124,7 @@ def cheapest(tree: Tree, seekers: Arm, seeker: int, count: int, ceiling: float) 
             distance = distances[slot - node.start]
             cost = distance + tree.toll[slot]
             if cost <= bar[0] and distance <= tree.max_distance and (cost, tree.turn[slot]) < bar:
-                heapq.heappush(kept, (-cost, -tree.turn[slot], slot + 0, distance))
+                heapq.heappush(kept, (-cost, -tree.turn[slot], wide(slot), distance))
                 if len(kept) > count:
                     heapq.heappop(kept)
                 if len(kept) == count:
@@ -210,7 +210,7 @@ def _summarise(tree: Tree, index: int) -> bool:
 
 @kernel
 def _summarise_above(tree: Tree, slot: int) -> None:
-    index = tree.leaf[slot]
+    index = wide(tree.leaf[slot])
     while index != NOBODY and _summarise(tree, index):
         index = tree.nodes[index].parent
 
@@ -218,7 +218,7 @@ def _summarise_above(tree: Tree, slot: int) -> None:
 @kernel
 def _summarise_all(tree: Tree) -> None:
     for index in range(len(tree.nodes) - 1, -1, -1):
-        _summarise(tree, np.int32(index))
+        _summarise(tree, index)
 
 
 @kernel
