@@ -9,7 +9,9 @@ from ame_sql.options import as_function
 from ame_sql.result.home import Home, find_tables, read_run
 from ame_sql.result.reading import ordered
 from ame_sql.result.result import Result
+from ame_sql.robustness import comparing, shuffling
 from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal
+from ame_sql.settings.robustness import Shuffle
 
 flame = as_function(Flame, study.run, "flame")
 dame = as_function(Dame, study.run, "dame")
@@ -17,6 +19,8 @@ exact = as_function(Exact, study.run, "exact")
 nearest = as_function(Nearest, study.run, "nearest")
 optimal = as_function(Optimal, study.run, "optimal")
 from_groups = as_function(FromGroups, study.run, "from_groups")
+shuffle = as_function(Shuffle, shuffling.run, "shuffle")
+compare = comparing.compare
 
 
 def load(prefix: str, db: Any = None, source: Any = None) -> Result:

@@ -9,7 +9,6 @@ from ame_sql.ame.matching import match
 from ame_sql.analysis.balance import balance
 from ame_sql.analysis.effects import effects
 from ame_sql.analysis.gates import check_gates
-from ame_sql.analysis.matching import Matching
 from ame_sql.analysis.model import Model
 from ame_sql.analysis.weighing import Design, weigh
 from ame_sql.data.holdout import read_holdout, split_holdout
@@ -82,7 +81,7 @@ def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, 
 
     log.info("Computing effects and balance")
     assert units.columns.id
-    model = _model(db, units, holdout, matching, settings)
+    model = fit_model(db, units, holdout, matching.loose, settings)
     design = Design(
         units.book,
         units.outcome,
@@ -115,12 +114,11 @@ def _hold_out(db: Database, units: Units, settings: Settings) -> tuple[Units, Sa
     return units, None
 
 
-def _model(
-    db: Database, units: Units, holdout: Sample | None, matching: Matching, settings: Settings
+def fit_model(
+    db: Database, units: Units, holdout: Sample | None, dropped: frozenset[str], settings: Settings
 ) -> Model | None:
     if not settings.adjust or not units.outcome:
         return None
-    dropped = matching.loose
     loose = {c.place for c in units.book if c.bins or c.name in dropped}
     # A holdout's outcome of another name may be another quantity, which can rank but not correct.
     if holdout and holdout.outcome and holdout.outcome.name == units.outcome.name:

@@ -2,6 +2,7 @@
 
 from ame_sql.options import FLAG
 from ame_sql.settings import METHODS, Settings, Simulation
+from ame_sql.settings.robustness import Shuffle
 
 INTRODUCTION = """# Options
 
@@ -35,6 +36,8 @@ def main():
         also = f" It also takes the options of `{parent.method}`." if shared != common else ""
         own = [option for option in settings.declared() if option not in shared]
         table(f"`{name}`", own, settings.__doc__.splitlines()[0] + also)
+    own = [option for option in Shuffle.declared() if option not in METHODS["nearest"].declared()]
+    table("`shuffle`", own, f"{Shuffle.__doc__} It also takes the options of `nearest`.")
     table("`simulate`", Simulation.declared(), " ".join(Simulation.__doc__.split()))
 
 

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -12,11 +11,9 @@ from ame_sql.data.transfer import Arrays, upload
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
-from ame_sql.distance.points import Arm, Constraints, fetch_arms
-from ame_sql.distance.scores import Scores, score_units, unscored
-from ame_sql.distance.solvers.problem import Problem
-from ame_sql.distance.terms import Terms
-from ame_sql.errors import InputError
+from ame_sql.distance.points import Arm, Constraints
+from ame_sql.distance.scores import Scores
+from ame_sql.distance.space import Space, check_numba, priority_of
 from ame_sql.settings import Distance, Nearest, Optimal
 
 log = logging.getLogger("ame_sql.progress")
@@ -28,17 +25,11 @@ def match_by_distance(db: Database, units: Units, settings: Distance) -> Matchin
     is_full = isinstance(settings, Optimal) and settings.full
     constraints = Constraints.of(units, settings.calipers or {})
     in_sql = replaces and not is_mahalanobis and not constraints.calipers
-    if not in_sql and not find_spec("numba"):
-        raise InputError(
-            f'{settings.method} needs an extra: in the checkout, pip install ".[distance]"'
-        )
+    if not in_sql:
+        check_numba(settings.method)
 
-    terms = Terms.of(db, units) if is_mahalanobis or not settings.score else None
-    scores = unscored(db, units)
-    if _needs_score(settings):
-        scores = score_units(db, units, None if settings.score else terms, settings)
-    width = math.inf if settings.caliper in (None, math.inf) else settings.caliper * scores.sd
-    reach = math.inf if settings.max_distance is None else settings.max_distance
+    space = Space.of(db, units, constraints, settings)
+    scores, width = space.scores, space.width
     # The arms whose units each get a group of their own.
     focal = [1] if is_full else {"ATT": [1], "ATC": [0], "ATE": [1, 0]}[settings.estimand]
 
@@ -47,17 +38,12 @@ def match_by_distance(db: Database, units: Units, settings: Distance) -> Matchin
         values: Record = {
             "scored": scores.units,
             "constraints": constraints,
-            "reach": min(width, reach),
+            "reach": space.reach,
         }
         pairs = db.create("distance/nearest", focal=focal, ratio=settings.ratio, **values)
     else:
-        bounds_score = is_mahalanobis and width < math.inf
-        arms = fetch_arms(
-            db, units, scores, constraints, terms if is_mahalanobis else None, bounds_score
-        )
-        widths = [width] * bounds_score + [each for _, each in constraints.calipers]
-        reach = reach if is_mahalanobis else min(width, reach)
-        pairs = upload(db, (_solve(arms, arm, widths, reach, settings) for arm in focal))
+        arms = space.arms(db)
+        pairs = upload(db, (_solve(space, arms, arm, settings) for arm in focal))
 
     found = db.record("distance/totals", pairs=pairs)
     values = {"units": units, "scored": scores.units, "masks": constraints.masks}
@@ -75,38 +61,15 @@ def match_by_distance(db: Database, units: Units, settings: Distance) -> Matchin
     )
 
 
-def _needs_score(settings: Distance) -> bool:
-    orders_by_score = (
-        isinstance(settings, Nearest)
-        and not settings.replace
-        and settings.order in ("largest", "smallest")
-    )
-    is_given = settings.score or settings.propensity_model is not None
-    is_used = settings.caliper is not None or settings.trim or orders_by_score
-    return bool(settings.distance != "mahalanobis" or is_given or is_used)
-
-
-def _solve(
-    arms: Sequence[Arm], arm: int, widths: Sequence[float], reach: float, settings: Distance
-) -> Arrays:
+def _solve(space: Space, arms: Sequence[Arm], arm: int, settings: Distance) -> Arrays:
     """Pairs of a group's `centre`, the one unit of its arm there, and another `member`."""
     focal, others = arms[arm], arms[1 - arm]
-    problem = Problem(focal.points, others.points, np.array(widths, dtype=float), reach)
+    problem = space.problem(arms, arm)
     if isinstance(settings, Nearest):
         from ame_sql.distance.solvers.greedy import greedy
 
-        # With the arms swapped, the largest score is the most control-like.
-        hardest = focal.scores * (-1 if arm else 1)
-        order = "id" if settings.replace else settings.order
-        priority = {
-            "largest": hardest,
-            "smallest": -hardest,
-            "id": focal.places,
-            "random": focal.points.draw,
-        }
-        pairs = greedy(
-            problem, ratio=settings.ratio, replace=settings.replace, priority=priority.get(order)
-        )
+        priority = priority_of(focal, arm, "id" if settings.replace else settings.order)
+        pairs = greedy(problem, ratio=settings.ratio, replace=settings.replace, priority=priority)
     else:
         from ame_sql.distance.solvers.optimal import full, optimal
 

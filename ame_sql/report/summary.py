@@ -55,7 +55,7 @@ def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str
         "Stored": [f"{prefix}_*"] if prefix else [],
     }
     title = printable(f"{TITLES[run['method']]} on {source}: {question}")
-    return "\n\n".join([title, *(_section(*each) for each in sections.items() if each[1])])
+    return "\n\n".join([title, *(section(*each) for each in sections.items() if each[1])])
 
 
 def _effect(
@@ -69,7 +69,7 @@ def _effect(
     for row in rows:
         name = estimand if outcome_type == "continuous" else f"{estimand} risk difference"
         name += f" of {row['outcome_class']}" if row["outcome_class"] is not None else ""
-        yield f"{name}: {_estimate(row)}"
+        yield f"{name}: {estimate_text(row)}"
         if outcome_type == "binary" and row["risk_ratio"] is not None:
             low, high = row["risk_ratio_low"], row["risk_ratio_high"]
             yield f"Risk ratio: {row['risk_ratio']:.3f} (95% interval {low:.3f} to {high:.3f})"
@@ -89,7 +89,7 @@ def decimals(row: Record) -> int:
     return min(12, max(0, 1 - math.floor(math.log10(size))))
 
 
-def _estimate(row: Record) -> str:
+def estimate_text(row: Record) -> str:
     digits = decimals(row)
 
     def show(name: str) -> str:
@@ -117,7 +117,7 @@ def _units(run: Record) -> list[str]:
     ]
     missing = f", {run['n_missing']:,} left out as missing" if run["n_missing"] else ""
     total = f"{run['n_rows']:,} rows{missing}; {run['n_groups']:,} group(s)"
-    return [total, *_table(("", "treated", "control"), rows)]
+    return [total, *text_table(("", "treated", "control"), rows)]
 
 
 def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[str]:
@@ -143,11 +143,11 @@ def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[
         )
     header = ("round", "treated", "control", "PE", "matched on")
     if len(rows) <= _MOST_ROUNDS:
-        return _table(header, rows)
+        return text_table(header, rows)
     busiest = sorted(sorted(rows, key=lambda row: -row[1] - row[2])[: _MOST_ROUNDS // 2])
     return [
         f"{len(rows):,} rounds; these matched the most:",
-        *_table(header, busiest),
+        *text_table(header, busiest),
         f"Order of {'dropping' if method == 'flame' else 'first leaving out'}: {_names(order)}",
     ]
 
@@ -167,7 +167,7 @@ def _balance(balance: Sequence[Record]) -> list[str]:
     ]
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+def text_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     cells = [header, *([f"{v:,}" if isinstance(v, int) else str(v) for v in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligns = [">" if isinstance(v, int) else "<" for v in rows[0]]
@@ -178,7 +178,7 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]
     return [_Verbatim(line.rstrip()) for line in lines]
 
 
-def _section(heading: str, lines: Sequence[str]) -> str:
+def section(heading: str, lines: Sequence[str]) -> str:
     wrapped = []
     for line in lines:
         text = printable(line)

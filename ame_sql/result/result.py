@@ -177,7 +177,7 @@ class Result(Visuals):
 
     def to_dict(self) -> Record:
         """The run and its small tables, as values that JSON can hold."""
-        tables = {name: [_jsonable(row) for row in rows] for name, rows in self._small.items()}
+        tables = {name: [jsonable(row) for row in rows] for name, rows in self._small.items()}
         (run,) = tables.pop("run")
         run |= {name: json.loads(run[name]) for name in ("settings", "notes", "columns", "details")}
         return run | {"into": self._home.prefix} | tables
@@ -234,7 +234,7 @@ def _typed(columns: dict[str, type], rows: Sequence[Record]) -> pd.DataFrame:
     return frame.astype({name: of for name, of in columns.items() if of in (int, float)})
 
 
-def _jsonable(row: Record) -> Record:
+def jsonable(row: Record) -> Record:
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in row.items()

@@ -15,7 +15,12 @@ _MOST_MARKED = 40  # rounds; more would run together
 def match_quality(subject: Subject) -> c.Plot:
     run, rounds, total = subject.run, subject.small["iterations"], len(subject.design.book.names)
     lost = [len(json.loads(row["dropped"])) for row in rounds]
-    places = np.arange(max(lost) + 1)
+    fruitful = [
+        n
+        for n, row in zip(lost, rounds, strict=True)
+        if row["n_treated_matched"] or row["n_control_matched"]
+    ]
+    places = np.arange(min(fruitful, default=0), max(fruitful, default=0) + 1)
     step = -(-len(places) // 9)
     last = places[-1] + 1.6 * step  # where the unmatched stand
 
@@ -25,7 +30,7 @@ def match_quality(subject: Subject) -> c.Plot:
         ("treated", "treated", c.TREATED),
         ("control", "controls", c.CONTROL),
     ):
-        matched = np.bincount(lost, [row[f"n_{arm}_matched"] for row in rounds])
+        matched = np.bincount(lost, [row[f"n_{arm}_matched"] for row in rounds])[places]
         counts = np.r_[matched, run[f"n_{arm}"] - run[f"n_{arm}_holdout"] - matched.sum()]
         bars = axes.bar(np.r_[places, last], counts, 0.8, bottom=below, color=colour, label=label)
         bars[-1].set_alpha(0.45)
@@ -35,9 +40,11 @@ def match_quality(subject: Subject) -> c.Plot:
         labels = [share if n else "" for share, n in zip(shares, below, strict=True)]
         axes.bar_label(bars, labels, padding=2, fontsize=9, color=c.MUTED)
     ticks = places[::step]
-    names = [f"all {total}", *(str(total - n) for n in ticks[1:]), "unmatched"]
+    names = [*(str(total - n) if n else f"all {total}" for n in ticks), "unmatched"]
     axes.set_xticks([*ticks, last], names)
-    axes.set(xlabel="Covariates matched on", ylabel="Units", ylim=(0, below.max() * 1.1))
+    axes.set(
+        xlabel=f"Covariates matched on, of {total:,}", ylabel="Units", ylim=(0, below.max() * 1.1)
+    )
     c.whole_numbers(axes.yaxis, 6)
     c.legend(axes)
     return figure

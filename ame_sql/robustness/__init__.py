@@ -1,0 +1,1 @@
+"""How much a finding depends on choices: the order of matching, and the design."""
