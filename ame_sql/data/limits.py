@@ -7,3 +7,5 @@ CLASSES = 50  # of an outcome
 TERMS = 1_000  # of the propensity model
 DIMENSIONS = 200  # of the Mahalanobis distance
 SUBGROUPS = 1_000
+MODEL_TERMS = 500  # of an outcome model
+MODEL_CELLS = 100_000_000  # its units times its terms

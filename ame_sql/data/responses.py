@@ -96,6 +96,11 @@ def outcome_codes(
     return Outcome(column.name, "multiclass", known), codes
 
 
+def truth_of(label: object) -> int | None:
+    """1 or 0 for any spelling of yes or no."""
+    return _WORDS.get(_folded(label))
+
+
 def _not_binary(column: Column, values: str) -> str:
     return (
         f"The treatment {column.name!r} must have two values, but has {values}. "

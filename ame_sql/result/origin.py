@@ -1,13 +1,14 @@
 """Going back to the source for columns that a result did not store."""
 
 import json
-from dataclasses import fields
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from typing import Any
 
-from ame_sql.data.source import Source, open_source
+from ame_sql.data.source import Source, open_source, places_of
 from ame_sql.data.units import Units, fingerprint, read_units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record
+from ame_sql.db.values import Column, Name, Record
 from ame_sql.errors import InputError
 from ame_sql.settings import METHODS, NumberRoles, Roles
 
@@ -40,3 +41,21 @@ def read_unchanged(source: Source, roles: Roles, run: Record) -> Units:
             "columns you need later."
         )
     return units
+
+
+def further_columns(
+    db: Database, units: Name, run: Record, names: Sequence[str], option: str, given: Any
+) -> list[tuple[Name, Column]]:
+    """Each a kept column, or else the source's, in a table that has `unit_id`."""
+    kept, found = json.loads(run["columns"])["keep"], dict[str, tuple[Name, Column]]()
+    stored = {column.name: column for column in db.columns(units)} if kept and names else {}
+    for name in names:
+        for place in places_of(name, list(kept))[:1]:
+            found[name] = units, stored[list(kept.values())[place]]
+    if rest := list(dict.fromkeys(name for name in names if name not in found)):
+        source, roles = reopen(db, run, given)
+        columns = [source.column(name, option) for name in rest]
+        table = read_unchanged(source, replace(roles, keep=rest), run).table
+        for place, (name, column) in enumerate(zip(rest, columns, strict=True)):
+            found[name] = table, replace(column, ref=Name(f"kept{place}"))
+    return [found[name] for name in names]

@@ -24,6 +24,7 @@ from ame_sql.options import Option, whole
 from ame_sql.report.summary import summarize
 from ame_sql.result import audit, dbt_sources, export
 from ame_sql.result.home import Home
+from ame_sql.result.inference import Inference
 from ame_sql.result.layout import COLUMNS, design_from_text
 from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
 from ame_sql.result.relation import relation_of
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Result:
+class Result(Inference):
     """A match. Its large tables stay in the database until a method asks for one."""
 
     def __init__(self, home: Home, small: dict[str, list[Record]], source: Any = None) -> None:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ame_sql.analysis.effects import effects
@@ -11,9 +10,9 @@ from ame_sql.data import limits
 from ame_sql.data.levels import Category, Label, label_of
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Table
+from ame_sql.db.values import Name, Record, Table
 from ame_sql.errors import InputError
-from ame_sql.result.origin import read_unchanged, reopen
+from ame_sql.result.origin import further_columns
 
 
 def effects_by(
@@ -51,7 +50,7 @@ def _subgroups(
         )
         return values, {str(code): label for code, label in enumerate(covariate.labels, 1)}
 
-    rows, column = _column(db, tables["units"], run, by, given)
+    ((rows, column),) = further_columns(db, tables["units"], run, [by], "by", given)
     values = db.create(
         "result/subgroup_values", rows=rows, id=unit_id, covariate=None, column=column
     )
@@ -61,19 +60,6 @@ def _subgroups(
     known = ((text, label) for text, label in labels.items() if label is not None)
     return values, dict(
         sorted(known, key=lambda item: float(item[0]) if column.is_number else item[0])
-    )
-
-
-def _column(db: Database, units: Name, run: Record, by: str, given: Any) -> tuple[Name, Column]:
-    """A kept column, or else the source's, in a table that has `unit_id`."""
-    kept = json.loads(run["columns"])["keep"]
-    for place in places_of(by, list(kept))[:1]:
-        stored = list(kept.values())[place]
-        return units, next(column for column in db.columns(units) if column.name == stored)
-    source, roles = reopen(db, run, given)
-    column = source.column(by, "by")
-    return read_unchanged(source, replace(roles, keep=[by]), run).table, replace(
-        column, ref=Name("kept0")
     )
 
 

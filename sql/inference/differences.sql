@@ -1,0 +1,2 @@
+{# Each pair's difference, ascending. #}
+SELECT difference FROM {{ contrasts }} ORDER BY difference
