@@ -49,7 +49,11 @@ def analyse(sets: Sets, variables: Sequence[Variable], options: TimeToEvent) -> 
     import pandas as pd
 
     rows = weighted_rows(sets.db, sets.units, variables, with_outcome=False)
-    data = _times(variables[0], rows["v0"]), _events(variables[1], rows["v1"]), rows["treated"]
+    data = (
+        checked_times(variables[0], rows["v0"]),
+        checked_events(variables[1], rows["v1"]),
+        rows["treated"],
+    )
     group, weight = rows["group_id"], rows["weight"]
     by, notes = clusters.choose(group, weight, sets.is_overlapping)
     cluster = clusters.numbered(group) if by == "group" else np.arange(len(group))
@@ -87,7 +91,7 @@ def _model(name: str, fit: survival.CoxFit) -> Record:
     return {"model": name, **shown, "p_value": fit.p_value, **fit._asdict()}
 
 
-def _times(variable: Variable, values: Floats) -> Floats:
+def checked_times(variable: Variable, values: Floats) -> Floats:
     column, bins = variable.column, variable.covariate and variable.covariate.bins
     if variable.labels is not None or (column and column.is_time) or (bins and bins.is_time):
         raise InputError(
@@ -102,7 +106,7 @@ def _times(variable: Variable, values: Floats) -> Floats:
     return values
 
 
-def _events(variable: Variable, values: Floats) -> Floats:
+def checked_events(variable: Variable, values: Floats) -> Floats:
     if missing := np.count_nonzero(np.isnan(values)):
         raise InputError(
             f"event: {variable.name!r} is missing for {missing:,} matched unit(s). "

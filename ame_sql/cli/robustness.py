@@ -9,6 +9,7 @@ import ame_sql
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.output import print_json
 from ame_sql.errors import InputError
+from ame_sql.options import Options
 from ame_sql.settings.robustness import Grid, Shuffle
 
 
@@ -19,11 +20,11 @@ from ame_sql.settings.robustness import Grid, Shuffle
 @json_flag
 @show_sql_flag
 def shuffle(as_json: bool, show_sql: bool, **given: Any) -> None:
-    keywords, files = keywords_of(Shuffle, given), _files(given, "plot", "curves", "gif")
+    keywords, files = _keywords(Shuffle, given), _files(given, "plot", "curves", "gif")
     if "curves" in files and not keywords.get("time"):
         raise InputError("curves needs time and event. Give both, or use plot for the histogram.")
     with showing_sql(show_sql):
-        shuffles = ame_sql.shuffle(**{"progress": True} | keywords)
+        shuffles = ame_sql.shuffle(**keywords)
     for name, path in files.items():
         if name == "gif":
             shuffles.animate(path)
@@ -41,12 +42,16 @@ def compare(as_json: bool, show_sql: bool, **given: Any) -> None:
 
     A flag that takes a list is an axis of the grid, as in --caliper 0.1,0.2,none.
     """
-    keywords, files = keywords_of(Grid, given), _files(given, "plot")
+    keywords, files = _keywords(Grid, given), _files(given, "plot")
     with showing_sql(show_sql):
-        comparison = ame_sql.compare(**{"progress": True} | keywords)
+        comparison = ame_sql.compare(**keywords)
     if files:
         comparison.plot(files["plot"])
     _deliver(comparison, files, as_json)
+
+
+def _keywords(options: type[Options], given: dict[str, Any]) -> dict[str, Any]:
+    return {"progress": True} | keywords_of(options, given)
 
 
 def _files(given: dict[str, Any], *flags: str) -> dict[str, Path]:

@@ -53,7 +53,7 @@ def _value(covariate: Covariate, unit: Record) -> str:
 
 
 def number(value: float) -> str:
-    return f"{value:z,.0f}" if abs(value) >= 10_000 else f"{value:z.4g}"
+    return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"
 
 
 def _text(label: Any) -> str:

@@ -82,12 +82,24 @@ def checks(subject: Subject) -> list[Check]:
 
 
 def hidden_bias(subject: Subject) -> Check:
-    critical = subject.sensitivity.critical_gamma or 1
-    if critical >= _STURDY_GAMMA:
-        return Check("good", "Only a large hidden bias would undo it", str(subject.sensitivity))
-    if critical > 1:
-        return Check("fair", "A modest hidden bias would undo it", str(subject.sensitivity))
-    return Check("note", "Chance could explain it without hidden bias", str(subject.sensitivity))
+    """For a match with one estimate."""
+    if not _is_clear(subject.effects()[0]):
+        text = (
+            "There is no clear finding to defend. Something unmeasured could also mask an effect."
+        )
+        return Check("note", "Chance alone could explain it", text)
+    if subject.design.overlapping:
+        text = "These groups share units. To weigh hidden bias, match without replacement."
+        return Check("note", "Hidden bias was not assessed", text)
+    found = subject.sensitivity
+    if found.critical_gamma is None:
+        return Check("fair", "A second test does not confirm it", str(found))
+    if found.critical_gamma < _STURDY_GAMMA:
+        return Check("fair", "A modest hidden bias could undo it", str(found))
+    # A note says that the test's premise is in doubt.
+    return Check(
+        "fair" if found.notes else "good", "It would withstand a sizeable hidden bias", str(found)
+    )
 
 
 def _of_classes(subject: Subject) -> Finding:

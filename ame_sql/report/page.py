@@ -9,9 +9,8 @@ import jinja2
 from markupsafe import Markup
 
 from ame_sql.db.values import Record
-from ame_sql.errors import InputError
 from ame_sql.report.examples import examples, number
-from ame_sql.report.finding import Check, amount, checks, finding, hidden_bias
+from ame_sql.report.finding import amount, checks, finding, hidden_bias
 from ame_sql.report.plots.kinds import KINDS, applicable, draw
 from ame_sql.report.subject import Subject
 from ame_sql.report.summary import TITLES, printable
@@ -25,17 +24,18 @@ def summary_html(subject: Subject) -> str:
 
 def report_html(subject: Subject) -> str:
     values, kinds = _summary(subject), applicable(subject)
-    if "sensitivity" in kinds:
-        try:
-            values["checks"].append(hidden_bias(subject))
-        except InputError as refusal:
-            values["checks"].append(Check("note", "Hidden bias was not assessed", str(refusal)))
-            kinds.remove("sensitivity")
+    if len(subject.effects()) == 1:
+        values["checks"].append(hidden_bias(subject))
     matched = subject.run["n_treated_matched"] + subject.run["n_control_matched"]
     if "cate_by_size" in kinds and matched <= 2 * subject.run["n_groups"]:
         kinds.remove("cate_by_size")  # pairs are all of one size
     plots = [(KINDS[kind], _image(subject, kind)) for kind in kinds]
-    values |= {"plots": plots, "examples": examples(subject), "settings": _settings(subject)}
+    values |= {
+        "plots": plots,
+        "examples": examples(subject),
+        "shares_values": not METHODS[subject.run["method"]].reads_numbers,
+        "settings": _settings(subject),
+    }
     return _templates().get_template("report.html").render(values)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from ame_sql.analysis.sensitivity import Sensitivity
 from ame_sql.analysis.weighing import Design
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
@@ -18,7 +19,7 @@ class Subject:
     design: Design
     tables: Mapping[str, Name]
     open: Callable[[], AbstractContextManager[Database]]
-    find_sensitivity: Callable[..., Any]  # given the values of Gamma, or none
+    find_sensitivity: Callable[..., Sensitivity]  # given the values of Gamma, or none
 
     @property
     def run(self) -> Record:
@@ -29,7 +30,7 @@ class Subject:
         return dict(json.loads(self.run["settings"]))
 
     @cached_property
-    def sensitivity(self) -> Any:
+    def sensitivity(self) -> Sensitivity:
         return self.find_sensitivity()
 
     def effects(self, estimand: str | None = None) -> list[Record]:

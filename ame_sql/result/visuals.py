@@ -43,9 +43,7 @@ class Visuals:
     def _subject(self) -> Subject:
         result = cast("Result", self)
         home = result._home
-        return Subject(
-            result._small, result._design, home.tables, home.open, lambda *a: result.sensitivity(*a)
-        )
+        return Subject(result._small, result._design, home.tables, home.open, result.sensitivity)
 
 
 def check_report(path: Any, inputs: Iterable[Any] = ()) -> Path:

@@ -112,7 +112,7 @@ class Shuffles:
     __repr__ = __str__
 
     def _check(self, kind: str) -> str:
-        kind = Option("kind", choice(*KINDS), "", None, nullable=False).check(kind)
+        kind = str(Option("kind", choice(*KINDS), "", None, nullable=False).check(kind))
         if kind != "histogram" and not self._runs.time:
             raise InputError(f"{kind!r} needs time and event. This shuffle has 'histogram'.")
         return kind

@@ -78,7 +78,7 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Shuffles:
         for number, members in batch.items():
             matched = int(np.sum(members["centre"] == members["member"]))
             sizes = [len(members["member"]) - matched, matched][:: 1 if arm else -1]
-            row = {"run": number, "n_treated": sizes[1], "n_control": sizes[0]}
+            row: Record = {"run": number, "n_treated": sizes[1], "n_control": sizes[0]}
             row["n_unmatched"] = units.usable[arm] - matched
             if units.outcome:
                 row |= {name: estimates.get(number, {}).get(name) for name in _FIGURES}

@@ -1,5 +1,7 @@
 """How alike the arms are: the Love plot, and the overlap of scores."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.ticker import FuncFormatter
 
@@ -27,11 +29,11 @@ def balance(subject: Subject) -> c.Plot:
     axes.axvspan(0, ADEQUATE, color=c.GOOD, alpha=0.11, linewidth=0)
     axes.axvspan(ADEQUATE, TOLERABLE, color=c.FAIR, alpha=0.09, linewidth=0)
     axes.hlines(rows, before, after, color=c.PALE, linewidth=1.4)
-    dots = {"clip_on": False, "markersize": 6.5 if len(names) <= 15 else 5}
+    dots: dict[str, Any] = {"clip_on": False, "markersize": 6.5 if len(names) <= 15 else 5}
     axes.plot(before, rows, "o", color=c.MUTED, mfc="white", label="before matching", **dots)
     axes.plot(after, rows, "o", color=c.CONTROL, label="after", **dots)
-    for row in np.flatnonzero(np.isinf(gaps).any(axis=0)).tolist():
-        axes.text(edge * 0.97, row, "infinite", ha="right", va="bottom", fontsize=8, color=c.POOR)
+    for y in np.flatnonzero(np.isinf(gaps).any(axis=0)).tolist():
+        axes.text(edge * 0.97, y, "infinite", ha="right", va="bottom", fontsize=8, color=c.POOR)
     axes.set(xlim=(0, edge), xlabel="Absolute standardized difference")
     c.name_rows(axes, names)
     axes.tick_params(axis="y", pad=8)

@@ -1,7 +1,5 @@
 """The groups' differences in outcome, and how much hidden bias they could bear."""
 
-import math
-
 import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy.ndimage import gaussian_filter1d
@@ -12,7 +10,7 @@ from ame_sql.report.plots import canvas as c
 from ame_sql.report.subject import Subject
 from ame_sql.report.summary import WHOM, decimals
 
-_LEVEL = 0.05
+_MOST_GAMMA = 1_000_000
 _REACH = 4  # SDs; a few far groups must not squeeze the rest into a line
 
 
@@ -69,20 +67,22 @@ def cate_by_size(subject: Subject) -> c.Plot:
 
 
 def sensitivity(subject: Subject) -> c.Plot:
-    critical = subject.sensitivity.critical_gamma
-    is_crossed = critical is not None and 1 < critical < math.inf
-    top = 1 + 1.6 * (critical - 1) if is_crossed else subject.sensitivity.bounds.gamma.max()
-    bounds = subject.find_sensitivity(np.linspace(1, top, 41).tolist()).bounds
+    critical, level = subject.sensitivity.critical_gamma, subject.sensitivity.alpha
+    top = min(max(1.5, 1.6 * (critical or 1) - 0.6), _MOST_GAMMA)
+    # Close together near the critical value, where a large study's bound rises like a wall.
+    near = (critical or 1) * np.array([0.97, 0.99, 1, 1.01, 1.03])
+    gammas = np.unique(np.clip(np.r_[np.linspace(1, top, 31), near], 1, top))
+    bounds = subject.find_sensitivity(gammas.tolist()).bounds
 
     figure, (axes,) = c.canvas("Sensitivity to hidden bias")
     axes.fill_between(bounds.gamma, bounds.p_lower, bounds.p_upper, color=c.CONTROL, alpha=0.1)
     axes.plot(bounds.gamma, bounds.p_upper, color=c.CONTROL, linewidth=2, label="at worst")
     axes.plot(bounds.gamma, bounds.p_lower, color=c.CONTROL, linestyle=":", label="at best")
-    axes.axhline(_LEVEL, color=c.MUTED, linewidth=1, linestyle="--", label=f"{_LEVEL}")
-    if is_crossed:
-        axes.plot(critical, _LEVEL, "o", color=c.TREATED, label=f"lost at {critical:,.2f}")
+    axes.axhline(level, color=c.MUTED, linewidth=1, linestyle="--", label=f"{level:g}")
+    if critical:
+        axes.plot(critical, level, "o", color=c.TREATED, label=f"lost at {critical:,.2f}")
     axes.set(xlabel="Hidden bias (Gamma)", ylabel="One-sided p-value", xlim=(1, top))
-    ceiling = max(2 * _LEVEL, bounds.p_upper.max())
+    ceiling = max(2 * level, bounds.p_upper.max())
     axes.set_ylim(-0.02 * ceiling, 1.04 * ceiling)
     c.legend(axes)
     return figure

@@ -25,15 +25,15 @@ def forest(rows: Sequence[Record], outcome: str) -> c.Plot:
     names = [design_name(row) for row in rows]
     longest = min(max(map(len, names)), 90)
     title = f"The effect on {c.plain(outcome)}, by design"
-    size = c.tall(len(rows)) + 0.2, 5.6 + 0.075 * longest
-    figure, (axes, side) = c.canvas(title, *size, ncols=2, sharey=True, width_ratios=[2.6, 2])
+    size = c.tall(len(rows)) + 0.2, 5.9 + 0.075 * longest
+    figure, (axes, side) = c.canvas(title, *size, ncols=2, sharey=True, width_ratios=[3.4, 2])
     axes.axvline(0, color=c.MUTED, linewidth=1)
     side.axis("off")
     side.set_xlim(0, 1)
-    for x, heading in ((0.32, "matched"), (1, "worst SMD")):
+    for x, heading in ((0.3, "matched"), (1, "worst SMD")):
         side.text(x, 1.01, heading, ha="right", transform=side.transAxes, color=c.MUTED, size=9.5)
     for y, row in enumerate(rows):
-        side.text(0.32, y, percent(row["matched_share"]), ha="right", va="center", size=9.5)
+        side.text(0.3, y, percent(row["matched_share"]), ha="right", va="center", size=9.5)
         colour = c.VERDICTS.get(row["verdict"], c.MUTED)
         balance = (
             "no estimate" if row["max_smd"] is None else f"{row['verdict']} {row['max_smd']:.2f}"

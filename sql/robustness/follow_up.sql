@@ -1,0 +1,9 @@
+{# Each usable unit's time, and the place of its event among that column's levels. #}
+{% import "macros/units.sql" as unit %}
+{% import "macros/values.sql" as values %}
+SELECT CAST({{ units.place|name }} AS bigint) AS place,
+    {%+ if time.is_number %}{{ values.number(time) }}{% else %}{{ 0.0 }}{% endif %} AS time,
+    CAST({{ values.recode(values.comparable(event.ref, event.kind), codes) }} AS double precision) AS event
+FROM {{ units.table }} AS units
+WHERE {{ unit.usable(units) }}
+ORDER BY 1
