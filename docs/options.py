@@ -1,7 +1,7 @@
 """Prints options.md from the declarations of the options."""
 
 from ame_sql.options import FLAG
-from ame_sql.settings import METHODS, Settings, Simulation
+from ame_sql.settings import METHODS, Settings, Simulation, inference
 
 INTRODUCTION = """# Options
 
@@ -36,6 +36,8 @@ def main():
         own = [option for option in settings.declared() if option not in shared]
         table(f"`{name}`", own, settings.__doc__.splitlines()[0] + also)
     table("`simulate`", Simulation.declared(), " ".join(Simulation.__doc__.split()))
+    for name, options in inference.ANALYSES.items():
+        table(f"`{name}`, on a result", options.declared(), options.__doc__)
 
 
 if __name__ == "__main__":

@@ -21,11 +21,13 @@ COLUMNS = {
     **dict.fromkeys(["mean_treated_after", "mean_control_after"], float),
     **dict.fromkeys(["variance_ratio_before", "variance_ratio_after"], float),
     "verdict": str,
+    "denominator": str,
 }
+DENOMINATORS = {"treated": (0, 1), "control": (1, 0), "pooled": (1, 1)}
 ADEQUATE, TOLERABLE = 0.1, 0.2
 
 
-class _Moments(NamedTuple):
+class Moments(NamedTuple):
     mean: float
     variance: float
 
@@ -55,12 +57,12 @@ def _rows(
         corrects = not covariate.bins.is_binary  # a 0/1 column's variance is p(1 - p)
         has_raw = [code for code, label in enumerate(covariate.labels, 1) if label is not None]
         squares = [arms[a].squared("n", targets[a], targets[1 - a]) for a in (0, 1)]
-        yield _row(
+        yield balance_row(
             covariate.name,
             None,
-            [_raw(arm[:, has_raw], arm[0, has_raw].sum() * corrects) for arm in before],
+            [moments_of(arm[:, has_raw], arm[0, has_raw].sum() * corrects) for arm in before],
             [
-                _raw(arm[:, has_raw], s * (arm[0, has_raw].sum() / (arm[0].sum() or 1)))
+                moments_of(arm[:, has_raw], s * (arm[0, has_raw].sum() / (arm[0].sum() or 1)))
                 for arm, s in zip(after, squares, strict=True)
             ],
             targets,
@@ -71,29 +73,29 @@ def _rows(
     for code in [*range(1, len(covariate.labels) + 1), 0]:
         is_shown = not covariate.is_number or covariate.label(code) is None
         if is_shown and (shares[0][code] or shares[1][code]):
-            moments = [_Moments(arm[code], arm[code] * (1 - arm[code])) for arm in shares]
-            yield _row(
-                covariate.name, _text(covariate.label(code)), moments[:2], moments[2:], targets
+            moments = [Moments(arm[code], arm[code] * (1 - arm[code])) for arm in shares]
+            yield balance_row(
+                covariate.name, level_text(covariate.label(code)), moments[:2], moments[2:], targets
             )
 
 
-def _raw(sums: Floats, squared_weights: float) -> _Moments:
+def moments_of(sums: Floats, squared_weights: float) -> Moments:
     weight, total, squares = sums.sum(axis=1).tolist()
     if not weight:
-        return _Moments(math.nan, math.nan)
+        return Moments(math.nan, math.nan)
     spread, spare = (
         max(0.0, squares / weight - (total / weight) ** 2),
         1 - squared_weights / weight**2,
     )
     is_constant = spread <= 1e-13 * squares / weight or spare <= 0
-    return _Moments(total / weight, 0.0 if is_constant else float(spread / spare))
+    return Moments(total / weight, 0.0 if is_constant else float(spread / spare))
 
 
-def _row(
+def balance_row(
     name: str,
     level: str | None,
-    before: Sequence[_Moments],
-    after: Sequence[_Moments],
+    before: Sequence[Moments],
+    after: Sequence[Moments],
     targets: Sequence[int],
     origin: float = 0.0,
     has_ratio: bool = False,
@@ -101,7 +103,8 @@ def _row(
     # Where the estimand's arm does not vary, the pooled SD stands in for its own.
     own = sum(t * arm.variance for t, arm in zip(targets, before, strict=True)) / sum(targets)
     sd = math.sqrt(own or (before[0].variance + before[1].variance) / 2)
-    row: Record = {"covariate": name, "level": level}
+    whose = next(key for key, arms in DENOMINATORS.items() if arms == tuple(targets))
+    row: Record = {"covariate": name, "level": level, "denominator": whose if own else "pooled"}
     for when, (control, treated) in (("before", before), ("after", after)):
         gap = treated.mean - control.mean
         smd = gap / sd if sd else gap * math.inf if abs(gap) > 1e-12 else gap * 0
@@ -114,10 +117,10 @@ def _row(
             else None,
         }
     row = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()}
-    return row | {"verdict": _verdict(row["smd_after"])}
+    return row | {"verdict": verdict(row["smd_after"])}
 
 
-def _verdict(smd: float | None) -> str | None:
+def verdict(smd: float | None) -> str | None:
     if smd is None:
         return None
     return (
@@ -125,5 +128,5 @@ def _verdict(smd: float | None) -> str | None:
     )
 
 
-def _text(label: Label) -> str:
+def level_text(label: Label) -> str:
     return "(missing)" if label is None else label if isinstance(label, str) else json.dumps(label)

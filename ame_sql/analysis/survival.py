@@ -220,7 +220,7 @@ class _RiskSets:
 
         def borne(values: Floats) -> Floats:
             spared = self._event * by_step(values * self._gone)[self._step]
-            return np.cumsum(by_step(values))[self._step] - spared
+            return np.asarray(np.cumsum(by_step(values))[self._step] - spared)
 
         expected = (by_step(share) / np.maximum(self._tied, 1))[self._step]
         residuals = self._weight * (

@@ -23,6 +23,7 @@ class Variable:
     texts: Sequence[str] = ()  # a plain column's levels, as the engine prints them
     origin: float = 0.0  # subtracted before squaring, to keep precision
     is_binary: bool = False  # a measure that is 0 or 1
+    is_values_of_bins: bool = False  # a measure whose bins are the next variable
 
 
 def gather(

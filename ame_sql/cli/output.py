@@ -29,12 +29,20 @@ def deliver(result: Result, outlet: Outlet, as_json: bool) -> None:
         click.echo(f"Exported {len(files)} {outlet.format} files to {files[0].parent}.")
 
 
+def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    text = frame.to_json(
+        orient="records", double_precision=15, date_format="iso", default_handler=str
+    )
+    rows: list[dict[str, Any]] = json.loads(text)
+    for name, column in frame.select_dtypes("float").items():  # pandas rounds a tiny p-value to 0
+        for row, value in zip(rows, column.tolist(), strict=True):
+            row[name] = None if row[name] is None else value
+    return rows
+
+
 def print_frame(name: str, frame: pd.DataFrame, as_json: bool) -> None:
     if as_json:
-        rows = frame.to_json(
-            orient="records", double_precision=15, date_format="iso", default_handler=str
-        )
-        print_json({name: json.loads(rows)})
+        print_json({name: json_rows(frame)})
     elif frame.empty:
         click.echo("No rows.")
     else:

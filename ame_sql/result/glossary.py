@@ -81,6 +81,7 @@ COLUMN_MEANINGS = {
             for when in _STAGES
         },
         "verdict": "The balance after matching, in a word.",
+        "denominator": "Whose SD before matching divides the differences.",
         **_POSITION,
     },
     "run": {

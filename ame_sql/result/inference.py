@@ -7,15 +7,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ame_sql.analysis import time_to_event
+from ame_sql.analysis import balance, balance_tests, profiles, regression, time_to_event
 from ame_sql.analysis.sensitivity import Sensitivity, sensitivity
 from ame_sql.analysis.sets import Sets
-from ame_sql.analysis.weighing import Design
+from ame_sql.analysis.significance import Significance, test_effect
+from ame_sql.analysis.weighing import TARGETS, Design
+from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
+from ame_sql.errors import InputError
 from ame_sql.result.home import Home
+from ame_sql.result.reading import typed
 from ame_sql.result.variables import Finder
 from ame_sql.settings import inference as declared
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Inference:
@@ -30,6 +37,98 @@ class Inference:
 
         @property
         def _design(self) -> Design: ...
+
+    def balance(self, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
+        """Standardized differences before and after matching: with no arguments, the stored table.
+
+        Options: categorical, denominator, ecdf.
+        """
+        asked = declared.Balance.of({"columns": columns} | options)
+        if asked == declared.Balance():
+            return typed(balance.COLUMNS, self._small["balance"])
+        own = TARGETS[self._setting("estimand")]
+        targets = balance.DENOMINATORS[asked.denominator] if asked.denominator else own
+        with self._home.open() as db:
+            rows = [
+                row
+                for profile in self._profiles(db, asked)
+                for row in profiles.balance_rows(db, profile, targets, with_ecdf=asked.ecdf)
+            ]
+        return typed(balance.COLUMNS | (profiles.ECDF_COLUMNS if asked.ecdf else {}), rows)
+
+    def balance_tests(self, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
+        """Pooled and Welch t-tests and chi-square tests between the arms, before and after.
+
+        Options: categorical.
+        """
+        asked = declared.Described.of({"columns": columns} | options)
+        with self._home.open() as db:
+            rows = [
+                row for each in self._profiles(db, asked) for row in balance_tests.rows_of(each)
+            ]
+        return typed(balance_tests.COLUMNS, rows)
+
+    def unmatched(self, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
+        """How the unmatched treated differ from the matched. Empty if all were matched.
+
+        Options: categorical, arm.
+        """
+        asked = declared.Unmatched.of({"columns": columns} | options)
+        arm = int(asked.arm == "treated")
+        with self._home.open() as db:
+            rows = [
+                row
+                for each in self._profiles(db, asked)
+                for row in profiles.unmatched_rows(each, arm)
+            ]
+        return typed(profiles.UNMATCHED_COLUMNS, (row for row in rows if row["n_unmatched"]))
+
+    def sample_sizes(self) -> pd.DataFrame:
+        """Each arm's units by status, and the effective sample size of the matched ones."""
+        with self._home.open() as db:
+            units = self._home.tables["units"]
+            rows = db.records("inference/sizes", units=units, statuses=profiles.STATUSES)
+        counts = dict.fromkeys(["total", *profiles.STATUSES], int)
+        return typed({"arm": str, **counts, "effective": float}, rows)
+
+    def test(
+        self,
+        kind: str = declared.EffectTest.kind,
+        alternative: str = declared.EffectTest.alternative,
+        **options: Any,
+    ) -> Significance:
+        """Test for an effect within groups: "randomization", "paired_t", "wilcoxon" or "mcnemar".
+
+        Options: method, draws, seed, continuity.
+        """
+        asked = declared.EffectTest.of({"kind": kind, "alternative": alternative} | options)
+        with self._sets() as sets:
+            return test_effect(sets, asked, self._setting("seed"))
+
+    def regress(
+        self,
+        model: str = declared.Regression.model,
+        covariates: Sequence[str] = declared.Regression.covariates,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """The coefficients of a "linear", "conditional_logit" or "gee" model of the outcome, with
+        the treatment's first. `attrs` describes the fit.
+
+        Options: categorical, cluster, correlation.
+        """
+        asked = declared.Regression.of({"model": model, "covariates": covariates} | options)
+        treatment = self._setting("treatment")
+        with self._sets() as sets:
+            regression.check_model(sets, asked)
+            for name in asked.covariates:
+                if places_of(name, [treatment, sets.outcome.name]):
+                    raise InputError(f"covariates: {name!r} is in the model already. Leave it out.")
+            names = self._named(asked.covariates)
+            variables = self._finder(sets.db).variables(names, "covariates", asked.categorical)
+            rows, about = regression.regress(sets, treatment, variables, asked)
+        table = typed(regression.COLUMNS, rows)
+        table.attrs = about
+        return table
 
     def sensitivity(
         self, gamma: float | Sequence[float] | None = None, **options: Any
@@ -56,6 +155,14 @@ class Inference:
 
     def _setting(self, name: str) -> Any:
         return json.loads(self._run["settings"])[name]
+
+    def _named(self, names: Sequence[str] | None) -> Sequence[str]:
+        return self._design.book.names if names is None or names == ("all",) else names
+
+    def _profiles(self, db: Database, asked: declared.Described) -> Iterator[profiles.Profile]:
+        names = self._named(asked.columns)
+        variables = self._finder(db).variables(names, "columns", asked.categorical, with_bins=True)
+        return profiles.profiles(db, self._home.tables["units"], variables)
 
     def _finder(self, db: Database) -> Finder:
         return Finder(db, self._home.tables, self._run, self._design, self._source)

@@ -1,13 +1,19 @@
 """The queries that read a result's rows."""
 
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql, free_names
 from ame_sql.result.home import Home
 from ame_sql.result.layout import COLUMNS
 from ame_sql.result.origin import read_unchanged, reopen
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 INTERNAL = ("position", "design")  # columns of the small tables that users are not shown
 _ORDER = {
@@ -53,3 +59,10 @@ def matched_rows(
         units=home.tables["units"],
         in_order=in_order,
     )
+
+
+def typed(columns: Mapping[str, type], rows: Iterable[Record]) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = pd.DataFrame(list(rows), columns=list(columns))
+    return frame.astype({name: of for name, of in columns.items() if of in (int, float)})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
@@ -26,7 +25,7 @@ from ame_sql.result import audit, dbt_sources, export
 from ame_sql.result.home import Home
 from ame_sql.result.inference import Inference
 from ame_sql.result.layout import COLUMNS, design_from_text
-from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
+from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows, typed
 from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
 
@@ -60,10 +59,6 @@ class Result(Inference):
         """Each round: what it left out, its PE and BF, and how many it matched."""
         return self._small_frame("iterations")
 
-    def balance(self) -> pd.DataFrame:
-        """Standardized differences before and after matching."""
-        return self._small_frame("balance")
-
     def run(self) -> pd.DataFrame:
         """The settings, source, counts and times of the run."""
         return self._small_frame("run")
@@ -72,7 +67,7 @@ class Result(Inference):
         """The coefficients of the logistic propensity model, in the covariates' own units."""
         if not (terms := json.loads(self._run["details"]).get("propensity")):
             raise InputError("This match did not fit a logistic propensity model.")
-        return _typed({"term": str, "coefficient": float, "std_error": float}, terms)
+        return typed({"term": str, "coefficient": float, "std_error": float}, terms)
 
     def effects(self, by: str | None = None) -> pd.DataFrame:
         """The effect on the matched units: overall, by "iteration", or by a column's values.
@@ -86,7 +81,7 @@ class Result(Inference):
             with self._home.open() as db:
                 rows = effects_by(db, self._home.tables, self._run, self._design, by, self._source)
         (name,) = free_names([by], list(effects.COLUMNS)) if by in effects.COLUMNS else [by]
-        return _typed({"subgroup": object, **effects.COLUMNS}, rows).rename(
+        return typed({"subgroup": object, **effects.COLUMNS}, rows).rename(
             columns={"subgroup": name}
         )
 
@@ -213,7 +208,7 @@ class Result(Inference):
 
     def _small_frame(self, table: str) -> pd.DataFrame:
         columns = {name: of for name, of in COLUMNS[table].items() if name not in INTERNAL}
-        return _typed(columns, self._small[table])
+        return typed(columns, self._small[table])
 
     def _unit(self, db: Database, id: Any) -> tuple[str, Record]:
         kind, text = self._design.id_kind, str(id)
@@ -225,13 +220,6 @@ class Result(Inference):
         for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
             return text, unit
         raise InputError(f"No unit has the id {id!r}.")
-
-
-def _typed(columns: dict[str, type], rows: Sequence[Record]) -> pd.DataFrame:
-    import pandas as pd
-
-    frame = pd.DataFrame(list(rows), columns=list(columns))
-    return frame.astype({name: of for name, of in columns.items() if of in (int, float)})
 
 
 def _jsonable(row: Record) -> Record:

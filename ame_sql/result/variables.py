@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ame_sql.analysis.variables import Variable
@@ -73,7 +73,9 @@ class Finder:
         if not (bins := covariate.bins):
             return [levels]
         measure = Variable(*where, origin=bins.origin, is_binary=bins.is_binary)
-        return [measure] if covariate.is_number else [measure, levels]
+        return (
+            [measure] if covariate.is_number else [replace(measure, is_values_of_bins=True), levels]
+        )
 
     def _plain(
         self, name: str, table: Name, column: Column, option: str, categorical: Sequence[str]
@@ -83,7 +85,8 @@ class Finder:
                 return Variable(
                     name, table, column=column, origin=bins.origin, is_binary=bins.is_binary
                 )
-            return Variable(name, table, column=column)
+            constant = self.db.record("data/ranges", rows=table, columns=[column])["low0"]
+            return Variable(name, table, column=column, origin=constant or 0.0)
         tally = Tally(self.db, table, [Category(column)])
         if tally.distinct(column) > limits.SUBGROUPS:
             raise InputError(

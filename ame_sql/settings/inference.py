@@ -20,7 +20,7 @@ from ame_sql.options import (
 
 def _numbers(least: float, most: float, count: int) -> Kind:
     def listed(value: object) -> list[object]:
-        is_many = isinstance(value, Collection) and getattr(value, "ndim", 1)
+        is_many = isinstance(value, Collection) and getattr(value, "ndim", None) != 0
         return list(value) if is_many else [value]  # type: ignore[call-overload]
 
     each = number(least, most)
@@ -40,7 +40,7 @@ def _numbers(least: float, most: float, count: int) -> Kind:
 
 @dataclass(frozen=True, kw_only=True)
 class Described(Options):
-    """Which columns to describe."""
+    """t-tests and chi-square tests between the arms."""
 
     columns: Sequence[str] | None = option(
         NAMES, "Any columns of the source. Default: the covariates.", default=None
@@ -65,6 +65,11 @@ class Unmatched(Described):
     """How the units that were left out differ from the matched ones."""
 
     arm: str = option(choice("treated", "control"), "The arm to look at.", default="treated")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSizes(Options):
+    """Each arm's actual and effective sample size."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +136,9 @@ class Regression(Options):
     model: str = option(
         choice("linear", "conditional_logit", "gee"), "The model.", default="linear"
     )
-    covariates: Sequence[str] = option(NAMES, "Columns to adjust for.", default=())
+    covariates: Sequence[str] = option(
+        NAMES, "Columns to adjust for, or 'all' for those matched on.", default=()
+    )
     categorical: Sequence[str] = option(NAMES, "Number columns to read as categories.", default=())
     cluster: str | None = option(
         choice("group", "unit"),
@@ -160,3 +167,15 @@ class TimeToEvent(Options):
     interval: str = option(
         choice("log", "loglog"), "The scale of the curves' 95% limits.", default="log"
     )
+
+
+ANALYSES: dict[str, type[Options]] = {
+    "balance": Balance,
+    "balance_tests": Described,
+    "sample_sizes": SampleSizes,
+    "unmatched": Unmatched,
+    "test": EffectTest,
+    "sensitivity": Bounding,
+    "regress": Regression,
+    "survival": TimeToEvent,
+}

@@ -1,0 +1,200 @@
+"""Outcome models of the matched units, fitted by statsmodels."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ame_sql.analysis import clusters
+from ame_sql.analysis.intervals import interval
+from ame_sql.analysis.regressors import check_independent, check_size, regressors
+from ame_sql.analysis.sets import Ints, Sets
+from ame_sql.analysis.variables import Variable, weighted_rows
+from ame_sql.data.sample import Floats
+from ame_sql.db.values import Record
+from ame_sql.errors import InputError
+from ame_sql.settings.inference import Regression
+
+COLUMNS = {
+    "term": str,
+    **dict.fromkeys(["estimate", "std_error", "ci_low", "ci_high", "p_value"], float),
+}
+# statsmodels loops over groups in Python, and within them for the conditional likelihood.
+_EXCHANGEABLE_GROUPS = 50_000
+_CONDITIONAL_SIZE, _CONDITIONAL_WORK = 400, 2_000_000
+_SEPARATED = 25  # log odds for each SD of a term
+
+
+class _Fit(NamedTuple):
+    coefficients: Floats
+    covariance: Floats
+    freedom: float
+    about: Record
+
+
+def check_model(sets: Sets, options: Regression) -> None:
+    """All that can be refused before any column is read."""
+    model, _ = options.model, sets.outcome
+    if not find_spec("statsmodels"):
+        raise InputError('regress needs an extra: in the checkout, pip install ".[models]"')
+    if options.correlation and model != "gee":
+        raise InputError("correlation applies only to 'gee'. Leave it out.")
+    if model == "conditional_logit":
+        sets.require_binary(model, "regress('linear')")
+        sets.require_disjoint(model)
+        if options.cluster:
+            raise InputError("cluster does not apply to 'conditional_logit'. Leave it out.")
+    if options.cluster == "group":
+        sets.require_disjoint("cluster='group'")
+    check_size(sets.n_units, 2 + len(options.covariates))
+
+
+def regress(
+    sets: Sets, treatment: str, variables: Sequence[Variable], options: Regression
+) -> tuple[list[Record], Record]:
+    """The coefficients, with the treatment's first; and facts about the fit."""
+    rows = weighted_rows(sets.db, sets.units, variables, with_outcome=True)
+    names, x, back = regressors(rows, treatment, variables)
+    y, weight, group = rows["outcome"], rows["weight"], clusters.numbered(rows["group_id"])
+    if not np.ptp(y):
+        raise InputError(f"The outcome {sets.outcome.name!r} is constant among the matched units.")
+    is_logit = sets.outcome.type == "binary" and options.model != "linear"
+    origin, scale = (0.0, 1.0) if is_logit else (y.mean(), y.std())
+
+    if options.model == "conditional_logit":
+        names, back, shift = names[1:], back[1:, 1:], 0.0
+        fit, notes = _conditional(y, x[:, 1:], group, names), list[str]()
+    else:
+        check_independent(names, x, "among the matched units")
+        by, notes = clusters.choose(rows["group_id"], weight, sets.is_overlapping)
+        by, notes = (options.cluster, []) if options.cluster else (by, notes)
+        cluster = group if by == "group" else np.arange(len(y))
+        if not cluster.any() or len(y) <= len(names):
+            raise InputError(
+                "There are too few clusters or units to estimate the errors. Use test, or name "
+                "fewer covariates."
+            )
+        notes += clusters.warnings(cluster, weight)
+        data, shift = ((y - origin) / scale, x, weight, cluster), origin
+        if options.model == "linear":
+            fit = _linear(*data)
+        else:
+            fit = _gee(*data, is_logit, _correlation(sets, by, options))
+        fit.about.update(cluster=by, n_clusters=int(cluster.max()) + 1)
+    if is_logit and not np.all(np.abs(fit.coefficients) < _SEPARATED):
+        raise _no_fit()
+
+    estimates = scale * back @ fit.coefficients
+    estimates[0] += shift
+    errors = scale * np.sqrt(np.maximum(np.diag(back @ fit.covariance @ back.T), 0))
+    table = [
+        {"term": name, "estimate": estimate, **interval(estimate, error, fit.freedom)}
+        for name, estimate, error in zip(names, estimates.tolist(), errors.tolist(), strict=True)
+    ]
+    if options.model != "conditional_logit":
+        table.append(table.pop(0))
+    scale_name = "log odds" if is_logit else "outcome"
+    about = {"model": options.model, "scale": scale_name, "n_units": len(y), "notes": notes}
+    return table, about | fit.about
+
+
+def _linear(y: Floats, x: Floats, weight: Floats, cluster: Ints) -> _Fit:
+    from statsmodels.regression.linear_model import WLS
+
+    fit = WLS(y, x, weight).fit(cov_type="cluster", cov_kwds={"groups": cluster})
+    return _Fit(fit.params, fit.cov_params(), int(cluster.max()), {})
+
+
+def _correlation(sets: Sets, by: str, options: Regression) -> str:
+    """An exchangeable fit would weigh units in its own way, and undo the match's weights."""
+    if not sets.has_even_weights or by != "group":
+        if options.correlation == "exchangeable":
+            raise InputError(
+                "correlation: 'exchangeable' needs equal weights and clusters by group. "
+                "Use 'independence'."
+            )
+        return "independence"
+    if options.correlation != "independence" and sets.count > _EXCHANGEABLE_GROUPS:
+        raise InputError(
+            f"correlation: 'exchangeable' takes up to {_EXCHANGEABLE_GROUPS:,} groups. Set it to "
+            "'independence', whose errors allow for the groups too."
+        )
+    return options.correlation or "exchangeable"
+
+
+def _gee(
+    y: Floats, x: Floats, weight: Floats, cluster: Ints, is_logit: bool, correlation: str
+) -> _Fit:
+    from statsmodels.genmod import cov_struct, families
+    from statsmodels.genmod.generalized_estimating_equations import GEE
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    family = families.Binomial() if is_logit else families.Gaussian()
+    about: Record = {"correlation": correlation}
+    with _converging():
+        if correlation == "exchangeable":
+            structure = cov_struct.Exchangeable()
+            fit = GEE(y, x, cluster, family=family, cov_struct=structure).fit(ctol=1e-8)
+            about["within_group"], covariance = float(structure.dep_params), fit.cov_params()
+        else:  # the same equations as a GLM's, which needs no loop over clusters
+            model = GLM(y, x, family, var_weights=weight)
+            fit = model.fit(tol=1e-10, tol_criterion="params")
+            scores = [np.bincount(cluster, s) for s in model.score_obs(fit.params, scale=1).T]
+            influence = np.linalg.solve(model.hessian(fit.params, scale=1), scores)
+            covariance = influence @ influence.T
+    if not fit.converged:
+        raise _no_fit()
+    return _Fit(fit.params, covariance, math.inf, about)
+
+
+def _conditional(y: Floats, x: Floats, group: Ints, names: Sequence[str]) -> _Fit:
+    from statsmodels.discrete.conditional_models import ConditionalLogit
+    from statsmodels.discrete.discrete_model import Logit
+
+    sizes, events = np.bincount(group), np.bincount(group, y)
+    varies = (events > 0) & (events < sizes)
+    if not varies.any():
+        raise InputError("No group has both outcomes, so conditional_logit has nothing to fit.")
+    means = np.column_stack([np.bincount(group, column) / sizes for column in x.T])
+    rows = varies[group]
+    y, x, group = y[rows], (x - means[group])[rows], group[rows]
+    check_independent(names, x, "within the groups that have both outcomes")
+    sizes, events = sizes[varies], events[varies]
+    model: Any
+    if sizes.max() == 2:  # a pair's likelihood is logistic in its difference, either way round
+        model, share = Logit(y, 2 * x), 2
+    elif sizes.max() > _CONDITIONAL_SIZE or sizes @ events * len(names) > _CONDITIONAL_WORK:
+        raise InputError(
+            "These groups are too large or too many for conditional_logit. Use regress('gee')."
+        )
+    else:
+        model, share = ConditionalLogit(y, x, groups=group), 1
+    with _converging():
+        fit = model.fit(method="newton", disp=False, maxiter=25)
+    about = {"log_likelihood": float(fit.llf) / share, "n_informative_groups": len(sizes)}
+    return _Fit(fit.params, share * fit.cov_params(), math.inf, about)
+
+
+@contextmanager
+def _converging() -> Iterator[None]:
+    """statsmodels only warns of a fit that failed."""
+    from statsmodels.tools.sm_exceptions import ModelWarning
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ModelWarning)
+        warnings.simplefilter("error", RuntimeWarning)
+        try:
+            yield
+        except (ModelWarning, RuntimeWarning, np.linalg.LinAlgError):
+            raise _no_fit() from None
+
+
+def _no_fit() -> InputError:
+    return InputError(
+        "The model did not converge, as when the treatment or one of the covariates predicts the "
+        "outcome perfectly. Name fewer covariates, or use regress('linear') or test."
+    )
