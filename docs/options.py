@@ -1,7 +1,7 @@
 """Prints options.md from the declarations of the options."""
 
 from ame_sql.options import FLAG
-from ame_sql.settings import METHODS, Settings, Simulation
+from ame_sql.settings import METHODS, Settings, Simulation, inference
 from ame_sql.settings.robustness import Shuffle
 
 INTRODUCTION = """# Options
@@ -39,6 +39,8 @@ def main():
     own = [option for option in Shuffle.declared() if option not in METHODS["nearest"].declared()]
     table("`shuffle`", own, f"{Shuffle.__doc__} It also takes the options of `nearest`.")
     table("`simulate`", Simulation.declared(), " ".join(Simulation.__doc__.split()))
+    for name, options in inference.ANALYSES.items():
+        table(f"`{name}`, on a result", options.declared(), options.__doc__)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from ame_sql.cli import matching, pictures, robustness, stored
+from ame_sql.cli import inference, matching, pictures, robustness, stored
 from ame_sql.cli.simulate import simulate
 from ame_sql.errors import AmeError, redact
 from ame_sql.version import __version__
@@ -16,6 +16,7 @@ from ame_sql.version import __version__
     commands=[
         *matching.COMMANDS,
         *stored.COMMANDS,
+        *inference.COMMANDS,
         *pictures.COMMANDS,
         *robustness.COMMANDS,
         simulate,
