@@ -1,6 +1,7 @@
 """What a match found, whom that describes and how far to trust it, in plain words."""
 
 import json
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -109,10 +110,11 @@ def _of_classes(subject: Subject) -> Finding:
         f"The largest change is in the share of {row['outcome_class']}: "
         f"{amount(subject, row, row['estimate'], '+')} percentage points."
     )
-    caution = "With many classes, an interval may leave out zero by chance alone."
-    if any(map(_is_clear, subject.effects())):
-        return Finding(f"Treatment appears to shift the mix of {name}.", f"{largest} {caution}")
-    return Finding(f"The data show no clear effect of treatment on {name}.", largest)
+    p_values = [each["p_value"] for each in subject.effects() if each["p_value"] is not None]
+    if any(p * len(p_values) < 0.05 for p in p_values):  # each class is a chance to err
+        return Finding(f"Treatment shifted the mix of {name}.", largest)
+    caution = "Among several classes, one interval can leave out zero by chance alone."
+    return Finding(f"The data show no clear effect of treatment on {name}.", f"{largest} {caution}")
 
 
 def _is_clear(row: Record) -> bool:
@@ -139,14 +141,16 @@ def _coverage(subject: Subject) -> Check:
 def _balance(balance: Sequence[Record]) -> Iterator[Check]:
     if (worst := worst_imbalance(balance)) is None:
         return
-    if not worst["smd_after"]:
-        text = "Treated and controls have the same mix of every covariate."
+    if (gap := abs(worst["smd_after"])) < 0.0005:
+        text = f"Treated and controls have {'all but ' * (gap > 0)}the same mix of every covariate."
         yield Check("good", "Like is compared with like", text)
         return
     text = (
-        f"The widest gap left is in {worst['covariate']}: {abs(worst['smd_after']):.3f} standard "
-        "deviations. Below 0.1 is usually taken as adequate, and above 0.2 as serious."
+        f"The widest gap left is in {worst['covariate']}: {gap:.3f} standard deviations. "
+        "Below 0.1 is usually taken as adequate, and above 0.2 as serious."
     )
+    if math.isinf(gap):
+        text = f"No treated unit has the same {worst['covariate']} as any control."
     yield {
         "adequate": Check("good", "Like is compared with like", text),
         "tolerable": Check("fair", "The compared units differ a little", text),

@@ -58,8 +58,9 @@ KINDS = {
     "cate_density": Kind(
         "outcomes",
         "How much do the groups differ?",
-        "Each group gives its own difference between treated and controls (its CATE). Much of the "
-        "spread is the noise of small groups, so it overstates how much the true effect varies.",
+        "Each group gives its own difference between treated and controls (its CATE), and the "
+        "line marks the average effect. Much of the spread is the noise of small groups, so it "
+        "overstates how much the true effect varies.",
         compares_outcomes=True,
     ),
     "cate_by_size": Kind(

@@ -50,6 +50,7 @@ def overlap(subject: Subject) -> c.Plot:
         counts[int(row["treated"]), :, row["bin"]] = row["n"], row["n_matched"]
 
     figure, (axes,) = c.canvas("Overlap of scores")
+    axes.use_sticky_edges = False
     for arm, name, colour, sign in ((1, "treated", c.TREATED, 1), (0, "controls", c.CONTROL, -1)):
         everyone, matched = sign * counts[arm] / counts[arm, 0].sum()
         width = axis.step * 0.9
@@ -57,7 +58,6 @@ def overlap(subject: Subject) -> c.Plot:
         label = None if arm else "unmatched"
         axes.bar(axis.centres, everyone - matched, width, bottom=matched, color=c.PALE, label=label)
     axes.axhline(0, color="white", linewidth=1)
-    axes.use_sticky_edges = False
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{abs(share) * 100:g}%"))
     own = subject.settings["score"]
     axes.set(xlabel=c.plain(own) if own else "Propensity score", ylabel="Share of the arm")

@@ -36,8 +36,7 @@ def match_quality(subject: Subject) -> c.Plot:
         bars[-1].set_alpha(0.45)
         below += counts
     if step == 1:
-        shares = [f"{n / below.sum():.0%}" if n >= below.sum() / 200 else "<1%" for n in below]
-        labels = [share if n else "" for share, n in zip(shares, below, strict=True)]
+        labels = [_share(n / below.sum()) for n in below]
         axes.bar_label(bars, labels, padding=2, fontsize=9, color=c.MUTED)
     ticks = places[::step]
     names = [*(str(total - n) if n else f"all {total}" for n in ticks), "unmatched"]
@@ -102,3 +101,9 @@ def pe(subject: Subject) -> c.Plot:
     c.whole_numbers(lower.xaxis)
     figure.align_ylabels()
     return figure
+
+
+def _share(share: float) -> str:
+    if 0 < share < 0.005 or 0.995 <= share < 1:
+        return "<1%" if share < 0.5 else ">99%"
+    return f"{share:.0%}" if share else ""
