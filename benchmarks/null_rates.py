@@ -96,11 +96,12 @@ def rejection_rates(design, draws, names=None):
     with duckdb.connect(config={"threads": 1}) as db, threadpool_limits(1):
         data = _draw(groups, random).assign(z=lambda frame: frame.x)
         roles = {"group": "matched_set", "covariates": ["z"], "keep": kept, "adjust": False}
-        matches = {y: ame_sql.from_groups(data, db=db, outcome=y, into=y, **roles) for y in TESTS}
+        wanted = {y: tests for y, tests in TESTS.items() if tests.keys() & set(chosen)}
+        matches = {y: ame_sql.from_groups(data, db=db, outcome=y, into=y, **roles) for y in wanted}
         for seed in range(draws):
             db.register("drawn", _draw(groups, random))
             row = {}
-            for y, tests in TESTS.items():
+            for y, tests in wanted.items():
                 changes = ", ".join([f"outcome = drawn.{y}", *(f"{c} = drawn.{c}" for c in kept)])
                 db.execute(f"UPDATE {y}_units SET {changes} FROM drawn WHERE id = unit_id")
                 row |= {n: test(matches[y], seed) for n, (test, _) in tests.items() if n in chosen}
