@@ -33,6 +33,7 @@ def load(prefix: str, db: Any = None, source: Any = None) -> Result:
             name: database.records("db/copy", select=ordered(database, home, name))
             for name in ("iterations", "effects", "balance")
         }
+        home.check_current(database)
     return Result(home, small | {"run": [run]}, source)
 
 

@@ -14,8 +14,9 @@ from ame_sql.analysis.model import Model
 from ame_sql.analysis.weighing import Design, weigh
 from ame_sql.data.holdout import read_holdout, split_holdout
 from ame_sql.data.impute import impute_units
+from ame_sql.data.inputs import Inputs, open_inputs
 from ame_sql.data.sample import Sample, sample_of
-from ame_sql.data.source import kind_of, open_source
+from ame_sql.data.source import Source, kind_of
 from ame_sql.data.units import Units, fingerprint, numbered, read_units
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, locate, opened
@@ -44,11 +45,12 @@ def run(settings: Settings) -> Result:
     ):
         if into:
             prefix = store.claim(db, into, TABLES)
-            selects, small = _study(db, settings)
+            inputs = open_inputs(db, settings, [store.table_of(prefix, table) for table in TABLES])
+            selects, small = _study(db, inputs, settings)
             home = Home(store.publish(db, prefix, selects), small["run"][0]["run_id"], target)
         else:
             db.check_temporary_tables()
-            selects, small = _study(db, settings)
+            selects, small = _study(db, open_inputs(db, settings), settings)
             tables = {name: db.keep(f"result/{name}", select) for name, select in selects.items()}
             home = Home(tables, small["run"][0]["run_id"], held=db)
     home.limits = settings
@@ -62,13 +64,15 @@ def target_of(settings: Settings) -> Any:
     return locate(settings.db, use_environment=kind_of(settings.source) in ("table", "query"))
 
 
-def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, list[Record]]]:
+def _study(
+    db: Database, inputs: Inputs, settings: Settings
+) -> tuple[dict[str, Sql], dict[str, list[Record]]]:
     """A query for each table of the result, and the rows of the small ones."""
     started = datetime.now(UTC)
-    source = open_source(db, settings.source, settings)
+    source, other = inputs
     units = read_units(source, settings)
     seal = fingerprint(db, units)
-    units, holdout = _hold_out(db, units, settings)
+    units, holdout = _hold_out(db, units, other, settings)
     if settings.missing == "impute":
         units = impute_units(db, units, settings.seed)
 
@@ -76,7 +80,7 @@ def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, 
         units = numbered(db, units)
         matching = match_by_distance(db, units, settings)
     elif isinstance(settings, FromGroups):
-        matching = adopt_groups(db, units, settings)
+        matching = adopt_groups(db, units, other, settings)
     else:
         matching = match(db, units, holdout, settings)
 
@@ -105,11 +109,13 @@ def _study(db: Database, settings: Settings) -> tuple[dict[str, Sql], dict[str, 
     return record.selects(db, small, units, matching, weighing, design, settings.estimand), small
 
 
-def _hold_out(db: Database, units: Units, settings: Settings) -> tuple[Units, Sample | None]:
+def _hold_out(
+    db: Database, units: Units, holdout: Source | None, settings: Settings
+) -> tuple[Units, Sample | None]:
     if not isinstance(settings, Flame):
         return units, None
-    if settings.has_separate_holdout:
-        return units, read_holdout(open_source(db, settings.holdout, settings), units, settings)
+    if holdout:
+        return units, read_holdout(holdout, units, settings)
     if settings.weights is None:
         return split_holdout(db, units, settings.holdout)
     return units, None

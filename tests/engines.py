@@ -63,7 +63,7 @@ class Postgres(Engine):
     def sql(self, statement):
         with self.connect() as connection:
             cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def put(self, name, frame):
         types = {

@@ -176,3 +176,10 @@ def test_simulated_tables_have_the_stated_effect_and_agree_across_engines(engine
     row = effect(ame_sql.flame("data", db=engine.db, covariates="all"))
     assert row.ci_low < 2 < row.ci_high < 2.1
     assert frame.groupby("treated").outcome.mean().diff()[1] > 5  # confounded
+
+
+def test_a_run_never_replaces_what_it_reads(engine):
+    match(engine, DATA, keep=["plan"], into="promo")
+    with pytest.raises(ame_sql.InputError, match="promo_units, which into would replace"):
+        ame_sql.exact("promo_units", db=engine.db, id="unit_id", covariates=["plan"], into="promo")
+    assert ame_sql.load("promo", db=engine.db).run().method[0] == "flame"

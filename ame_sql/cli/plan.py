@@ -9,11 +9,11 @@ from ame_sql import record, study
 from ame_sql.cli.job import Job
 from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
+from ame_sql.data.inputs import open_inputs
 from ame_sql.data.roles import Columns, assign_roles
-from ame_sql.data.source import Source, open_source, places_of
+from ame_sql.data.source import Source, places_of
 from ame_sql.db import store
 from ame_sql.db.connect import opened
-from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, redact, suggestion
 from ame_sql.result.export import check_folder
@@ -28,7 +28,7 @@ def check_out(job: Job) -> list[Path]:
     settings, extras = job.settings, job.extras
     if not extras.out:
         return []
-    inputs = [settings.source, *(getattr(settings, name, None) for name in ("holdout", "members"))]
+    inputs = [settings.source, settings.other_source()]
     return list(check_folder(extras.out, extras.format, inputs).values())
 
 
@@ -42,7 +42,7 @@ def make_plan(job: Job) -> Record:
         else:
             db.check_temporary_tables()
         db.check_scratch()
-        source = open_source(db, settings.source, settings)
+        source, other = open_inputs(db, settings, tables)
         columns = assign_roles(source, settings)
         _check_columns(source, columns, settings)
         return {
@@ -55,7 +55,7 @@ def make_plan(job: Job) -> Record:
             "treatment": columns.treatment.name,
             "outcome": columns.outcome and columns.outcome.name,
             "covariates": [column.name for column in columns.covariates],
-            "holdout": _holdout(db, columns, settings),
+            "holdout": _holdout(other, columns, settings),
             "creates": [str(table) for table in tables if not db.find(table)],
             "replaces": [str(table) for table in tables if db.find(table)],
             "files": list(map(str, files)),
@@ -105,11 +105,10 @@ def _check_readable(source: Source, columns: Columns) -> None:
         source.select(columns.used)  # raises what the run would, before it copies a row
 
 
-def _holdout(db: Database, columns: Columns, settings: Settings) -> str | None:
+def _holdout(source: Source | None, columns: Columns, settings: Settings) -> str | None:
     if not isinstance(settings, Flame):
         return None
-    if settings.has_separate_holdout:
-        source = open_source(db, settings.holdout, settings)
+    if source:
         names = [column.name for column in columns.covariates]
         _check_readable(source, holdout_columns(source, columns, names, settings))
         return redact(source.label)

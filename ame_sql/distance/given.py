@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from ame_sql.analysis.matching import Matching, Round, Stop
-from ame_sql.data.source import Source, open_source
+from ame_sql.data.source import Source
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql
@@ -12,15 +12,17 @@ from ame_sql.errors import InputError, listing
 from ame_sql.settings import FromGroups
 
 
-def adopt_groups(db: Database, units: Units, settings: FromGroups) -> Matching:
+def adopt_groups(
+    db: Database, units: Units, source: Source | None, settings: FromGroups
+) -> Matching:
+    """`source` holds the members, unless a column of the units does."""
     assert units.columns.id
     id_column, main = replace(units.columns.id, ref=Name("unit_id")), None
     rows: Name | Sql
-    if settings.members is None:
+    if source is None:
         group = replace(units.columns.extras["group"], ref=Name("given_group"))
         rows, member = units.table, id_column
     else:
-        source = open_source(db, settings.members, settings)
         group, member, main = _member_columns(source, id_column, settings)
         rows = source.select(filter(None, [group, member, main]))
     values: Record = {

@@ -3,12 +3,12 @@
 import fnmatch
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ame_sql.db.database import Database
+from ame_sql.db.folders import Folder, sweep
 from ame_sql.db.values import Sql
 from ame_sql.errors import AmeError, InputError
 from ame_sql.result.layout import PUBLIC_TABLES
@@ -46,14 +46,15 @@ def write(db: Database, selects: Mapping[Path, Sql]) -> None:
     (folder,), local = {path.parent for path in selects}, db.local()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".ame_sql_", dir=folder) as aside:
+        sweep(folder)
+        with Folder(folder) as aside:
             for path, select in selects.items():
                 rows = db.extract(select)
                 if path.suffix == ".csv":
                     rows = _for_spreadsheets(local, rows)
-                local.execute("engine.write_file", select=rows, path=str(Path(aside, path.name)))
+                local.execute("engine.write_file", select=rows, path=str(aside.path / path.name))
             for path in selects:
-                Path(aside, path.name).replace(path)
+                (aside.path / path.name).replace(path)
     except OSError as error:
         raise AmeError(f"out: could not write to {str(folder)!r}: {error.strerror}.") from None
 

@@ -79,16 +79,15 @@ class Flame(Settings):
     )
     imputations: int = option(whole(1), "Imputed holdouts to average PE over.", default=5)
 
-    @property
-    def has_separate_holdout(self) -> bool:
-        return self.holdout is not None and not is_number(self.holdout)
+    def other_source(self) -> Any:
+        return None if is_number(self.holdout) else self.holdout
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.holdout_outcome and not self.has_separate_holdout:
+        if self.holdout_outcome and self.other_source() is None:
             raise InputError("holdout_outcome names a column of a separate holdout: set holdout.")
         if self.weights is None:
-            if self.outcome is None and not self.has_separate_holdout:
+            if self.outcome is None and self.other_source() is None:
                 raise InputError(
                     "Without an outcome nothing ranks the covariates. Give weights, or a "
                     "separate holdout and its holdout_outcome."

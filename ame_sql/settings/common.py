@@ -119,6 +119,10 @@ class Roles(Options):
     )
     sheet: str | None = option(NAME, "The sheet of an xlsx file to read.", default=None)
 
+    def other_source(self) -> Any:
+        """A second source that the method reads, if any."""
+        return None
+
     def limited(self) -> Sequence[str]:
         """Number columns that constrain a match, whether or not they are among the covariates."""
         return ()

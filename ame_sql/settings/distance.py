@@ -124,6 +124,9 @@ class FromGroups(_OnNumbers):
         SOURCE, "A table of group and unit id, where sets overlap.", default=None
     )
 
+    def other_source(self) -> Any:
+        return self.members
+
     def extras(self) -> Mapping[str, str]:
         return {"group": self.group} if self.group and self.members is None else {}
 

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from io import TextIOWrapper
 from pathlib import Path
 
 from ame_sql.db.duck import DuckDB
+from ame_sql.db.folders import Folder
 from ame_sql.errors import InputError
 
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
@@ -38,6 +38,6 @@ def is_native(path: Path, text: TextIOWrapper) -> bool:
 
 def scratch_file(db: DuckDB) -> Path:
     """A path that lasts until the work ends."""
-    folder = tempfile.TemporaryDirectory(prefix="ame_sql_")
-    db.at_end(folder.cleanup)
-    return Path(folder.name, "copy")
+    folder = Folder()
+    db.at_end(folder.close)
+    return folder.path / "copy"

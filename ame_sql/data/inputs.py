@@ -1,0 +1,28 @@
+"""All the sources of a run, opened before any is read."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ame_sql.data.source import Source, open_source
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name
+from ame_sql.errors import InputError
+from ame_sql.settings import Roles
+
+
+class Inputs(NamedTuple):
+    source: Source
+    other: Source | None  # a separate holdout, or a table of members
+
+
+def open_inputs(db: Database, roles: Roles, outputs: Collection[Name] = ()) -> Inputs:
+    """Refuses an input that is among the tables that the run will replace."""
+    given = [roles.source, roles.other_source()]
+    source, other = (None if each is None else open_source(db, each, roles) for each in given)
+    assert source
+    for table in filter(None, map(db.find, outputs)):
+        if table["name"] in (source.relation, other and other.relation):
+            raise InputError(
+                f"The run reads {table['name']}, which into would replace. Change into."
+            )
+    return Inputs(source, other)
