@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench coverage
+.PHONY: demo test lint linters docs bench coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/fertility.py
@@ -10,13 +10,17 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
-lint: $(VENV)/.lint
+# The linters have an environment of their own, since dbt holds back a package that mypy needs.
+lint:
+	$(MAKE) --no-print-directory VENV=$(VENV)/lint linters
+
+linters: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.lint
+docs: $(VENV)/.demo
 	$(BIN)/python docs/options.py > docs/options.md
 
 bench: $(VENV)/.bench

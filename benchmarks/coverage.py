@@ -2,7 +2,7 @@
 
     python -m benchmarks.coverage [--draws 1000] [cell ...]
 
-A cell is a scenario, then any of +replace and +dame.
+A cell is a scenario, then any variants, as in measured+nearest+replace. The default is FLAME.
 """
 
 import argparse
@@ -19,7 +19,25 @@ import ame_sql
 from benchmarks.scenarios import SCENARIOS
 
 REPLACED = ["continuous", "varying_effects", "weak_confounder", "few_treated", "tiny_groups"]
-CELLS = [*SCENARIOS, *(f"{name}+replace" for name in REPLACED)]
+CELLS = [
+    *(name for name in SCENARIOS if not name.startswith("measured")),
+    *(f"{name}+replace" for name in REPLACED),
+    "weak_confounder+dame",
+    "measured+nearest",
+    "measured+nearest+ratio",
+    "measured+nearest+mahalanobis",
+    "measured_unequal+nearest+replace",
+    "measured_unequal+nearest+replace+ate",
+    "measured+optimal",
+    "measured_unequal+optimal+full",
+]
+VARIANTS = {
+    **{method: {"method": method} for method in ("dame", "nearest", "optimal")},
+    **{flag: {flag: True} for flag in ("replace", "full")},
+    "ratio": {"ratio": 2},
+    "mahalanobis": {"distance": "mahalanobis"},
+    "ate": {"estimand": "ATE"},
+}
 LARGE = {"small_holdout": 0.4}  # the share of the draws that such a scenario gets
 
 
@@ -34,15 +52,17 @@ def one_draw(cell, draw):
     scenario, *variants = cell.split("+")
     random = np.random.default_rng([zlib.crc32(scenario.encode()), draw])
     data, truth, options = SCENARIOS[scenario](random)
-    method = ame_sql.dame if "dame" in variants else ame_sql.flame
-    options = options | ({"replace": True} if "replace" in variants else {})
+    for variant in variants:
+        options = options | VARIANTS[variant]
+    method = getattr(ame_sql, options.pop("method", "flame"))
     with method(data, db=connection(), covariates="all", progress=False, **options) as match:
         matched = (match.units().status == "matched").to_numpy()
         effects = match.effects().set_index("estimand")
     results = []
     for estimand, whom in (("ATT", matched & data.treated.to_numpy()), ("ATE", matched)):
-        row, true = effects.loc[estimand], truth[whom].mean()
-        results.append((row.estimate - true, row.std_error, row.ci_low <= true <= row.ci_high))
+        if estimand in effects.index:
+            row, true = effects.loc[estimand], truth[whom].mean()
+            results.append((row.estimate - true, row.std_error, row.ci_low <= true <= row.ci_high))
     return results
 
 
@@ -69,6 +89,7 @@ def main():
                 figures += [f"{covered.mean():.1%}", f"{errors.mean() / spread:+.2f}"]
                 figures.append(f"{typical / spread:.2f}")
                 failed += [cell] * int(abs(covered.mean() - 0.95) > band + 1e-9)
+            figures += [""] * (6 - len(figures))
             print(f"| {cell} | {draws:,} | {' | '.join(figures)} |", flush=True)
     if failed:
         raise SystemExit(f"Outside the band: {', '.join(dict.fromkeys(failed))}")

@@ -111,6 +111,21 @@ def small_holdout(random):
     return data._replace(options={"holdout": holdout.data})
 
 
+def measured(random, rows=1_500, spread=1.0):
+    """Continuous confounders, a bent outcome, effects that vary, and unequal noise."""
+    x = random.normal(size=(rows, 4))
+    treated = random.random(rows) < expit(-1.3 + x @ CONFOUNDING)
+    effects = 2 + 0.5 * x[:, 0]
+    noise = np.where(treated, 1, spread) * random.normal(size=rows)
+    outcome = x @ [2, 1.5, 1, 1] + 0.2 * x[:, 1] ** 2 + effects * treated + noise
+    return study(x, treated, outcome, effects)
+
+
+def measured_unequal(random):
+    """The controls are twice as noisy."""
+    return measured(random, spread=2.0)
+
+
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
@@ -125,5 +140,7 @@ SCENARIOS = {
         huge_groups,
         tiny_groups,
         small_holdout,
+        measured,
+        measured_unequal,
     )
 }

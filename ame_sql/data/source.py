@@ -12,7 +12,7 @@ from ame_sql.data.files.text import SET_ENCODING, UNDECODED
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
-from ame_sql.settings import Flame, Roles, Settings
+from ame_sql.settings import Roles, Settings
 
 SourceKind = Literal["table", "query", "file", "frame"]
 ROW_NUMBER = Column("row number", "integer", Name("row_number"))
@@ -139,9 +139,7 @@ def _check_file_options(settings: Settings) -> None:
     for option, formats in _FILE_OPTIONS.items():
         if getattr(settings, option) is None:
             continue
-        sources = [settings.source]
-        if isinstance(settings, Flame) and settings.has_separate_holdout:
-            sources.append(settings.holdout)
+        sources = (settings.source, settings.other_source())
         if not any(kind_of(s) == "file" and find_files(s).format in formats for s in sources):
             raise InputError(
                 f"{option} applies only to {' or '.join(formats)} files. Leave it out."

@@ -1,0 +1,95 @@
+"""Greedy and optimal matching beside the R packages MatchIt and optmatch.
+
+R is needed only here: conda-forge's r-matchit and r-optmatch, with Rscript on the PATH.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import ame_sql
+from benchmarks.harness import best, names, postgres, report
+
+COVARIATES = names(10)
+MATCHIT = """
+suppressMessages({{library(MatchIt); library(optmatch)}})
+options(optmatch_max_problem_size = Inf)
+d <- read.csv("{path}", colClasses = "numeric")
+cat(system.time(matchit(treated ~ {terms}, data = d, {arguments}))[["elapsed"]])
+"""
+LOGIT = 'distance = "glm", link = "linear.logit"'
+CASES = [
+    ("Greedy, logit with caliper", 1_000_000, "nearest", {}, f"{LOGIT}, caliper = 0.2"),
+    (
+        "Greedy, Mahalanobis",
+        50_000,
+        "nearest",
+        {"distance": "mahalanobis", "caliper": None, "order": "id"},
+        'distance = "mahalanobis"',
+    ),
+    ("Optimal, logit", 20_000, "optimal", {"caliper": None}, f'{LOGIT}, method = "optimal"'),
+]
+PEAK_MEMORY = """
+import ame_sql, resource, sys
+ame_sql.nearest("people", db=sys.argv[1], covariates="all").close()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+
+
+def people(rows):
+    """Ten normal covariates, and about 20% treated."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(rows, 10))
+    treated = random.random(rows) < 1 / (1 + np.exp(1.55 - x[:, :5] @ [0.5, 0.4, 0.3, 0.2, 0.1]))
+    outcome = x.sum(axis=1) + treated + random.normal(size=rows)
+    return pd.DataFrame(x, columns=COVARIATES).assign(treated=treated.astype(int), outcome=outcome)
+
+
+def ours(method, data, **options):
+    run = getattr(ame_sql, method)
+    return best(
+        lambda: run(data, covariates=COVARIATES, progress=False, **options).close(), patience=20
+    )
+
+
+def matchit():
+    if not shutil.which("Rscript"):
+        print("MatchIt was not run: Rscript is not on the PATH.", file=sys.stderr)
+        return
+    for label, rows, method, options, arguments in CASES:
+        data = people(rows)
+        with tempfile.TemporaryDirectory() as folder:
+            data.to_csv(path := Path(folder, "people.csv"), index=False)
+            script = MATCHIT.format(path=path, terms=" + ".join(COVARIATES), arguments=arguments)
+            slow = float(subprocess.check_output(["Rscript", "-"], input=script.encode()))
+        fast = ours(method, data, **options)
+        report(f"{label}, {rows:,} x 10", fast, "MatchIt", slow, f"{slow / fast:.1f}x faster")
+
+
+def optimal_pairs():
+    data = people(1_000_000)
+    greedy, optimal = ours("nearest", data), ours("optimal", data)
+    report(
+        "Optimal, logit with caliper, 1M x 10",
+        optimal,
+        "greedy",
+        greedy,
+        f"{optimal / greedy:.1f}x",
+    )
+
+
+def greedy_memory():
+    """Python's peak memory while the rows are in Postgres."""
+    with postgres() as bench:
+        noise = ", ".join(f"random() + random() AS {name}" for name in COVARIATES)
+        bench.sql(
+            "CREATE TABLE people AS SELECT *, random() < x1 / 5 AS treated, x1 + random() AS outcome "
+            f"FROM (SELECT id, {noise} FROM generate_series(1, 10000000) AS id) AS drawn"
+        )
+        peak = float(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, bench.db]))
+        print(f"| Greedy, 10M x 10, Postgres | | | {peak:.0f} MB in Python |", flush=True)
