@@ -106,6 +106,10 @@ class Database(ABC):
         self._kept.append(table)
         return table
 
+    def keep_rows(self, step: str, select: Sql) -> Table:
+        """Like `keep`, for a query on scratch tables alone, which an engine need not copy."""
+        return self.keep(step, select)
+
     def discard(self, table: Table) -> None:
         self.execute("db/drop", table=table)
         self._scratch.remove(table)

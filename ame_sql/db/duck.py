@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 from weakref import WeakValueDictionary
@@ -165,6 +166,15 @@ class DuckDB(Database):
     def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
         self._has_replaced = True
         self.execute("engine.replace", name=name, select=select, is_view=kind == "view")
+
+    def keep_rows(self, step: str, select: Sql) -> Table:
+        """Scratch tables are temporary already, so they are kept under a view."""
+        read = [table for table in self._scratch if f'"{table.name}"' in select]
+        view = replace(self._new_table(step), is_view=True)
+        self._scratch.append(view)
+        self.execute("engine.temporary_view", step=step, view=view, select=select)
+        self._kept += [view, *(table for table in read if table not in self._kept)]
+        return view
 
     def local(self) -> DuckDB:
         return self

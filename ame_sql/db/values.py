@@ -36,6 +36,7 @@ class Table(Name):
 
     rows: int = field(default=0, compare=False)
     shape: str = field(default="", compare=False)
+    is_view: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,2 +1,2 @@
 {# Removes a table that ame_sql made. #}
-DROP TABLE IF EXISTS {{ table }}
+DROP {% if table.is_view is true %}VIEW{% else %}TABLE{% endif %} IF EXISTS {{ table }}

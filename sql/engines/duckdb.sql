@@ -107,6 +107,11 @@ CREATE OR REPLACE {% if is_view %}VIEW{% else %}TABLE{% endif %} {{ name }} AS
 {{ select }}
 {% endmacro %}
 
+{% macro temporary_view(step, view, select) %}
+CREATE TEMP VIEW {{ view }} AS
+{{ select }}
+{% endmacro %}
+
 {# Files #}
 
 {% macro types(select) %}
