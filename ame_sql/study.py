@@ -51,7 +51,9 @@ def run(settings: Settings) -> Result:
         else:
             db.check_temporary_tables()
             selects, small = _study(db, open_inputs(db, settings), settings)
-            tables = {name: db.keep_rows(f"result/{name}", select) for name, select in selects.items()}
+            tables = {
+                name: db.keep_rows(f"result/{name}", select) for name, select in selects.items()
+            }
             home = Home(tables, small["run"][0]["run_id"], held=db)
     home.limits = settings
     return Result(home, small, settings.source if kind_of(settings.source) == "frame" else None)

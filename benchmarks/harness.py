@@ -39,6 +39,7 @@ class Bench:
     def floor(self, source, covariates, **_):
         """The time of exact matching written by hand: one GROUP BY on every covariate."""
         listed = ", ".join(covariates)
+        source = f"'{source}'" if "/" in source else source
         times = []
         for _ in range(3):
             started = time.perf_counter()

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import ame_sql
+from ame_sql.data.features import Features
 from benchmarks.coverage import one_draw
 from tests.oracle import one_hot
 from tests.support import COVARIATES, assert_same, effect, match, read
@@ -181,3 +182,15 @@ def test_intervals_hold_the_true_effect(cell):
     errors, stated, covered = np.array([one_draw(cell, draw) for draw in range(60)]).T
     assert (covered.mean(axis=1) >= 0.88).all()
     assert list((errors / stated).std(axis=1)) == pytest.approx([1, 1], abs=0.25)
+
+
+def test_a_model_of_many_levels_is_the_same_sparse_or_dense(monkeypatch):
+    data = ame_sql.simulate(8000, covariates=3).assign(shop=lambda d: (d.id * 7919 % 300).map(str))
+    options = {
+        "covariates": "all",
+        "bins": {"x3": [1]},
+        "weights": {"x1": 9, "x2": 9, "x3": 9, "shop": 1},
+    }
+    sparse = ame_sql.flame(data, **options)
+    monkeypatch.setattr(Features, "parts", Features.blocks)
+    assert_same(sparse, ame_sql.flame(data, **options), ["effects"])

@@ -115,7 +115,7 @@ def test_classes_are_scored_by_the_brier_score_or_by_misclassification():
         (LogisticRegression(), "classifier, but the outcome is continuous"),
         (lambda x, y: 1.0, "one prediction for each row"),
         (lambda x, y: y * np.nan, "NaN"),
-        (lambda x, y: x["absent"], "given as pe failed: 'absent'"),
+        (lambda x, y: x["absent"], "of pe failed: 'absent'"),
     ],
 )
 def test_a_model_that_cannot_serve_is_refused(pe, message):
@@ -135,3 +135,17 @@ def test_holdout_rows_give_the_pe_and_are_not_matched(engine, holdout, sizes):
     assert list(held.groupby("treated").size()) == sizes
     assert result.iterations().pe[0] == pytest.approx(least_squares_pe(held, COVARIATES))
     assert not set(held.id) & set(result.members().unit_id)
+
+
+def test_a_wide_fit_is_updated_to_what_a_fresh_one_gives():
+    random = np.random.default_rng(0)
+    codes = np.array([random.integers(1, 3 + j % 3, 900) for j in range(60)], dtype=np.int32)
+    y = codes[:5].sum(axis=0) + random.normal(size=900)
+    arm = Sample(codes, {}, np.ones(900, bool), y, [], Outcome("y", "continuous"))
+    model, kept = least_squares.LeastSquares(arm, ridge=True), list(range(60))
+    for place in random.permutation(60)[:25]:
+        kept.remove(place)
+        expected = [model.error(kept[1:]), model.error(kept[:-1])]
+        assert list(model.errors_without(kept, [kept[0], kept[-1]])) == pytest.approx(
+            expected, rel=1e-10
+        )

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ame_sql.ame.linear_fit import NO_PENALTY, LinearFit
 from ame_sql.data.sample import Floats, Sample
 
 FOLDS = 5
 _PENALTIES = (1e-4, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 1e2, 3e2, 1e3, 3e3, 1e4)
-_NO_PENALTY = 1e-9  # per row: keeps collinear covariates solvable, and moves PE by its square
+_LARGE = 60  # columns
 _MOST_DENSE_LEVELS = 200
 _MOST_DENSE_COLUMNS = 2_000
 _BLOCK_CELLS = 500_000
@@ -41,51 +42,59 @@ class LeastSquares:
         self._contrasts = self._contrast_matrix()
         self._grams = np.array([self._gram(fold) for fold in self._folds])
         self._system = lru_cache(maxsize=8)(self._absorb)
+        self._products = lru_cache(maxsize=2)(self._sparse_products)
         self._crosses = lru_cache(maxsize=None)(self._cross)
-
-        self._penalty = _NO_PENALTY * self._rows
-        if ridge:
-            everything = range(len(self._codes))
-            errors = np.array([self._fit(everything, penalty)[0] for penalty in _PENALTIES])
-            self._penalty = _PENALTIES[np.argmax(errors <= errors.min() * (1 + 1e-7))]
+        self._latest: tuple[set[int], LinearFit] | None = None
+        # Least squares has a trace of penalty: it keeps collinear covariates solvable, and
+        # moves PE only by its square.
+        self._penalty = self._best_penalty() if ridge else NO_PENALTY * self._rows
 
     def error(self, kept: Sequence[int]) -> float:
-        return self._fit(kept, self._penalty)[0]
+        return self._fit(kept, self._penalty).loss / self._rows
 
     def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
-        """Leaving out a dense covariate is a low-rank change to the fit on `kept`."""
-        error, inverse, beta, gram, slope = self._fit(kept, self._penalty)
-        spread = gram @ inverse
-        pull = inverse @ slope
-        sizes = {place: len(self._columns[place]) for place in kept if place in self._columns}
-        starts = dict(zip(sizes, 1 + np.cumsum([0, *sizes.values()]), strict=False))
-        errors = []
-        for place in each:
-            if place not in sizes:
-                errors.append(self.error([other for other in kept if other != place]))
-                continue
-            own = slice(starts[place], starts[place] + sizes[place])
-            step = np.linalg.solve(inverse[:, own, own], beta[:, own])
-            curvature = inverse[:, own] @ spread[:, :, own]
-            errors.append(error + np.sum(step * (curvature @ step - 2 * pull[:, own])) / self._rows)
-        return np.array(errors)
-
-    def _fit(
-        self, kept: Sequence[int], penalty: float
-    ) -> tuple[float, Floats, Floats, Floats, Floats]:
-        """The error, and for each fold the inverse, coefficients, test Gram and error's slope."""
-        train, test = self._system(tuple(p for p in kept if p not in self._columns), penalty)
-        x = np.concatenate([[0], *(self._columns[p] for p in kept if p in self._columns)]).astype(
-            int
+        losses = self._reused(kept).losses_without([p for p in each if p in self._columns])
+        return np.array(
+            [
+                losses[place] / self._rows
+                if place in losses
+                else self.error([p for p in kept if p != place])
+                for place in each
+            ]
         )
-        y = slice(train.shape[1] - self._targets.shape[1], None)
-        penalties = np.diag([_NO_PENALTY, *[penalty] * (len(x) - 1)])
-        inverse = np.linalg.inv(train[:, x][:, :, x] + penalties)
-        beta = inverse @ train[:, x, y]
-        gram, moment = test[:, x][:, :, x], test[:, x, y]
-        slope = gram @ beta - moment
-        error = np.einsum("fyy->", test[:, y, y]) + np.sum(beta * (slope - moment))
-        return float(error) / self._rows, inverse, beta, gram, slope
+
+    def _best_penalty(self) -> float:
+        """Walk the grid from its middle for as long as the cross-validated error falls."""
+        loss = lru_cache(lambda at: self._fit(range(len(self._codes)), _PENALTIES[at]).loss)
+        at = _PENALTIES.index(3.0)
+        for step in (1, -1):
+            while 0 <= at + step < len(_PENALTIES) and loss(at + step) < loss(at) * (1 - 1e-7):
+                at += step
+        return _PENALTIES[at]
+
+    def _reused(self, kept: Sequence[int]) -> LinearFit:
+        """FLAME leaves out one covariate after another, so a large fit is updated, not redone."""
+        before, fit = self._latest or (set(), None)
+        gone = list(before - set(kept))
+        if (
+            fit
+            and len(gone) == len(before) - len(kept) == 1
+            and gone[0] in fit.columns
+            and sum(map(len, fit.columns.values())) > max(_LARGE, 0.85 * fit.width)
+        ):
+            fit.leave_out(gone[0])
+        else:
+            fit = self._fit(kept, self._penalty)
+        self._latest = set(kept), fit
+        return fit
+
+    def _fit(self, kept: Sequence[int], penalty: float) -> LinearFit:
+        grams = self._system(tuple(p for p in kept if p not in self._columns), penalty)
+        dense = {place: self._columns[place] for place in kept if place in self._columns}
+        outcome = np.arange(-self._targets.shape[1], 0)
+        used = np.concatenate([[0], *dense.values(), outcome])
+        train, test = (gram[:, used[:, None], used] for gram in grams)
+        return LinearFit(train, test, {place: len(own) for place, own in dense.items()}, penalty)
 
     def _training(self, by_fold: Sequence[Any]) -> list[Any]:
         """Ridge trains on the other folds; least squares on its one fold."""
@@ -97,21 +106,27 @@ class LeastSquares:
         train, test = np.array(self._training(list(self._grams))), self._grams
         if not sparse:
             return train, test
+        test = test.copy()
+        for fold, (train_products, test_products) in enumerate(self._products(sparse)):
+            fitted = _solve_sparse(*train_products, penalty)
+            for gram, (inner, cross), extra in (
+                (train, train_products, penalty),
+                (test, test_products, 0),
+            ):
+                change = fitted.T @ ((inner @ fitted + extra * fitted) / 2 - cross)
+                gram[fold] += change + change.T
+        return train, test
+
+    def _sparse_products(self, sparse: tuple[int, ...]) -> list[tuple[Any, Any]]:
+        """For each fold's training and test rows, the sparse levels against themselves and
+        against the dense columns."""
         import scipy.sparse
 
         hot = scipy.sparse.hstack([self._one_hot(place) for place in sparse], format="csr")
-        inner = [hot[fold].T @ hot[fold] for fold in self._folds]
+        inner = [(hot[fold].T @ hot[fold]).tocsr() for fold in self._folds]
         cross = [np.vstack(each) for each in zip(*map(self._crosses, sparse), strict=True)]
-        identity, test = scipy.sparse.identity(hot.shape[1]), test.copy()
-        for fold, (a, b) in enumerate(
-            zip(self._training(inner), self._training(cross), strict=True)
-        ):
-            a = (a + penalty * identity).tocsr()
-            fitted = _conjugate_gradients(a, b)
-            for gram, z, zw in ((train, a, b), (test, inner[fold], cross[fold])):
-                shared = zw.T @ fitted
-                gram[fold] += fitted.T @ (z @ fitted) - shared - shared.T
-        return train, test
+        training = zip(self._training(inner), self._training(cross), strict=True)
+        return list(zip(training, zip(inner, cross, strict=True), strict=True))
 
     def _one_hot(self, place: int) -> Any:
         import scipy.sparse
@@ -163,9 +178,11 @@ def _dense_places(levels: Sequence[int]) -> list[int]:
     return sorted(by_size[fits].tolist())
 
 
-def _conjugate_gradients(matrix: Any, targets: Floats) -> Floats:
-    """Solves all columns at once, which scipy's `cg` cannot. A single covariate takes one step."""
-    scale = 1 / matrix.diagonal()[:, None]
+def _solve_sparse(matrix: Any, targets: Floats, penalty: float) -> Floats:
+    """Conjugate gradients for all columns at once, which scipy's `cg` cannot do."""
+    scale = 1 / (matrix.diagonal()[:, None] + penalty)
+    if matrix.nnz <= np.count_nonzero(matrix.diagonal()):  # one covariate's levels never overlap
+        return np.asarray(scale * targets)
     solution, residual = np.zeros_like(targets), targets.copy()
     direction = scale * residual
     size = first = np.einsum("ij,ij->j", residual, direction)
@@ -173,7 +190,7 @@ def _conjugate_gradients(matrix: Any, targets: Floats) -> Floats:
         active = size > 1e-14 * first
         if not active.any():
             break
-        image = matrix @ direction
+        image = matrix @ direction + penalty * direction
         bend = np.einsum("ij,ij->j", direction, image)
         step = np.divide(size, bend, out=np.zeros_like(size), where=active)
         solution += step * direction

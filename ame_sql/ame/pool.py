@@ -38,6 +38,8 @@ class Pool:
         patterns = db.create("ame/patterns", units=units)
         self._sieves: list[_Sieve] = []
         self._barren: list[Dropped] = []  # nobody matches on these, or on any set within them
+        self._expendable: list[str] = []  # the covariates that are soonest left out come first
+        self._agreement = {covariate.name: covariate.agreement for covariate in units.book}
         self._last_match = 0
         self.matched = db.create("ame/no_matches", book=units.book)
         self.total = self.unmatched = _arms(db.record("ame/total", patterns=patterns))
@@ -70,14 +72,17 @@ class Pool:
         return newly
 
     def expect(self, sets: Sequence[Dropped]) -> None:
-        """Prepare for these sets, by sieving the pool once for each block of similar ones."""
+        """Prepare for these sets, best first, by sieving once for each block of similar ones."""
         for sieve in self._sieves:
             self._db.discard(sieve.table)
         self._sieves = []
+        shared = frozenset.intersection(*sets) if sets else frozenset()
+        own = {dropped: sorted(dropped - shared) for dropped in sets}
+        self._expendable = list(dict.fromkeys(name for names in own.values() for name in names))
         sets = [dropped for dropped in sets if not self._is_barren(dropped)]
-        frequency = Counter(name for dropped in sets for name in dropped)
+        frequency = Counter(name for dropped in sets for name in own[dropped])
         rarity = {name: rank for rank, (name, _) in enumerate(frequency.most_common())}
-        sets.sort(key=lambda dropped: sorted(map(rarity.__getitem__, dropped), reverse=True))
+        sets.sort(key=lambda dropped: sorted(map(rarity.__getitem__, own[dropped]), reverse=True))
         self._sift(sets, self._all.table.rows, 1.0, try_anyway=len(sets) >= _MANY_SETS)
 
     def _sift(
@@ -89,7 +94,7 @@ class Pool:
         """
         if len(sets) < 3:
             return surprise
-        dropped = frozenset().union(*sets)
+        dropped = self._widened(frozenset().union(*sets), surprise)
         forecast = self._forecast(dropped)
         worth_it = forecast * surprise < (_SELECTIVE * rows if rows > _SMALL else 1)
         if (worth_it or try_anyway) and dropped != self._all.dropped:
@@ -98,7 +103,7 @@ class Pool:
             if sum(parent.unmatched.less(self.unmatched)) > _STALE * sum(self.size):
                 self._refresh(parent)
             table = self._db.create("ame/sieve", like=parent.table, round=self._on(parent, dropped))
-            surprise = max(1.0, table.rows / max(forecast, 1e-300))
+            surprise = max(1.0, table.rows / max(forecast, 1e-100))
             if 0 < table.rows < 0.7 * rows:
                 self._sieves.append(replace(parent, dropped=dropped, table=table))
                 rows = table.rows
@@ -109,6 +114,18 @@ class Pool:
                 return surprise
         half = len(sets) // 2
         return self._sift(sets[half:], rows, self._sift(sets[:half], rows, surprise))
+
+    def _widened(self, dropped: Dropped, surprise: float) -> Dropped:
+        """Leave out more while no match is to be expected, so that an empty sieve also rules out
+        the sets of later rounds."""
+        pairs, more = math.log(max(1, math.prod(self.size)) * surprise), []
+        pairs += sum(_log(a) for name, a in self._agreement.items() if name not in dropped)
+        for name in (name for name in self._expendable if name not in dropped):
+            pairs -= _log(self._agreement[name])
+            if pairs > math.log(0.01):
+                break
+            more.append(name)
+        return dropped.union(more)
 
     def _forecast(self, dropped: Dropped) -> float:
         """The patterns that would have a match, were the covariates independent."""
@@ -160,6 +177,10 @@ class Pool:
 
 def balancing_factor(newly_matched: Arms, pool: Arms) -> float:
     return sum(new / size for new, size in zip(newly_matched, pool, strict=True))
+
+
+def _log(chance: float) -> float:
+    return math.log(max(chance, 1e-300))
 
 
 def _arms(row: dict[str, Any]) -> Arms:

@@ -39,7 +39,7 @@ class Search:
             scores = [(best - choice.pe) / ranking.scale for choice in candidates]
             if c and len(candidates) > 1 and ranking.allows(best):
                 sets = [choice.dropped for choice in candidates]
-                pool.expect(sets)
+                pool.expect([choice.dropped for choice in sorted(candidates, key=lambda x: x.pe)])
                 factors = (balancing_factor(matched, pool.size) for matched in pool.count(sets))
                 scores = [score + c * bf for score, bf in zip(scores, factors, strict=True)]
             top = max(scores) - TIE

@@ -9,7 +9,7 @@ import base64
 import io
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -113,12 +113,14 @@ class _Arm:
             np.zeros((size, self._y.shape[1])),
             np.zeros(size),
         )
-        for rows, x in features.blocks(sample):
-            gram += x.T @ x
+        for rows, x in features.parts(sample):
+            gram += _gram_of(x)
             self.moment += x.T @ self._y[rows]
             total += x.sum(axis=0)
         self.mean = total / self.rows
-        self._observed = np.diag(gram) >= WELL_OBSERVED - 0.5
+        self._sizes = np.diag(gram)
+        self._variety = np.diag(gram - np.outer(total, self.mean)) / np.maximum(self._sizes, 1e-300)
+        self._observed = self._sizes >= WELL_OBSERVED - 0.5
         self._gram = gram - np.outer(total, self.mean)
 
     def expectation(self, base: Floats) -> tuple[Floats, Floats]:
@@ -159,20 +161,26 @@ class _Arm:
         beta, inverse = vectors @ (shrink * along), (vectors * shrink) @ vectors.T
         learned = (vectors[loose] * (1 - (penalty * shrink) ** 2)) @ vectors[loose].T
 
-        sandwich, squares = np.zeros_like(learned), np.zeros(self.rows)
-        for rows, x in self._features.blocks(self._sample):
-            x -= self.mean
-            influence = x @ inverse
-            leverage = np.einsum("ij,ij->i", influence, x) + 1 / self.rows
-            # A residual lacks the share of the noise that its own row fitted.
-            squares[rows] = (y[rows] - x @ beta) ** 2 + leverage * noise
-            scaled = influence[:, loose] * np.sqrt(squares[rows, None])
-            sandwich += scaled.T @ scaled
+        meat, squares, total = np.zeros_like(inverse), np.zeros(self.rows), np.zeros(len(beta))
+        for rows, x in self._features.parts(self._sample):
+            # A residual lacks the share of the noise that its own row fitted: about 1/n for each
+            # level of n rows that it has.
+            leverage = np.minimum((x * x) @ (self._variety / (self._sizes + penalty)), 1)
+            squares[rows] = (y[rows] - x @ beta + self.mean @ beta) ** 2 + leverage * noise
+            meat += _gram_of(x * np.sqrt(squares[rows, None]))
+            total += x.T @ squares[rows]
+        shift = np.outer(self.mean, total - squares.sum() * self.mean / 2)
+        sandwich = inverse[loose] @ (meat - shift - shift.T) @ inverse[:, loose]
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
         carrying = np.sum((squares / squares.sum()) ** 2) if squares.any() else 1.0
         freedom = max(1.0, min(self.rows - 1 - shrink @ values, 1 / carrying))
         covariance = sandwich + prior * (np.eye(len(loose)) - learned)
         return beta[loose], covariance, float(freedom), noise * inverse[loose]
+
+
+def _gram_of(x: Any) -> Floats:
+    gram = x.T @ x
+    return np.asarray(gram.toarray() if hasattr(gram, "toarray") else gram)
 
 
 def _spectrum(gram: Floats) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import clone
+from threadpoolctl import threadpool_limits
 
 from ame_sql.errors import AmeError, InputError
 
@@ -20,10 +21,11 @@ def fresh_copy(estimator: Any, seed: int) -> Any:
 
 @contextmanager
 def running(option: str) -> Iterator[None]:
-    """Name the option whose model fails."""
+    """Fit or apply a model, and name its option if it fails."""
     try:
-        yield
+        with threadpool_limits(1, user_api="blas"):  # scipy's own, which loads after a run starts
+            yield
     except AmeError:
         raise
     except Exception as error:
-        raise InputError(f"The model given as {option} failed: {error}") from error
+        raise InputError(f"The model of {option} failed: {error}") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -76,6 +76,21 @@ class Features:
                 raw = np.nan_to_num(sample.raw[feature.place][rows])
                 block[at] *= (raw - feature.center) / feature.spread
             yield rows, block.T
+
+    def parts(self, sample: Sample) -> Iterator[tuple[slice, Any]]:
+        """`blocks`, or else one sparse matrix where most of their cells would be zero."""
+        if len(self) < 100 + 10 * len({feature.place for feature in self.columns}):
+            yield from self.blocks(sample)
+            return
+        import scipy.sparse
+
+        rows = [np.flatnonzero(sample.codes[f.place] == f.code) for f in self.columns]
+        values = [
+            (sample.raw[f.place][own] - f.center) / f.spread if f.spread else np.ones(len(own))
+            for f, own in zip(self.columns, rows, strict=True)
+        ]
+        entries = np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+        yield slice(None), scipy.sparse.csc_array(entries, shape=(len(sample), len(self))).tocsr()
 
     def matrix(self, sample: Sample) -> Floats:
         blocks = [block for _, block in self.blocks(sample)]

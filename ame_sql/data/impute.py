@@ -96,6 +96,8 @@ def _fit(observed: Sample, place: int, name: str) -> Imputer:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
+    from ame_sql.data.estimators import running
+
     counts = np.bincount(observed.codes[place])
     if not counts.any():
         raise InputError(f"{name!r} has too few values to impute from. Leave it out with exclude.")
@@ -108,7 +110,10 @@ def _fit(observed: Sample, place: int, name: str) -> Imputer:
     design = np.hstack([features.matrix(observed), responses / spreads])
     weights, intercepts = np.zeros((len(common), design.shape[1])), np.zeros(len(common))
     if len(common) > 1:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with (
+            running("missing='impute'"),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
             model = LogisticRegression(max_iter=200).fit(design, observed.codes[place])
         # With two levels there is one row, for the second against the first.
         weights[-len(model.coef_) :], intercepts[-len(model.coef_) :] = (

@@ -7,12 +7,13 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Name, Record, Sql, Table
@@ -239,15 +240,10 @@ class Database(ABC):
     def _release(self) -> None: ...
 
 
-def _native_threads(most: int | None) -> AbstractContextManager[object]:
-    """Bound the thread pools of numpy and of any other numeric library that is loaded."""
-    if most is None:
-        return nullcontext()
-    from threadpoolctl import threadpool_info, threadpool_limits
-
-    limits = {pool["prefix"]: min(most, pool["num_threads"]) for pool in threadpool_info()}
-    bound: AbstractContextManager[object] = threadpool_limits(limits)
-    return bound
+def _native_threads(most: int | None) -> Any:
+    """Bound the numeric libraries that are loaded. BLAS gets one thread: the matrices are small,
+    and on a busy machine its threads stall for seconds."""
+    return threadpool_limits({"blas": 1, "openmp": most})
 
 
 def _records(cursor: Any) -> list[Record]:

@@ -1,0 +1,67 @@
+"""A penalised fit in every fold, and how its test error changes as covariates are left out."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ame_sql.data.sample import Floats
+
+NO_PENALTY = 1e-9
+
+
+class LinearFit:
+    """Leaving a covariate out is a low-rank change to the fit, so it needs no new solve.
+
+    `train` and `test` are [fold, column, column] Gram matrices of the intercept, the covariates'
+    columns in the order of `sizes`, and the outcome's.
+    """
+
+    def __init__(
+        self, train: Floats, test: Floats, sizes: Mapping[int, int], penalty: float
+    ) -> None:
+        ends = 1 + np.cumsum([0, *sizes.values()])
+        self.columns = {place: np.arange(*ends[at : at + 2]) for at, place in enumerate(sizes)}
+        self.width = int(ends[-1])
+        x, y = slice(self.width), slice(self.width, None)
+        penalties = np.diag([NO_PENALTY, *[penalty] * (self.width - 1)])
+        self._inverse = np.linalg.inv(train[:, x, x] + penalties)
+        self._gram, self._beta = test[:, x, x], self._inverse @ train[:, x, y]
+        slope = self._gram @ self._beta - test[:, x, y]
+        self._pull = self._inverse @ slope
+        self.loss = float(
+            np.einsum("fyy->", test[:, y, y]) + np.sum(self._beta * (slope - test[:, x, y]))
+        )
+
+    @cached_property
+    def _curvature(self) -> Floats:
+        return np.asarray(self._inverse @ self._gram @ self._inverse)
+
+    def losses_without(self, each: Sequence[int]) -> dict[int, float]:
+        by_size = defaultdict(list)
+        for place in each:
+            by_size[len(self.columns[place])].append(place)
+        losses: dict[int, float] = {}
+        for places in by_size.values():
+            own = np.array([self.columns[place] for place in places])
+            block = (slice(None), own[:, :, None], own[:, None, :])
+            step = np.linalg.solve(self._inverse[block], self._beta[:, own])
+            change = step * (self._curvature[block] @ step - 2 * self._pull[:, own])
+            losses |= zip(places, (self.loss + change.sum(axis=(0, 2, 3))).tolist(), strict=True)
+        return losses
+
+    def leave_out(self, place: int) -> None:
+        self.loss = self.losses_without([place])[place]
+        own, curvature = self.columns.pop(place), self._curvature
+        rows, bends = self._inverse[:, own], curvature[:, own]
+        step = np.linalg.solve(rows[:, :, own], self._beta[:, own])
+        share = np.linalg.solve(rows[:, :, own], rows)
+        self._pull -= bends.mT @ step
+        self._pull -= share.mT @ self._pull[:, own]
+        self._beta -= rows.mT @ step
+        bends -= bends[:, :, own] @ share / 2
+        left, right = np.concatenate([share, bends], axis=1), np.concatenate([bends, share], axis=1)
+        for fold in range(len(rows)):  # one at a time, to stay in the cache
+            self._inverse[fold] -= rows[fold].T @ share[fold]
+            curvature[fold] -= left[fold].T @ right[fold]
