@@ -3,12 +3,13 @@
 import fnmatch
 import os
 import re
-import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ame_sql.db.database import Database
+from ame_sql.db.folders import Folder, sweep
 from ame_sql.db.values import Sql
 from ame_sql.errors import AmeError, InputError
 from ame_sql.options import Option
@@ -53,20 +54,28 @@ def check_file(
 
 
 def write(db: Database, selects: Mapping[Path, Sql]) -> None:
-    """Write files of one folder aside, and move them into place once all are whole."""
-    (folder,), local = {path.parent for path in selects}, db.local()
+    local = db.local()
+    with placing(list(selects), "out") as aside:
+        for path, select in selects.items():
+            rows = db.extract(select)
+            if path.suffix == ".csv":
+                rows = _for_spreadsheets(local, rows)
+            local.execute("engine.write_file", select=rows, path=str(aside / path.name))
+
+
+@contextmanager
+def placing(paths: Sequence[Path], option: str) -> Iterator[Path]:
+    """A folder in which to write files of one folder, which move into place once all are whole."""
+    (folder,) = {path.parent for path in paths}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".ame_sql_", dir=folder) as aside:
-            for path, select in selects.items():
-                rows = db.extract(select)
-                if path.suffix == ".csv":
-                    rows = _for_spreadsheets(local, rows)
-                local.execute("engine.write_file", select=rows, path=str(Path(aside, path.name)))
-            for path in selects:
-                Path(aside, path.name).replace(path)
+        sweep(folder)
+        with Folder(folder) as aside:
+            yield aside.path
+            for path in paths:
+                (aside.path / path.name).replace(path)
     except OSError as error:
-        raise AmeError(f"out: could not write to {str(folder)!r}: {error.strerror}.") from None
+        raise AmeError(f"{option}: could not write to {str(folder)!r}: {error.strerror}.") from None
 
 
 def _for_spreadsheets(db: Database, select: Sql) -> Sql:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from ame_sql.errors import AmeError
 from ame_sql.report.page import report_html, summary_html
 from ame_sql.report.plots.kinds import FORMATS, check_matplotlib, draw
 from ame_sql.report.subject import Subject
-from ame_sql.result.export import check_file
+from ame_sql.result.export import check_file, placing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,12 +62,6 @@ def saved(figure: Plot, out: FilePath | None) -> Plot:
 
 
 def write_file(path: Path, content: bytes) -> Path:
-    """Write aside and move into place, so that a reader never finds half a file."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".ame_sql_", dir=path.parent) as aside:
-            Path(aside, path.name).write_bytes(content)
-            Path(aside, path.name).replace(path)
-    except OSError as error:
-        raise AmeError(f"Could not write {str(path)!r}: {error.strerror}.") from None
+    with placing([path], path.name) as aside:
+        (aside / path.name).write_bytes(content)
     return path
