@@ -93,3 +93,12 @@ def test_exact_groups_of_uneven_size_test_as_balanced(engine):
     ]:
         with pytest.raises(InputError, match=message):
             result.balance(**options)
+
+
+def test_the_ecdf_distance_is_exact_where_an_outlier_crowds_the_rest_together(engine):
+    data = customers().assign(crowded=lambda d: d.x2.round(1).where(d.id > 1, 1e5), empty=np.nan)
+    result = match(engine, data, "nearest", covariates=["x3"], keep=["crowded", "empty"])
+    table = result.balance(["crowded", "empty"], ecdf=True)
+    arms = (data.crowded[data.treated == arm] for arm in (0, 1))
+    assert table.ecdf_before[0] == pytest.approx(stats.ks_2samp(*arms).statistic)
+    assert np.isnan(table.ecdf_before[1])

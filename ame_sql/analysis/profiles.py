@@ -20,6 +20,7 @@ UNMATCHED_COLUMNS = {
 }
 ECDF_COLUMNS = dict.fromkeys(["ecdf_before", "ecdf_after"], float)
 STATUSES = ("missing", "holdout", "trimmed", "unmatched", "matched")
+_BUCKETS_IN_AN_SD = 4_000
 _SUMS = ("n0", "n1", "n2", "w0", "w1", "w2", "squares")
 
 
@@ -95,7 +96,17 @@ def _ecdf(db: Database, profile: Profile) -> Record:
         for when in ("before", "after")
     }
     steps = {when: [-1 / (n[0] or 1), 1 / (n[1] or 1)] for when, n in totals.items()}
-    found = db.record("inference/ecdf", table=profile.table, place=profile.place, **steps)
+    whole = moments_of((profile.counted(0) + profile.counted(1))[:3, 1:], 0)
+    if math.isnan(whole.mean):
+        return {}
+    found = db.record(
+        "inference/ecdf",
+        table=profile.table,
+        place=profile.place,
+        steps=steps,
+        centre=whole.mean + profile.variable.origin,
+        width=math.sqrt(whole.variance or 1) / _BUCKETS_IN_AN_SD,
+    )
     # A running sum leaves rounding error where the eCDFs agree.
     gaps = {f"ecdf_{when}": all(n) and found[f"ecdf_{when}"] for when, n in totals.items()}
     return {name: None if gap is False else gap * (gap > 1e-10) for name, gap in gaps.items()}
