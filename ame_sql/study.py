@@ -2,6 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from ame_sql import record
@@ -63,7 +64,11 @@ def target_of(settings: Settings) -> Any:
     """The database of a run. A file or frame goes to $AME_SQL_DB only to be stored there."""
     if settings.into:
         return lasting(settings.db)
-    return locate(settings.db, use_environment=kind_of(settings.source) in ("table", "query"))
+    given = (each for each in (settings.source, settings.other_source()) if each is not None)
+    reads_db = any(kind_of(each) in ("table", "query") for each in given)
+    target = locate(settings.db, use_environment=reads_db)
+    # A DuckDB file that is neither read nor written need not exist.
+    return None if isinstance(target, Path) and not reads_db and not target.exists() else target
 
 
 def _study(

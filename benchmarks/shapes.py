@@ -45,7 +45,7 @@ def reshaped(bench, source, changes, covariates=PLAIN):
     bench.sql("DROP TABLE IF EXISTS shaped")
     bench.sql(f"CREATE TABLE shaped AS SELECT {listed} FROM {source}")
     bench.settle()
-    return {"source": "shaped", "covariates": covariates}
+    return {"source": "shaped", "covariates": covariates, "categorical": ["x20"]}
 
 
 def cases(bench, rows):

@@ -80,7 +80,7 @@ class LeastSquares:
             fit
             and len(gone) == len(before) - len(kept) == 1
             and gone[0] in fit.columns
-            and sum(map(len, fit.columns.values())) > max(_LARGE, 0.85 * fit.width)
+            and sum(map(len, fit.columns.values())) > max(_LARGE, 0.7 * fit.width)
         ):
             fit.leave_out(gone[0])
         else:
@@ -108,7 +108,7 @@ class LeastSquares:
             return train, test
         test = test.copy()
         for fold, (train_products, test_products) in enumerate(self._products(sparse)):
-            fitted = _solve_sparse(*train_products, penalty)
+            fitted = _solve_sparse(train_products[0], train_products[1], penalty)
             for gram, (inner, cross), extra in (
                 (train, train_products, penalty),
                 (test, test_products, 0),

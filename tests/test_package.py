@@ -1,0 +1,68 @@
+"""The built package is whole, and opens what earlier releases stored."""
+
+import json
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import ame_sql
+from tests.support import DATA, ROOT, check_invariants, read
+
+
+def test_a_wheel_runs_flame_outside_the_checkout(tmp_path):
+    build = [
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "--target",
+        "wheel",
+        "--directory",
+        tmp_path,
+    ]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    script = (
+        "import ame_sql; print(ame_sql.__file__);"
+        "print(ame_sql.flame(ame_sql.simulate(2000), covariates='all'))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    shown = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
+    )
+    assert shown.startswith(str(tmp_path / "site"))
+    assert "ATT: " in shown
+
+
+def test_help_needs_no_heavy_library():
+    script = "import sys, ame_sql.cli.main; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not loaded & {"duckdb", "numpy", "pandas", "scipy", "sklearn", "sqlalchemy", "numba"}
+
+
+@pytest.mark.parametrize("prefix", ["dame", "nearest"])
+def test_a_result_in_format_1_opens_whole(engine, prefix):
+    """These files are the tables as format 1 stored them. They are never regenerated."""
+    stored = json.loads((DATA / "format_1" / f"{prefix}.json").read_text())
+    for table, content in stored["tables"].items():
+        columns = ", ".join(f'"{name}" {type}' for name, type in content["columns"].items())
+        rows = ", ".join(f"({', '.join(map(literal, row))})" for row in content["rows"])
+        engine.sql(f"CREATE TABLE old_{table} ({columns}); INSERT INTO old_{table} VALUES {rows}")
+    engine.put("data", read()[:150])
+
+    result = check_invariants(ame_sql.load("old", db=engine.db))
+    assert result.run().format_version[0] == 1
+    assert list(result.effects().estimate) == stored["estimates"]
+    by_plan = result.effects(by="plan")
+    assert list(by_plan.estimate) == pytest.approx(stored["estimates_by_plan"])
+    assert list(by_plan.std_error) == pytest.approx(stored["errors_by_plan"])
+    assert len(result.matched_data()) == (result.units().status == "matched").sum()
+    assert "It describes the" in str(result)
+
+
+def literal(value):
+    return "NULL" if value is None else "'" + str(value).replace("'", "''") + "'"
