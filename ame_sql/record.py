@@ -173,13 +173,13 @@ def _columns(source: Source, units: Units) -> Record:
         "arms": encoding.arms,
         "outcome_is_coded": encoding.outcome_codes is not None,
         "exact": sorted(columns.exact),
-        "is_imputed": bool(encoding.book.where(lambda c: c.has_gaps))
-        and not units.book.where(lambda c: c.has_gaps),
+        "is_imputed": [c.has_gaps for c in encoding.book] != [c.has_gaps for c in units.book],
     }
 
 
 def _notes(units: Units, arms: Mapping[int, ArmSums], settings: Settings) -> Iterator[str]:
     census = units.census
+    yield from settings.remarks()
     if units.encoding.constants:
         yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."
     if apart := without_overlap(arms, units.book):
@@ -189,7 +189,7 @@ def _notes(units: Units, arms: Mapping[int, ArmSums], settings: Settings) -> Ite
         )
     if census["n_no_treatment"]:
         yield f"{census['n_no_treatment']:,} row(s) have a missing treatment, and were left out."
-    if census["n_no_outcome"]:
+    if units.outcome and census["n_no_outcome"]:
         fate = "counted as zero" if settings.missing_outcome == "zero" else "left out"
         yield f"{census['n_no_outcome']:,} row(s) have a missing outcome, and were {fate}."
     if census["n_incomplete"]:

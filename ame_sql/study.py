@@ -12,7 +12,7 @@ from ame_sql.analysis.effects import effects
 from ame_sql.analysis.gates import check_gates
 from ame_sql.analysis.model import Model
 from ame_sql.analysis.weighing import Design, weigh
-from ame_sql.data.holdout import read_holdout, split_holdout
+from ame_sql.data.holdout import can_correct, read_holdout, split_holdout
 from ame_sql.data.impute import impute_units
 from ame_sql.data.inputs import Inputs, open_inputs
 from ame_sql.data.sample import Sample, sample_of
@@ -133,8 +133,7 @@ def fit_model(
     if not settings.adjust or not units.outcome:
         return None
     loose = {c.place for c in units.book if c.bins or c.name in dropped}
-    # A holdout's outcome of another name may be another quantity, which can rank but not correct.
-    if holdout and holdout.outcome and holdout.outcome.name == units.outcome.name:
+    if holdout and (units.holdout_cuts or can_correct(holdout, units, loose)):
         return Model.fit(holdout, units.outcome, loose, None)
     sample = sample_of(db, units, _ROWS_TO_CORRECT if loose else _ROWS_TO_EXPECT)
     return Model.fit(sample, units.outcome, loose, units.usable)

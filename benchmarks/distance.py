@@ -88,7 +88,7 @@ def greedy_memory():
     with postgres() as bench:
         noise = ", ".join(f"random() + random() AS {name}" for name in COVARIATES)
         bench.sql(
-            "CREATE TABLE people AS SELECT *, random() < x1 / 5 AS treated, x1 + random() AS outcome "
+            "CREATE TABLE people AS SELECT *, random() < x1 / 5 AS treated, x1 + x2 AS outcome "
             f"FROM (SELECT id, {noise} FROM generate_series(1, 10000000) AS id) AS drawn"
         )
         peak = float(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, bench.db]))

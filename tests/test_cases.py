@@ -224,3 +224,40 @@ def test_listing_covariates_in_another_order_changes_no_number(engine):
     assert_same(
         listed, ame_sql.flame(read(), covariates=COVARIATES), ["units", "iterations", "effects"]
     )
+
+
+@pytest.mark.parametrize(
+    ("zero", "amount"), [(decimal.Decimal(0), decimal.Decimal("0.49")), (0, 0.49)]
+)
+def test_a_rare_fraction_in_an_object_column_is_not_rounded(engine, zero, amount):
+    outcome = pd.Series([amount if n % 2000 == 7 else zero for n in range(20_000)], dtype=object)
+    data = pd.DataFrame(
+        {"a": np.arange(20_000) % 3, "treated": np.arange(20_000) % 2, "outcome": outcome}
+    )
+    result = ame_sql.exact(data, db=engine.db, covariates=["a"])
+    assert result.units().outcome.sum() == pytest.approx(4.9)
+
+
+def test_pandas_intervals_periods_and_sparse_columns_are_categories():
+    data = read().assign(
+        band=lambda d: pd.cut(d.tenure, [0, 2, 9]),
+        month=lambda d: pd.PeriodIndex(2020 + d.student, freq="Y"),
+        flag=lambda d: pd.arrays.SparseArray(d.student),
+    )
+    result = ame_sql.exact(data, covariates=["band", "month", "flag"])
+    assert set(result.balance().level) == {
+        "(0, 2]",
+        "(2, 9]",
+        "(missing)",
+        "2020",
+        "2021",
+        "0",
+        "1",
+    }
+
+
+def test_a_32_bit_float_on_a_cut_point_opens_the_bin(engine):
+    data = pd.DataFrame({"z": np.float32([0.7, 0.8, 0.6]), "treated": [0, 1, 1]})
+    result = ame_sql.exact(data, db=engine.db, covariates=["z"], outcome=None, bins={"z": [0.7]})
+    assert main_groups(result) == {frozenset([1, 2])}
+    assert "missing outcome" not in str(result)

@@ -74,6 +74,7 @@ def test_separation_is_named_and_gives_finite_scores(engine):
     apart = match(engine, SYNTH.assign(x5=SYNTH.x5 + 5 * SYNTH.treat), "nearest", **ROLES)
     assert "(separation)" in str(apart)
     assert "No units matched" in str(apart)
+    assert "No overlap on 'x5'" in str(apart)
 
 
 def test_a_classifier_scores_every_unit_in_batches(engine, monkeypatch):
@@ -311,3 +312,26 @@ def test_an_option_is_applied_or_refused(method, options, message):
     data = SYNTH.assign(gappy=SYNTH.x1.mask(SYNTH.id == 4))
     with pytest.raises(ame_sql.InputError, match=message):
         getattr(ame_sql, method)(data, **ROLES, **options)
+
+
+def test_a_number_covariate_gives_subgroups_of_its_values(engine):
+    result = match(engine, LALONDE, "optimal", full=True, **LALONDE_ROLES)
+    assert list(result.effects(by="married").query("estimand == 'ATT'").married) == [0, 1]
+
+
+def test_categories_that_look_like_numbers_get_dummies():
+    data = SYNTH.assign(zip=pd.Categorical(SYNTH.id % 3 * 100), store=SYNTH.id % 120)
+    result = ame_sql.nearest(data, **ROLES | {"covariates": ["x1", "zip"]}, exact=["store"])
+    assert list(result.propensity().term) == ["(intercept)", "x1", "zip=100", "zip=200"]
+
+
+def test_a_caliper_column_without_values_lets_no_unit_through():
+    with pytest.raises(ame_sql.InputError, match="'k' has no values"):
+        ame_sql.nearest(SYNTH.assign(k=np.nan), calipers={"k": 1}, **ROLES)
+    data = SYNTH.assign(k=np.where(SYNTH.id > 300, 1, np.nan))
+    assert ame_sql.nearest(data, calipers={"k": 1}, **ROLES).members().unit_id.min() > 300
+
+
+def test_a_blank_label_is_no_set(engine):
+    data = SYNTH.assign(set=SYNTH.g.mask(SYNTH.id > 100, " "))
+    assert match(engine, data, "from_groups", group="set", **ROLES).members().unit_id.max() == 100

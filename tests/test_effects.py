@@ -194,3 +194,30 @@ def test_a_model_of_many_levels_is_the_same_sparse_or_dense(monkeypatch):
     sparse = ame_sql.flame(data, **options)
     monkeypatch.setattr(Features, "parts", Features.blocks)
     assert_same(sparse, ame_sql.flame(data, **options), ["effects"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"z": lambda h: h.z.str.upper()}, {"outcome": lambda h: h.outcome > 5}],
+    ids=["other levels", "other outcome"],
+)
+def test_a_holdout_that_cannot_correct_leaves_that_to_the_data(change):
+    data = ame_sql.simulate(4000, covariates=2).assign(z=lambda d: d.x2.map("pqr".__getitem__))
+    options = {"covariates": ["x1", "z"], "weights": {"x1": 9, "z": 1}, "replace": True}
+    data = data[(data.z != "r") | (data.treated == 1) | (data.x1 == 0)]  # some match only without z
+    row = effect(ame_sql.flame(data, holdout=data.assign(**change), **options))
+    assert row.unadjusted > 7
+    assert row.estimate == pytest.approx(5, abs=0.15)
+
+
+def test_a_share_that_never_varies_is_not_certain():
+    data = pd.DataFrame({"a": [1, 1, 1, 1, 2], "treated": [1, 1, 0, 0, 0]})
+    row = effect(ame_sql.exact(data.assign(outcome=data.treated), covariates=["a"]))
+    assert row.estimate == 1
+    assert row.ci_low < 0
+
+
+def test_classes_that_look_like_yes_and_no_stay_apart():
+    data = DATA.assign(outcome=np.array(list("NTF"))[DATA.id % 3])
+    effects = ame_sql.exact(data, covariates=["plan"], categorical=["outcome"]).effects()
+    assert set(effects.outcome_class) == set("NTF")

@@ -111,7 +111,6 @@ def test_a_bad_source_is_named(engine, source, message):
         ({"bins": {"tenure": 1}}, "bins must be"),
         ({"epsilom": 1}, "no option 'epsilom'. Did you mean 'epsilon'"),
         ({"outcome": None}, "Give weights, or a separate holdout"),
-        ({"weights": {"plan": 1}, "pe": "linear"}, "one or the other"),
         ({"into": "result"}, "database that lasts"),
         ({"db": "mysql://host/db"}, "Postgres or DuckDB"),
     ],

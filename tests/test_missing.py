@@ -107,3 +107,12 @@ def test_imputing_a_confounder_does_not_bring_the_confounding_back(engine):
     result = match(engine, data, "exact", missing="impute", bins={"size": 3})
     assert effect(result).matched_share == 1
     assert effect(result).estimate == pytest.approx(1, abs=0.06)
+
+
+def test_an_exact_column_is_never_imputed():
+    lacking = DATA.id <= 200
+    data = DATA.assign(cohort=DATA.cohort.mask(lacking))
+    result = ame_sql.flame(
+        data, covariates="all", exact=["cohort"], missing="impute", holdout=HOLDOUT
+    )
+    assert set(result.units().status[lacking]) == {"unmatched"}

@@ -100,3 +100,9 @@ def test_the_flame_paper_s_experiment(engine):
     assert effect(result).estimate == pytest.approx(
         effects[matched & units.treated].mean(), abs=0.01
     )
+
+
+def test_weights_name_the_options_that_they_make_idle():
+    result = ame_sql.flame(DATA, covariates=["plan"], weights={"plan": 1}, C=5, holdout=0.5)
+    assert "so C, holdout had no effect" in str(result)
+    assert "holdout" not in set(result.units().status)

@@ -37,6 +37,15 @@ class _Mean(NamedTuple):
     def variance(self) -> float:
         return sum(variance for variance, _ in self.variances)
 
+    def with_floor(self) -> "_Mean":
+        """A share that never varied is not certain: allow one event and one non-event more, as
+        Agresti and Caffo do."""
+        (noise, freedom), *others = self.variances
+        floor = (freedom + 2) / (freedom + 3) ** 3
+        return self._replace(
+            variances=[(noise if noise > 1e-6 * floor else floor, freedom), *others]
+        )
+
 
 def effects(
     arms: Mapping[int, ArmSums], design: Design, first: str, eligible: Sequence[int] | None
@@ -76,6 +85,8 @@ def _effect(
     means = plain = [_plain_mean(arms, targets, size, column, arm, column) for arm in (0, 1)]
     if design.model:
         means = [_corrected_mean(arms, design, targets, size, column, arm) for arm in (0, 1)]
+    if design.outcome.type != "continuous":
+        means, plain = ([mean.with_floor() for mean in each] for each in (means, plain))
     estimate = beyond_rounding(means[1].value - means[0].value)
     figures = {
         "estimate": estimate,

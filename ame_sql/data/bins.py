@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import numpy as np
+
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
 from ame_sql.errors import InputError
@@ -20,6 +22,11 @@ class Bins:
     is_time: bool
     origin: float  # raw values are stored less this, so that their squares keep their precision
     is_binary: bool = False  # are the raw values all 0 or 1?
+
+    def single(self, cut: float) -> float | None:
+        """The 32-bit float that prints as this cut but lies below it, if there is one."""
+        single = np.float32(cut) if abs(cut) < 1e38 else np.float32(0)
+        return float(single) if float(single) < cut == float(str(single)) else None
 
     def label(self, place: int) -> str:
         low = "(-inf" if place == 0 else f"[{self._show(self.cuts[place - 1])}"

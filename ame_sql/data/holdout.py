@@ -1,5 +1,6 @@
 """The rows that rank covariates and fit the correction, and are never matched."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -45,6 +46,9 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
         if column.name in bins:
             check_binnable(column)
     roles = replace(settings, missing="keep")
+    assert columns.outcome
+    if columns.outcome.is_number and settings.outcome not in (None, columns.outcome.name):
+        roles = replace(roles, positive=None)  # it names a value of the source's outcome
     with db.atomic():
         rows = source.select(columns.used)
         encoding = plan_encoding(db, rows, columns, bins, roles, like=units.encoding)
@@ -53,6 +57,16 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
     sample = fetch(db, holdout, None)
     db.discard(holdout.table)
     return _recoded(sample, units)
+
+
+def can_correct(holdout: Sample, units: Units, loose: Collection[int]) -> bool:
+    """Does a separate holdout have the source's outcome, and its levels of these covariates?"""
+    ours, theirs = units.outcome, holdout.outcome
+    if not ours or not theirs or (ours.name, ours.type) != (theirs.name, theirs.type):
+        return False
+    sizes = {place: len(units.book.covariates[place].labels) for place in loose}
+    seen = (np.bincount(holdout.codes[p], minlength=n + 1)[1 : n + 1] > 0 for p, n in sizes.items())
+    return all(levels.sum() >= 0.95 * len(levels) for levels in seen)
 
 
 def holdout_columns(source: Source, data: Columns, names: list[str], settings: Flame) -> Columns:

@@ -41,8 +41,8 @@ class Imputer:
 
 def impute_units(db: Database, units: Units, seed: int) -> Units:
     """Fill the usable units' gaps in the database, with models fitted on a bounded sample."""
-    book = units.book
-    for covariate in book.where(lambda c: c.has_gaps):
+    book, exact = units.book, units.columns.exact
+    for covariate in book.where(lambda c: c.has_gaps and c.name not in exact):
         sample = sample_of(db, units, _SAMPLE_PER_ARM)
         codes = sample.codes[covariate.place]
         imputer = _fit(sample[codes > 0], covariate.place, covariate.name)
@@ -66,7 +66,9 @@ def impute_units(db: Database, units: Units, seed: int) -> Units:
         )
         db.discard(units.table)
         units = replace(units, table=table)
-    return replace(units, book=Codebook([replace(c, has_gaps=False) for c in book]))
+    return replace(
+        units, book=Codebook([c if c.name in exact else replace(c, has_gaps=False) for c in book])
+    )
 
 
 def impute_sample(sample: Sample, book: Codebook, copies: int, seed: int) -> Sequence[Sample]:

@@ -1,6 +1,7 @@
 """The distinct values of categorical columns, counted in the database."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
 
 Label = str | int | float | bool | None
+_MIDNIGHT = re.compile(r"^(\d{4}-\d\d-\d\d) 00:00:00$")
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,9 @@ def label_of(category: Category, text: str) -> Label:
 
 
 def spelling(label: object) -> str:
-    """What a value has in common across types: 1, 1.0, '1' and True are spelled alike."""
+    """What a value has in common across types: 1, 1.0, '1' and True, or a date and its midnight."""
     if hasattr(label, "item"):
         label = label.item()
     if isinstance(label, bool) or (isinstance(label, float) and label.is_integer()):
         return str(int(label))
-    return str(label)
+    return _MIDNIGHT.sub(r"\1", str(label))

@@ -76,7 +76,8 @@ def outcome_codes(
     levels = _not_blank(levels)
     if positive is not None:
         return Outcome(column.name, "binary"), _indicator(column, levels, positive, "positive")
-    if not classes and (codes := _yes_or_no(levels)) is not None:
+    is_many = as_classes and len({level.text.strip().casefold() for level in levels}) > 2
+    if not classes and not is_many and (codes := _yes_or_no(levels)) is not None:
         return Outcome(column.name, "binary"), codes
     labels = [spelling(level.label) for level in levels]
     if not classes and len(labels) <= 2:

@@ -74,7 +74,10 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         if ref in categorical:
             raise InputError(f"{name!r} is in both bins and categorical. Remove it from one.")
         bins[covariates[ref]] = cuts
-    as_categories = {*categorical, *(column.ref for column in [*exact, *bins])}
+    categorical |= (source.categories & covariates.keys()) - {column.ref for column in bins}
+    if roles.reads_numbers:
+        categorical |= {column.ref for column in exact} - {column.ref for column in bins}
+    as_categories = {*categorical, *(column.ref for column in bins)}
     numbers = [
         column
         for column in covariates.values()

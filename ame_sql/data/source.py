@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ame_sql.data.files import open_files
 from ame_sql.data.files.paths import find_files, looks_like_file
 from ame_sql.data.files.text import SET_ENCODING, UNDECODED
+from ame_sql.data.frames import readable
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
@@ -36,6 +37,7 @@ class Source:
     rescans: bool  # is a second scan cheap, and sure to give the same rows?
     primary_key: str | None = None
     is_copy: bool = False
+    categories: frozenset[Name] = frozenset()  # the columns whose own type says so
     problems: Mapping[Name, str] = field(default_factory=dict)  # why a file's column is unusable
 
     @property
@@ -154,14 +156,15 @@ def _open_files(db: Database, path: str, roles: Roles) -> Source:
     return replace(source, problems=problems)
 
 
-def _open_frame(db: Database, frame: Any) -> Source:
-    names = None
-    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
-        levels = [name for name in frame.index.names if name and name not in frame.columns]
-        frame = frame.reset_index(levels) if levels else frame
-        names = [str(name) for name in frame.columns]  # DuckDB renames those alike but for case
-    relation = db.local().register(frame)
-    return _describe(db, "frame", type(frame).__name__, relation, rescans=False, names=names)
+def _open_frame(db: Database, given: Any) -> Source:
+    frame = readable(given)
+    if frame.has_objects:
+        db.local().type_objects_by_every_row()
+    relation = db.local().register(frame.rows)
+    source = _describe(
+        db, "frame", type(given).__name__, relation, rescans=False, names=frame.names
+    )
+    return replace(source, categories=frozenset(source.columns[at].ref for at in frame.categories))
 
 
 def _describe(

@@ -108,6 +108,18 @@ class DuckDB(Database):
         self._cleanup.callback(self._unregister, name)
         return Name(name)
 
+    def type_objects_by_every_row(self) -> None:
+        """By default DuckDB types a pandas object column from a sample, and rounds the rest."""
+        setting = Name("pandas_analyze_sample")  # this connection's own, unlike the limits
+        before = self.record("engine.setting", setting=setting.name)["value"]
+
+        def restore() -> None:
+            with suppress(AmeError):  # the caller's transaction may have been aborted
+                self.execute("engine.set", setting=setting, value=before)
+
+        self.execute("engine.set", setting=setting, value=str(2**31 - 1))
+        self._cleanup.callback(restore)
+
     @contextmanager
     def showing(self, rows: Any) -> Iterator[Name]:
         """Show rows to SQL for a moment, so that they are freed before the work ends."""

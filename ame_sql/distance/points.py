@@ -38,24 +38,21 @@ class Constraints:
     @classmethod
     def of(cls, units: Units, calipers: Mapping[str, float]) -> "Constraints":
         book, exact = units.book, units.columns.exact
-        widths = []
+        needed, widths = book.where(lambda c: c.name in exact and c.has_gaps), []
         for name, width in calipers.items():
+            if not any(
+                units.encoding.texts[n] for n in units.encoding.texts if places_of(name, [n])
+            ):
+                raise InputError(f"calipers: {name!r} has no values, so no pair can meet it.")
             for covariate in (book.covariates[at] for at in places_of(name, book.names)):
-                if covariate.name in exact:
-                    continue
-                if not covariate.bins:
+                needed += [covariate] * covariate.has_nulls
+                if bins := covariate.bins:
+                    # A gap of exactly the width must pass, whatever its rounding.
+                    slack = 1e-13 * (units.census[f"r{covariate.place}_largest"] + abs(bins.origin))
+                    widths.append((covariate, width * (_DAY if bins.is_time else 1) + slack))
+                elif covariate.name not in exact and len(units.encoding.texts[covariate.name]) > 1:
                     raise InputError(f"calipers: {name!r} is read as categories. Put it in exact.")
-                # A gap of exactly the width must pass, whatever its rounding.
-                slack = 1e-13 * (
-                    units.census[f"r{covariate.place}_largest"] + abs(covariate.bins.origin)
-                )
-                widths.append((covariate, width * (_DAY if covariate.bins.is_time else 1) + slack))
-        needed = book.where(lambda c: c.name in exact and c.has_gaps)
-        return cls(
-            book.masks(set(book.names) - exact),
-            widths,
-            [*needed, *(c for c, _ in widths if c.has_nulls)],
-        )
+        return cls(book.masks(set(book.names) - exact), widths, needed)
 
 
 class Arm(NamedTuple):

@@ -54,6 +54,8 @@ def score_units(db: Database, units: Units, terms: Terms | None, settings: Dista
                 f"Left out of the propensity model as collinear: {listing(fit.aliased, 10)}."
             )
         if fit.is_penalised:
+            if apart := terms.without_overlap():
+                notes.append(f"No overlap on {listing(apart, 10)}: the arms' ranges do not meet.")
             notes.append(
                 "Some covariate values occur in only one arm (separation), so the propensity "
                 "model is lightly penalised. Check the overlap; trim leaves such units out."
@@ -78,7 +80,7 @@ def score_units(db: Database, units: Units, terms: Terms | None, settings: Dista
     scores = Scores(scored, Arms(found["n0"], found["n1"]), sd, notes, details)
     if trimmed := units.usable.less(scores.sizes) if settings.trim else None:
         note = f"{trimmed.treated:,} treated and {trimmed.control:,} control unit(s) were trimmed."
-        scores = replace(scores, notes=[*notes, note])
+        scores = replace(scores, notes=[*notes, note], details=details | {"trimmed": trimmed})
     return scores
 
 

@@ -48,6 +48,17 @@ class Terms:
         terms = [term for covariate in covariates for term in _terms(covariate, units, sample)]
         return cls(Features([feature for _, feature in terms]), [name for name, _ in terms], sample)
 
+    def without_overlap(self) -> list[str]:
+        """The numbers on which every sampled unit of one arm lies beyond all of the other."""
+        apart = []
+        for name, feature in zip(self.names, self.features.columns, strict=True):
+            if feature.spread:
+                raw = self.sample.raw[feature.place]
+                arms = [raw[(self.sample.treated == arm) & ~np.isnan(raw)] for arm in (0, 1)]
+                if all(map(len, arms)) and max(map(np.min, arms)) > min(map(np.max, arms)):
+                    apart.append(name)
+        return apart
+
 
 def _terms(covariate: Covariate, units: Units, sample: Sample) -> Iterator[tuple[str, Feature]]:
     place = covariate.place

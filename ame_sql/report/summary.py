@@ -109,10 +109,12 @@ def _units(run: Record) -> list[str]:
         [run[f"n_{arm}{suffix}"] for arm in ("treated", "control")]
         for suffix in ("_matched", "_holdout", "")
     )
-    unmatched = [n - m - h for n, m, h in zip(usable, matched, holdout, strict=True)]
+    trimmed = json.loads(run["details"]).get("trimmed", [0, 0])[::-1]
+    unmatched = [n - sum(rest) for n, *rest in zip(usable, matched, holdout, trimmed, strict=True)]
     rows = [
         ("matched", *matched),
         ("unmatched", *unmatched),
+        *[("trimmed", *trimmed)] * any(trimmed),
         *[("holdout", *holdout)] * any(holdout),
     ]
     missing = f", {run['n_missing']:,} left out as missing" if run["n_missing"] else ""
@@ -159,7 +161,7 @@ def _balance(balance: Sequence[Record]) -> list[str]:
     before = f"{abs(worst['smd_before']):.3f}" if worst["smd_before"] is not None else "unknown"
     if not worst["smd_after"]:
         return [
-            f"Exact on every covariate. The worst standardized difference was {before} ({what})."
+            f"Every standardized difference is 0. Before matching, the worst was {before} ({what})."
         ]
     return [
         f"The worst standardized difference is {abs(worst['smd_after']):.3f} ({worst['verdict']}), "

@@ -12,12 +12,14 @@ from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
 from ame_sql.errors import InputError
+from ame_sql.options import NAME, Option
 from ame_sql.result.origin import further_columns
 
 
 def effects_by(
     db: Database, tables: Mapping[str, Name], run: Record, design: Design, by: str, source: Any
 ) -> list[Record]:
+    by = Option("by", NAME, "", None, nullable=False).check(by)
     values, labels = None, dict[str, Label]()
     if by != "iteration":
         values, labels = _subgroups(db, tables, run, design, by, source)
@@ -42,8 +44,9 @@ def _subgroups(
 ) -> tuple[Table, dict[str, Label]]:
     """Each unit's value as text, and the label of each text, in order."""
     unit_id, book = Name("unit_id"), design.book
-    for place in places_of(by, book.names)[:1]:
-        covariate = book.covariates[place]
+    for covariate in (book.covariates[place] for place in places_of(by, book.names)[:1]):
+        if covariate.is_number:  # its code says only that it has a value
+            break
         _check_count(by, len(covariate.labels))
         values = db.create(
             "result/subgroup_values", rows=tables["codes"], id=unit_id, covariate=covariate

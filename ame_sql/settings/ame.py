@@ -1,6 +1,6 @@
 """The options of FLAME, DAME and exact matching."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,17 +86,18 @@ class Flame(Settings):
         super().__post_init__()
         if self.holdout_outcome and self.other_source() is None:
             raise InputError("holdout_outcome names a column of a separate holdout: set holdout.")
-        if self.weights is None:
-            if self.outcome is None and self.other_source() is None:
-                raise InputError(
-                    "Without an outcome nothing ranks the covariates. Give weights, or a "
-                    "separate holdout and its holdout_outcome."
-                )
-        elif is_number(self.holdout) or self.pe_scale is not None or self.pe != "ridge":
+        if self.weights is None and self.outcome is None and self.other_source() is None:
             raise InputError(
-                "weights takes the place of pe, pe_scale and a holdout fraction: "
-                "give one or the other."
+                "Without an outcome nothing ranks the covariates. Give weights, or a "
+                "separate holdout and its holdout_outcome."
             )
+
+    def remarks(self) -> Iterator[str]:
+        defaults = {option.name: option.default for option in self.declared()}
+        idle = ["C", "pe", "pe_scale", "missing_holdout", *["holdout"] * is_number(self.holdout)]
+        given = [name for name in idle if getattr(self, name) != defaults[name]]
+        if given and self.weights is not None:
+            yield f"The weights alone rank the covariates, so {', '.join(given)} had no effect."
 
 
 @dataclass(frozen=True, kw_only=True)

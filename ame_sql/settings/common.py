@@ -1,7 +1,7 @@
 """The options that every method takes."""
 
 import codecs
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -162,3 +162,7 @@ class Settings(Limits, Roles):
     progress: bool | None = option(
         FLAG, "Show progress. Default: on a terminal or in a notebook.", default=None
     )
+
+    def remarks(self) -> Iterator[str]:
+        """What the summary should say of these settings."""
+        yield from ()

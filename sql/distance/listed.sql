@@ -8,9 +8,9 @@
 {% endmacro %}
 WITH given AS (
     SELECT {{ values.comparable(group.ref, group.kind) }} AS label, {{ joinable(member) }} AS given_id,
-        {%+ if main %}coalesce(CAST(CAST({{ main.ref }} AS integer) AS boolean), FALSE){% else %}FALSE{% endif %} AS is_marked
+        {%+ if main %}coalesce(lower(trim(CAST({{ main.ref }} AS text))) IN ('1', '1.0', 'true', 't', 'yes', 'y'), FALSE){% else %}FALSE{% endif %} AS is_marked
     FROM {{ rows }} AS source
-    WHERE {% if group.is_number %}{{ values.number(group) }}{% else %}{{ group.ref }}{% endif %} IS NOT NULL
+    WHERE {% if group.is_number %}{{ values.number(group) }}{% else %}nullif(trim(CAST({{ group.ref }} AS text)), ''){% endif %} IS NOT NULL
 )
 SELECT label, coalesce(CAST(given_id AS text), 'NULL') AS given_id, is_marked,
     unit_id, treated, {{ unit.usable(units) }} AS is_usable

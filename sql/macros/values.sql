@@ -25,7 +25,8 @@ CAST({% if column.is_time %}extract(epoch FROM {{ column.ref }}){% else %}{{ col
 {# A category's value: the column's own, or the place of its bin. #}
 {% macro category(c) %}
 {% if c.bins -%}
-CASE{% for cut in c.bins.cuts %} WHEN {{ number(c.column) }} < {{ cut }} THEN {{ loop.index0 }}{% endfor %}
+CASE{% for cut in c.bins.cuts %} WHEN {{ number(c.column) }} < {{ cut }}
+{%- if c.column.kind == "float" and c.bins.single(cut) %} AND {{ number(c.column) }} <> {{ c.bins.single(cut) }}{% endif %} THEN {{ loop.index0 }}{% endfor %}
  WHEN {{ number(c.column) }} IS NOT NULL THEN {{ c.bins.cuts|length }} END
 {%- else %}{{ comparable(c.column.ref, c.column.kind) }}
 {%- endif %}
