@@ -1,0 +1,1 @@
+"""Doubly robust effects, and rules for whom to treat."""
