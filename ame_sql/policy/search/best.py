@@ -73,7 +73,7 @@ class _Search:
         if depth >= 1:
             choices.append(margins.values(self.min_leaf))
         if depth >= 2 and not isinstance(node, Margins):
-            choices.append(two_level_values(node, self.min_leaf))
+            choices.append(two_level_values(node, self.min_leaf, self.tolerance))
         if depth >= 3 and isinstance(node, Cells):
             choices.append(three_level_values(node, self.min_leaf, self.tolerance))
         enough = np.concatenate(choices).max() - self.tolerance

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ame_sql.policy.search.compiled import kernel
-from ame_sql.policy.search.fixed_point import IMPOSSIBLE, Integers, Ranks
+from ame_sql.policy.search.fixed_point import IMPOSSIBLE, Integers, Mask, Ranks
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Cells:
     def actions(self) -> int:
         return int(self.sums.shape[1] - 1)
 
-    @property
+    @cached_property
     def levels(self) -> list[int]:
         return [int(cuts) + 1 for cuts in np.diff(self.starts)]
 
@@ -40,11 +39,11 @@ class Cells:
     def margins(self) -> Margins:
         return Margins(self.sums.sum(axis=0), _right_sums(self.ranks, self.sums, self.starts))
 
-    def goes_left(self, cut: int) -> NDArray[np.bool_]:
+    def goes_left(self, cut: int) -> Mask:
         feature, threshold = locate(cut, self.starts)
         return np.less_equal(self.ranks[feature], threshold)
 
-    def where(self, kept: NDArray[np.bool_]) -> "Cells":
+    def where(self, kept: Mask) -> "Cells":
         rows = np.flatnonzero(kept)
         return Cells(self.ranks.take(rows, axis=1), self.sums.take(rows, axis=0), self.starts)
 

@@ -10,23 +10,24 @@ import numpy as np
 
 from ame_sql.policy.search.cells import Cells, Margins, leaf_values, locate
 from ame_sql.policy.search.cost import table_is_quicker
-from ame_sql.policy.search.fixed_point import IMPOSSIBLE, Integers
+from ame_sql.policy.search.fixed_point import IMPOSSIBLE, Integers, Mask
 from ame_sql.policy.search.pairs import Pairs
 from ame_sql.policy.search.sweep import swept_values
 
 BOUNDING_STRIDE = 8  # where bounds need a search of their own, one cut in this many gets it
 
 
-def two_level_values(node: Cells | Pairs, min_leaf: int) -> Integers:
+def two_level_values(node: Cells | Pairs, min_leaf: int, tolerance: int) -> Integers:
+    """The value of each cut that ties for the best; others may be given less."""
     if isinstance(node, Pairs):
         return node.values(min_leaf)
     if table_is_quicker(node.levels, len(node.sums), node.actions):
         return Pairs.of(node).values(min_leaf)
-    return swept_values(node, min_leaf)
+    return swept_values(node, min_leaf, tolerance)
 
 
 def three_level_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
-    """The value of each cut that ties for the best; others may be given as impossible."""
+    """The value of each cut that ties for the best; others may be given less."""
     starts, margins = cells.starts, cells.margins
     ideal = Cells(cells.ranks, _at_best_action(cells.sums), starts).margins
     ceiling = int(ideal.total[1])
@@ -59,7 +60,7 @@ def _at_best_action(sums: Integers) -> Integers:
     return np.column_stack([sums[:, 0], leaf_values(sums, 0)])
 
 
-def _allowed(margins: Margins, min_leaf: int) -> np.ndarray:
+def _allowed(margins: Margins, min_leaf: int) -> Mask:
     units = margins.right[:, -1]
     return np.greater_equal(np.minimum(units, margins.total[-1] - units), min_leaf)
 
@@ -72,7 +73,7 @@ def _strides(starts: Integers) -> Integers:
 
 
 def _best_value(node: Cells | Pairs, min_leaf: int) -> int:
-    return int(two_level_values(node, min_leaf).max(initial=node.margins.total[:-1].max()))
+    return int(two_level_values(node, min_leaf, 0).max(initial=node.margins.total[:-1].max()))
 
 
 def _sides(cells: Cells) -> Callable[[int], tuple[Cells, Cells] | tuple[Pairs, Pairs]]:

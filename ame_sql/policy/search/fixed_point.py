@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Ranks = NDArray[np.int32]
 
 BITS = 58  # no tree's value passes 2**BITS
