@@ -75,7 +75,8 @@ class _Search:
         if depth >= 2 and not isinstance(node, Margins):
             choices.append(two_level_values(node, self.min_leaf, self.tolerance))
         if depth >= 3 and isinstance(node, Cells):
-            choices.append(three_level_values(node, self.min_leaf, self.tolerance))
+            shallower = int(np.concatenate(choices).max())
+            choices.append(three_level_values(node, self.min_leaf, self.tolerance, shallower))
         enough = np.concatenate(choices).max() - self.tolerance
         depth = next(depth for depth, values in enumerate(choices) if (values >= enough).any())
         choice = int(np.argmax(choices[depth] >= enough))

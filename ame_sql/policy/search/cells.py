@@ -41,7 +41,8 @@ class Cells:
 
     def goes_left(self, cut: int) -> Mask:
         feature, threshold = locate(cut, self.starts)
-        return np.less_equal(self.ranks[feature], threshold)
+        left: Mask = self.ranks[feature] <= threshold
+        return left
 
     def where(self, kept: Mask) -> "Cells":
         rows = np.flatnonzero(kept)

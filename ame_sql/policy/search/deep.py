@@ -26,8 +26,8 @@ def two_level_values(node: Cells | Pairs, min_leaf: int, tolerance: int) -> Inte
     return swept_values(node, min_leaf, tolerance)
 
 
-def three_level_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
-    """The value of each cut that ties for the best; others may be given less."""
+def three_level_values(cells: Cells, min_leaf: int, tolerance: int, shallower: int) -> Integers:
+    """The value of each cut that beats `shallower` and ties for the best; others may get less."""
     starts, margins = cells.starts, cells.margins
     ideal = Cells(cells.ranks, _at_best_action(cells.sums), starts).margins
     ceiling = int(ideal.total[1])
@@ -38,7 +38,8 @@ def three_level_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
     sides = _sides(cells)
     values, best = np.full(starts[-1], IMPOSSIBLE), IMPOSSIBLE
     for cut in cuts[np.argsort(-strides[cuts], kind="stable")].tolist():
-        if ceiling - regrets[0, cut] - regrets[1, cut] < best - tolerance:
+        bound = ceiling - regrets[0, cut] - regrets[1, cut]
+        if bound <= shallower or bound < best - tolerance:
             continue
         nodes = sides(cut)
         found = [_best_value(node, min_leaf) for node in nodes]
@@ -62,7 +63,8 @@ def _at_best_action(sums: Integers) -> Integers:
 
 def _allowed(margins: Margins, min_leaf: int) -> Mask:
     units = margins.right[:, -1]
-    return np.greater_equal(np.minimum(units, margins.total[-1] - units), min_leaf)
+    allowed: Mask = np.minimum(units, margins.total[-1] - units) >= min_leaf
+    return allowed
 
 
 def _strides(starts: Integers) -> Integers:

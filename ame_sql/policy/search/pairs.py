@@ -50,7 +50,8 @@ class Pairs:
         right = self.margins.right
         splits = _best_splits(self.total, right.T.copy(), self.table, min_leaf)
         values: Integers = np.maximum(splits[0], leaf_values(self.total - right, min_leaf))
-        return values + np.maximum(splits[1], leaf_values(right, min_leaf))
+        values += np.maximum(splits[1], leaf_values(right, min_leaf))
+        return values
 
 
 @kernel

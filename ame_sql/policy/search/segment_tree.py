@@ -8,8 +8,11 @@ import numpy as np
 
 from ame_sql.policy.search.compiled import kernel
 from ame_sql.policy.search.fixed_point import IMPOSSIBLE, Integers, Ranks
+from ame_sql.policy.search.prefetch import prefetch
 
 SUM, HIGHEST, LOWEST = range(3)
+CACHED_HEIGHT = 12  # nodes further from the root than this are fetched AHEAD cells early
+AHEAD = 6
 ONE = np.uint64(1)  # unsigned indices spare numba's check for negative ones
 
 
@@ -50,6 +53,13 @@ def sweep(
     for cut in range(len(ends)):
         changed = 0
         for row in range(start, ends[cut]):
+            if height > CACHED_HEIGHT and row + AHEAD < len(ranks):
+                coming = ranks[row + AHEAD] >> shift
+                prefetch(units, coming)
+                for level in range(height - CACHED_HEIGHT):
+                    siblings = 3 * ((width + coming) >> level & ~1)
+                    prefetch(space, siblings)
+                    prefetch(space, siblings + 5)
             rank, count = ranks[row] >> shift, sums[row, -1]
             total_a += sums[row, a]
             total_b += sums[row, b]
