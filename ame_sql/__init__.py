@@ -7,7 +7,18 @@ from ame_sql.errors import AmeError, DatabaseError, GateError, InputError
 from ame_sql.version import __version__
 
 if TYPE_CHECKING:
-    from ame_sql.methods import dame, drop, exact, flame, from_groups, load, nearest, optimal
+    from ame_sql.methods import (
+        aipw,
+        dame,
+        drop,
+        exact,
+        flame,
+        from_groups,
+        load,
+        nearest,
+        optimal,
+        policy_tree,
+    )
     from ame_sql.result.result import Result
     from ame_sql.simulation import simulate
 
@@ -18,6 +29,7 @@ __all__ = [
     "InputError",
     "Result",
     "__version__",
+    "aipw",
     "dame",
     "drop",
     "exact",
@@ -26,6 +38,7 @@ __all__ = [
     "load",
     "nearest",
     "optimal",
+    "policy_tree",
     "simulate",
 ]
 

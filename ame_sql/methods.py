@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from ame_sql import study
+from ame_sql import learning, study
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, opened
 from ame_sql.options import as_function
+from ame_sql.result import kinds
 from ame_sql.result.home import Home, find_tables, read_run
 from ame_sql.result.reading import ordered
 from ame_sql.result.result import Result
 from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal
+from ame_sql.settings.policy import Aipw, PolicyTree
 
 flame = as_function(Flame, study.run, "flame")
 dame = as_function(Dame, study.run, "dame")
@@ -17,15 +19,19 @@ exact = as_function(Exact, study.run, "exact")
 nearest = as_function(Nearest, study.run, "nearest")
 optimal = as_function(Optimal, study.run, "optimal")
 from_groups = as_function(FromGroups, study.run, "from_groups")
+aipw = as_function(Aipw, learning.aipw, "aipw")
+policy_tree = as_function(PolicyTree, learning.policy_tree, "policy_tree")
 
 
-def load(prefix: str, db: Any = None, source: Any = None) -> Result:
-    """Open the result stored under `[schema.]prefix`.
+def load(prefix: str, db: Any = None, source: Any = None) -> Any:
+    """Open what is stored under `[schema.]prefix`: a match, scores or a policy.
 
     `source` stands in for the one that was matched, if that was a frame or has moved.
     """
     target = lasting(db)
     with opened(target) as database, database.work(), database.atomic():
+        if (kind := kinds.stored_under(database, prefix)) != kinds.MATCH:
+            return learning.load(database, prefix, kind, target, source)
         tables = find_tables(database, prefix)
         run = read_run(database, prefix, tables)
         home = Home(tables, run["run_id"], target)
@@ -39,6 +45,6 @@ def load(prefix: str, db: Any = None, source: Any = None) -> Result:
 def drop(prefix: str, db: Any = None) -> None:
     """Drop the result stored under `[schema.]prefix`: all of its tables, or none."""
     with opened(lasting(db), write=True) as database, database.work():
-        tables = find_tables(database, prefix)
+        tables = find_tables(database, prefix, kinds.stored_under(database, prefix).tables)
         store.claim(database, prefix, tables)
         store.remove(database, tables.values())

@@ -68,6 +68,13 @@ def option(kind: Kind, help: str, *, default: Any = MISSING, **layout: Any) -> A
     return field(default=default, metadata={"kind": kind, "help": help}, repr=False, **layout)
 
 
+def shared(owner: type["Options"], name: str, help: str | None = None) -> Any:
+    """Declare a field as another class does, with its own help if the meaning differs a little."""
+    (known,) = (f for f in fields(owner) if f.name == name)
+    kind, help = known.metadata["kind"], help or known.metadata["help"]
+    return option(kind, help, default=known.default, kw_only=known.kw_only)
+
+
 @dataclass(frozen=True)
 class Options:
     """A set of declared options, checked when it is made."""

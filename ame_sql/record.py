@@ -16,7 +16,7 @@ from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql, free_names
 from ame_sql.errors import listing, redact
-from ame_sql.options import is_number
+from ame_sql.options import Options, is_number
 from ame_sql.result import layout
 from ame_sql.settings import Settings
 from ame_sql.version import __version__
@@ -122,7 +122,7 @@ def run(
     }
 
 
-def describe(settings: Settings) -> Record:
+def describe(settings: Options) -> Record:
     """Every option but `db`, as plain values."""
     described = {o.name: _plain(o.name, getattr(settings, o.name)) for o in settings.declared()}
     del described["db"]
@@ -136,9 +136,9 @@ def _plain(option: str, value: Any) -> Any:
         return (
             f"<{type(value).__name__}>" if kind_of(value) == "frame" else redact(os.fspath(value))
         )
-    if option in ("treated_value", "positive"):
+    if option in ("treated_value", "control_value", "positive"):
         return spelling(value)
-    if option in ("pe", "propensity_model") and not isinstance(value, str):
+    if option in ("pe", "propensity_model", "outcome_model") and not isinstance(value, str):
         return getattr(value, "__qualname__", None) or redact(repr(value))
     return (
         str(value) if value == float("inf") else value.item() if hasattr(value, "item") else value

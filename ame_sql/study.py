@@ -24,10 +24,11 @@ from ame_sql.db.values import Record, Sql
 from ame_sql.distance.given import adopt_groups
 from ame_sql.distance.matching import match_by_distance
 from ame_sql.report.progress import showing_progress
+from ame_sql.result import kinds
 from ame_sql.result.home import Home
-from ame_sql.result.layout import TABLES
 from ame_sql.result.result import Result
 from ame_sql.settings import Distance, Flame, FromGroups, Settings
+from ame_sql.settings.policy import Learning
 
 log = logging.getLogger("ame_sql.progress")
 
@@ -43,7 +44,7 @@ def run(settings: Settings) -> Result:
         db.work(settings),
     ):
         if into:
-            prefix = store.claim(db, into, TABLES)
+            prefix = kinds.claim(db, into, kinds.MATCH)
             selects, small = _study(db, settings)
             home = Home(store.publish(db, prefix, selects), small["run"][0]["run_id"], target)
         else:
@@ -55,7 +56,7 @@ def run(settings: Settings) -> Result:
     return Result(home, small, settings.source if kind_of(settings.source) == "frame" else None)
 
 
-def target_of(settings: Settings) -> Any:
+def target_of(settings: Settings | Learning) -> Any:
     """The database of a run. A file or frame goes to $AME_SQL_DB only to be stored there."""
     if settings.into:
         return lasting(settings.db)

@@ -2,6 +2,7 @@
 
 from ame_sql.options import FLAG
 from ame_sql.settings import METHODS, Settings, Simulation
+from ame_sql.settings.policy import LEARNERS, Rule
 
 INTRODUCTION = """# Options
 
@@ -28,13 +29,15 @@ def table(title, options, introduction=""):
 def main():
     print(INTRODUCTION)
     common = Settings.declared()
-    table("Every method", common)
+    table("Every matching method", common)
     for name, settings in METHODS.items():
         parent = settings.__base__
         shared = parent.declared() if parent in METHODS.values() else common
         also = f" It also takes the options of `{parent.method}`." if shared != common else ""
         own = [option for option in settings.declared() if option not in shared]
         table(f"`{name}`", own, settings.__doc__.splitlines()[0] + also)
+    for name, learner in {**LEARNERS, ".policy": Rule}.items():
+        table(f"`{name}`", learner.declared(), learner.__doc__)
     table("`simulate`", Simulation.declared(), " ".join(Simulation.__doc__.split()))
 
 

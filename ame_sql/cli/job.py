@@ -9,9 +9,12 @@ from typing import Any, Self
 from ame_sql.cli.environment import Environment
 from ame_sql.cli.manifest import resolve
 from ame_sql.errors import InputError, listing, suggestion
-from ame_sql.options import Option, option
+from ame_sql.options import Option, Options, option
 from ame_sql.result.outlet import PATH, Outlet
-from ame_sql.settings import METHODS, Settings
+from ame_sql.settings import METHODS
+from ame_sql.settings.policy import LEARNERS, RULE_METHODS, StoredRule
+
+KINDS: dict[str, type[Options]] = {**METHODS, **LEARNERS, **dict.fromkeys(RULE_METHODS, StoredRule)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +28,11 @@ class Extras(Outlet):
 
 @dataclass(frozen=True)
 class Job:
-    settings: Settings
+    settings: Any  # of one of the KINDS
     extras: Extras
 
     @classmethod
-    def of(cls, kind: type[Settings], keywords: Mapping[str, Any]) -> Self:
+    def of(cls, kind: type[Options], keywords: Mapping[str, Any]) -> Self:
         own = {declared.name for declared in Extras.declared()}
         extras = Extras.of({name: value for name, value in keywords.items() if name in own})
         rest = {name: value for name, value in keywords.items() if name not in own}
@@ -40,7 +43,7 @@ class Job:
         return cls(kind.of({"progress": True} | rest), extras)
 
 
-def read_job(path: Path, environment: Environment) -> tuple[type[Settings], dict[str, Any]]:
+def read_job(path: Path, environment: Environment) -> tuple[type[Options], dict[str, Any]]:
     """The method of a job file, and its keywords with the environment's variables filled in."""
     try:
         keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -48,26 +51,29 @@ def read_job(path: Path, environment: Environment) -> tuple[type[Settings], dict
         raise InputError(f"Could not read the job {str(path)!r}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"The job {str(path)!r} is not valid TOML in UTF-8: {error}.") from None
-    kind = _method(environment.expand("method", keys.pop("method", None)))
+    method = environment.expand("method", keys.pop("method", None))
+    kind = _method(method)
+    if kind is StoredRule:
+        keys["method"] = method
     declared = {each.name: each for each in (*kind.declared(), *Extras.declared())}
     for name in keys:
         if name not in declared:
-            raise _unknown(name, kind, declared)
+            raise _unknown(name, method, declared)
     return kind, {name: _value(declared[name], keys[name], environment) for name in keys}
 
 
-def _method(name: Any) -> type[Settings]:
+def _method(name: Any) -> type[Options]:
     if name is None:
-        raise InputError(f"The job needs a method, above any [table]: {listing(METHODS, 12)}.")
-    if not isinstance(name, str) or name.lower() not in METHODS:
-        raise InputError(f"There is no method {name!r}. {suggestion(str(name), METHODS)}")
-    return METHODS[name.lower()]
+        raise InputError(f"The job needs a method, above any [table]: {listing(KINDS, 12)}.")
+    if not isinstance(name, str) or name.lower() not in KINDS:
+        raise InputError(f"There is no method {name!r}. {suggestion(str(name), KINDS)}")
+    return KINDS[name.lower()]
 
 
-def _unknown(name: str, kind: type[Settings], declared: Mapping[str, Option]) -> InputError:
-    others = [m for m, other in METHODS.items() if name in (o.name for o in other.declared())]
+def _unknown(name: str, method: str, declared: Mapping[str, Option]) -> InputError:
+    others = [m for m, other in KINDS.items() if name in (o.name for o in other.declared())]
     hint = f"It belongs to {listing(others)}." if others else suggestion(name, declared)
-    return InputError(f"{kind.method} has no option {name!r}. {hint}")
+    return InputError(f"{method.lower()} has no option {name!r}. {hint}")
 
 
 def _value(declared: Option, written: Any, environment: Environment) -> Any:

@@ -6,14 +6,14 @@ from typing import NoReturn
 
 import click
 
-from ame_sql.cli import matching, stored
+from ame_sql.cli import matching, policy, stored
 from ame_sql.cli.simulate import simulate
 from ame_sql.errors import AmeError, redact
 from ame_sql.version import __version__
 
 
 @click.group(
-    commands=[*matching.COMMANDS, *stored.COMMANDS, simulate],
+    commands=[*matching.COMMANDS, *policy.COMMANDS, *stored.COMMANDS, simulate],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="ame-sql")

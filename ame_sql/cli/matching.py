@@ -10,7 +10,9 @@ import click
 from ame_sql.cli.environment import Environment
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.job import Extras, Job, read_job
+from ame_sql.cli.learning import perform_learning
 from ame_sql.cli.output import deliver, print_json
+from ame_sql.options import Options
 from ame_sql.settings import METHODS, Settings
 
 dry_run_flag = click.option(
@@ -23,7 +25,9 @@ def perform(job: Job, dry_run: bool, as_json: bool, show_sql: bool) -> None:
     from ame_sql.cli.plan import check_out, make_plan, plan_lines
 
     with showing_sql(show_sql):
-        if not dry_run:
+        if not isinstance(job.settings, Settings):
+            perform_learning(job, dry_run, as_json)
+        elif not dry_run:
             check_out(job)
             with study.run(job.settings) as result:
                 deliver(result, job.extras, as_json)
@@ -59,10 +63,10 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
             perform(Job.of(kind, keywords | flags), dry_run, as_json, show_sql)
 
 
-def _command(kind: type[Settings]) -> click.Command:
+def command_of(kind: type[Options], name: str) -> click.Command:
     params = [*flags_of(kind, "source"), *flags_of(Extras)]
 
-    @click.command(kind.method, help=kind.__doc__, params=params)
+    @click.command(name, help=kind.__doc__, params=params)
     @dry_run_flag
     @json_flag
     @show_sql_flag
@@ -73,4 +77,4 @@ def _command(kind: type[Settings]) -> click.Command:
     return command
 
 
-COMMANDS = [*map(_command, METHODS.values()), run]
+COMMANDS = [*(command_of(kind, name) for name, kind in METHODS.items()), run]

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
 
     from ame_sql.result.outlet import Outlet
     from ame_sql.result.result import Result
+    from ame_sql.result.stored import Stored
 
 
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
-def deliver(result: Result, outlet: Outlet, as_json: bool) -> None:
+def deliver(result: Result | Stored, outlet: Outlet, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(outlet.out, outlet.format) if outlet.out else []
     if as_json:

@@ -16,9 +16,11 @@ from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, redact, suggestion
+from ame_sql.result import kinds
 from ame_sql.result.export import check_folder
 from ame_sql.result.layout import TABLES
 from ame_sql.settings import Flame, Limits, Settings
+from ame_sql.settings.policy import Learning
 
 _GATES = ("min_matched_share", "max_smd")
 
@@ -34,10 +36,10 @@ def check_out(job: Job) -> list[Path]:
 
 def make_plan(job: Job) -> Record:
     settings, files, into = job.settings, check_out(job), job.settings.into
-    with opened(_existing(settings), write=bool(into)) as db, db.work(settings):
+    with opened(existing(settings), write=bool(into)) as db, db.work(settings):
         tables = []
         if into:
-            prefix = store.claim(db, into, TABLES)
+            prefix = kinds.claim(db, into, kinds.MATCH)
             tables = [store.table_of(prefix, table) for table in TABLES]
         else:
             db.check_temporary_tables()
@@ -65,11 +67,21 @@ def make_plan(job: Job) -> Record:
 
 def plan_lines(plan: Record) -> Iterator[str]:
     def chosen(names: Any) -> list[str]:
-        return [f"{name} = {settings[name]}" for name in names if settings[name] is not None]
+        return [f"{name} = {settings[name]}" for name in names if settings.get(name) is not None]
 
     settings = plan["settings"]
-    named = ("method", "engine", "source", "id", "treatment", "outcome", "covariates", "holdout")
-    rows = {name: plan[name] for name in (*named, "creates", "replaces")}
+    named: tuple[str, ...] = (
+        "method",
+        "engine",
+        "source",
+        "id",
+        "treatment",
+        "outcome",
+        "covariates",
+        "holdout",
+    )
+    named += ("features", "rewards")
+    rows = {name: plan.get(name) for name in (*named, "creates", "replaces")}
     rows["files"] = plan["files"] and str(Path(plan["files"][0]).with_stem("*"))
     rows |= {"gates": chosen(_GATES), "limits": chosen(o.name for o in Limits.declared())}
     yield "Dry run: the columns and privileges are in order, and nothing was changed."
@@ -78,7 +90,7 @@ def plan_lines(plan: Record) -> Iterator[str]:
             yield f"  {name:<11}{', '.join(value) if isinstance(value, list) else value}"
 
 
-def _existing(settings: Settings) -> Any:
+def existing(settings: Settings | Learning) -> Any:
     """The run's database. An empty one in memory stands in for a file that the run would make."""
     target = study.target_of(settings)
     if not settings.into or not isinstance(target, Path) or target.exists():

@@ -103,7 +103,7 @@ def matched_data(
 @db_flag
 @json_flag
 def sql(prefix: str, source: str | None, db: str | None, as_json: bool) -> None:
-    """Print one SELECT that repeats a match without Python."""
+    """Print one SELECT that repeats a match without Python, or a policy's CASE expression."""
     query = ame_sql.load(prefix, db).sql(source)
     if as_json:
         print_json({"sql": query})

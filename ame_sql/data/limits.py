@@ -7,3 +7,7 @@ CLASSES = 50  # of an outcome
 TERMS = 1_000  # of the propensity model
 DIMENSIONS = 200  # of the Mahalanobis distance
 SUBGROUPS = 1_000
+ACTIONS = 20  # of a rule, and arms of a treatment
+FEATURE_LEVELS = 1_000  # of one category, in `aipw` or a rule
+MODEL_COLUMNS = 2_000  # numbers and levels together, likewise
+SEARCH_SECONDS = 3_600  # as estimated for an optimal tree

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ame_sql.data import limits
-from ame_sql.data.levels import Level, Tally, spelling
+from ame_sql.data.levels import Label, Level, Tally, spelling
 from ame_sql.db.values import Column
 from ame_sql.errors import InputError, listing
 from ame_sql.options import number_or_text
@@ -62,6 +62,29 @@ def treatment_codes(column: Column, levels: Sequence[Level], treated_value: Any)
             "Say which means treated, with treated_value."
         )
     return _indicator(column, levels, treated_value, "treated_value")
+
+
+def arm_codes(
+    column: Column, levels: Sequence[Level], treated_value: Any, control_value: Any
+) -> tuple[list[Label], Codes]:
+    """Two or more arms, control first, and each value's place among them. Two are 0 and 1."""
+    levels = _not_blank(levels)
+    arms: dict[str, Label] = {}
+    for level in levels:
+        arms.setdefault(_folded(level.label), level.label)
+    if control_value is None and len(arms) <= 2:
+        return [0, 1], treatment_codes(column, levels, treated_value)
+    is_numbered = list(arms) == [str(place) for place in range(len(arms))]
+    if treated_value is not None or (control_value is None and not is_numbered):
+        raise InputError(
+            f"The treatment {column.name!r} has {len(arms)} values ({listing(arms.values())}). "
+            "If each is an arm, say which the others are compared with, using control_value alone."
+        )
+    is_control = _indicator(column, levels, control_value or 0, "control_value")
+    first = next(_folded(level.label) for level in levels if is_control[level.text])
+    order = list(dict.fromkeys([first, *arms]))
+    codes = {level.text: order.index(_folded(level.label)) for level in levels}
+    return [arms[arm] for arm in order] if len(order) > 2 else [0, 1], codes
 
 
 def outcome_codes(

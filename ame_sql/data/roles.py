@@ -35,11 +35,11 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     def named(option: str, names: Iterable[str]) -> list[Column]:
         return [source.column(name, option) for name in names]
 
-    id_column = _id_column(source, roles.id)
+    id_column = find_id(source, roles.id)
     treatment = source.column(roles.treatment, "treatment")
     outcome = source.column(roles.outcome, "outcome") if roles.outcome else None
     extras = {option: source.column(name, option) for option, name in roles.extras().items()}
-    taken = _distinct_roles({"id": id_column, "treatment": treatment, "outcome": outcome})
+    taken = distinct_roles({"id": id_column, "treatment": treatment, "outcome": outcome})
 
     if tuple(roles.covariates) == ("all",):
         others = {*taken, *(column.ref for column in extras.values())}
@@ -97,7 +97,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     )
 
 
-def _id_column(source: Source, name: str | None) -> Column:
+def find_id(source: Source, name: str | None) -> Column:
     if name:
         return source.column(name, "id")
     if found := source.find("id") or (source.primary_key and source.find(source.primary_key)):
@@ -110,7 +110,7 @@ def _id_column(source: Source, name: str | None) -> Column:
     )
 
 
-def _distinct_roles(columns: Mapping[str, Column | None]) -> dict[object, str]:
+def distinct_roles(columns: Mapping[str, Column | None]) -> dict[object, str]:
     taken: dict[object, str] = {}
     for role, column in columns.items():
         if column and taken.setdefault(column.ref, role) != role:

@@ -109,7 +109,7 @@ def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source
     """`roles` say how to read a file, and which names its header has."""
     kind = kind_of(source)
     if isinstance(roles, Settings):
-        _check_file_options(roles)
+        check_file_options(roles)
     if kind == "frame":
         return _open_frame(db, source)
     if kind == "file":
@@ -134,7 +134,7 @@ def find_table(db: Database, text: str) -> Record:
     raise InputError(f"There is no table or view {text!r}. {hint}")
 
 
-def _check_file_options(settings: Settings) -> None:
+def check_file_options(settings: Roles) -> None:
     """An option that fits neither the source nor the holdout is refused, not ignored."""
     for option, formats in _FILE_OPTIONS.items():
         if getattr(settings, option) is None:

@@ -14,7 +14,7 @@ from ame_sql.data.responses import Outcome
 from ame_sql.data.roles import Columns, assign_roles
 from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db.database import Database
-from ame_sql.db.values import Name, Record, Sql, Table
+from ame_sql.db.values import Column, Name, Record, Sql, Table
 from ame_sql.errors import InputError
 from ame_sql.settings import Roles
 
@@ -64,14 +64,20 @@ def read_units(source: Source, roles: Roles) -> Units:
         bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
         bins |= whole_ranges(db, rows, columns.numbers)
         units = encode_units(db, rows, plan_encoding(db, rows, columns, bins, roles), roles)
-    if columns.id and columns.id != ROW_NUMBER:
-        for bad in db.records("data/bad_id", units=units):
+    if columns.id:
+        check_ids(db, units.table, columns.id)
+    return units
+
+
+def check_ids(db: Database, rows: Name | Sql, id: Column) -> None:
+    """`rows` have the id as `unit_id`."""
+    if id != ROW_NUMBER:
+        for bad in db.records("data/bad_id", rows=rows, kind=id.kind):
             problem = "is NULL in" if bad["id"] is None else f"has the value {bad['id']!r} in"
             raise InputError(
-                f"The id {columns.id.name!r} {problem} {bad['n_rows']:,} row(s), but must be "
+                f"The id {id.name!r} {problem} {bad['n_rows']:,} row(s), but must be "
                 "unique and non-null. Remove the duplicates and NULLs, or name another id."
             )
-    return units
 
 
 def encode_units(

@@ -19,10 +19,12 @@ _FORMULA = r"[\t\r\n]|\s*[-=+@]"
 _NEGATIVE = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
-def check_folder(folder: Any, format: str, inputs: Iterable[Any]) -> dict[str, Path]:
+def check_folder(
+    folder: Any, format: str, inputs: Iterable[Any], tables: Iterable[str] = PUBLIC_TABLES
+) -> dict[str, Path]:
     """Each table's file in a folder, if they can be written without touching the `inputs`."""
     suffix = Outlet(format=format).format
-    paths = {table: _path(folder) / f"{table}.{suffix}" for table in PUBLIC_TABLES}
+    paths = {table: _path(folder) / f"{table}.{suffix}" for table in tables}
     for path in paths.values():
         check_file(path, inputs)
     return paths

@@ -1,6 +1,6 @@
 """Where a result's tables are, and how to reach them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -56,10 +56,10 @@ class Home:
             raise DatabaseError(f"{self.prefix} has since been replaced or dropped. Load it again.")
 
 
-def find_tables(db: Database, prefix: str) -> dict[str, Name]:
+def find_tables(db: Database, prefix: str, wanted: Sequence[str] = TABLES) -> dict[str, Name]:
     """Those of a prefix's tables that exist."""
     for name in (parse_name(prefix, fold=True), parse_name(prefix)):
-        found = {table: db.find(store.table_of(name, table)) for table in TABLES}
+        found = {table: db.find(store.table_of(name, table)) for table in wanted}
         if any(found.values()):
             return {table: record["name"] for table, record in found.items() if record}
     runs = (t for t in db.records("engine.table_names") if t["name"].endswith("_run"))
@@ -67,7 +67,9 @@ def find_tables(db: Database, prefix: str) -> dict[str, Name]:
     raise InputError(f"There is no stored result {prefix!r}. {suggestion(prefix, known)}".strip())
 
 
-def read_run(db: Database, prefix: str, tables: Mapping[str, Name]) -> Record:
+def read_run(
+    db: Database, prefix: str, tables: Mapping[str, Name], wanted: Sequence[str] = TABLES
+) -> Record:
     runs = []
     if "run" in tables and "format_version" in (c.name for c in db.columns(tables["run"])):
         runs = db.records("result/read", table=tables["run"], columns=[], order=[])
@@ -78,6 +80,6 @@ def read_run(db: Database, prefix: str, tables: Mapping[str, Name]) -> Record:
             f"{prefix!r} is in format version {runs[0]['format_version']}, and this ame_sql reads "
             f"up to {FORMAT_VERSION}. Upgrade ame_sql."
         )
-    if lost := [table for table in TABLES if table not in tables]:
+    if lost := [table for table in wanted if table not in tables]:
         raise InputError(f"{prefix!r} has lost its table(s) {listing(lost)}. Run the match again.")
     return runs[0]

@@ -12,6 +12,8 @@ from ame_sql.result.origin import read_unchanged, reopen
 INTERNAL = ("position", "design")  # columns of the small tables that users are not shown
 _ORDER = {
     "units": ["unit_id"],
+    "scores": ["unit_id"],
+    "value": ["position"],
     "groups": ["group_id"],
     "members": ["group_id", "unit_id"],
     "iterations": ["iteration"],

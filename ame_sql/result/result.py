@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import math
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
@@ -23,8 +21,11 @@ from ame_sql.errors import InputError
 from ame_sql.options import Option, whole
 from ame_sql.report.summary import summarize
 from ame_sql.result import audit, dbt_sources, export
+from ame_sql.result.cates import cate_rewards
+from ame_sql.result.frames import jsonable, typed
 from ame_sql.result.home import Home
 from ame_sql.result.layout import COLUMNS, design_from_text
+from ame_sql.result.policy import Policy, learn_policy
 from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
 from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
@@ -71,7 +72,7 @@ class Result:
         """The coefficients of the logistic propensity model, in the covariates' own units."""
         if not (terms := json.loads(self._run["details"]).get("propensity")):
             raise InputError("This match did not fit a logistic propensity model.")
-        return _typed({"term": str, "coefficient": float, "std_error": float}, terms)
+        return typed({"term": str, "coefficient": float, "std_error": float}, terms)
 
     def effects(self, by: str | None = None) -> pd.DataFrame:
         """The effect on the matched units: overall, by "iteration", or by a column's values.
@@ -85,7 +86,7 @@ class Result:
             with self._home.open() as db:
                 rows = effects_by(db, self._home.tables, self._run, self._design, by, self._source)
         (name,) = free_names([by], list(effects.COLUMNS)) if by in effects.COLUMNS else [by]
-        return _typed({"subgroup": object, **effects.COLUMNS}, rows).rename(
+        return typed({"subgroup": object, **effects.COLUMNS}, rows).rename(
             columns={"subgroup": name}
         )
 
@@ -147,6 +148,11 @@ class Result:
                 store.publish(db, name, {"": rows(view=view)}, "view" if view else "table")
         return None
 
+    def policy(self, method: str = "tree", **options: Any) -> Policy:
+        """Learn whom to treat from the matched units' CATEs; see `Scores.policy`."""
+        rewards = partial(cate_rewards, self._home, self._run, self._design, self._source)
+        return learn_policy(self._home, self._run, rewards, {"method": method, **options})
+
     # Elsewhere
 
     def export(self, dir: str | os.PathLike[str], format: str = "parquet") -> list[Path]:
@@ -176,7 +182,7 @@ class Result:
 
     def to_dict(self) -> Record:
         """The run and its small tables, as values that JSON can hold."""
-        tables = {name: [_jsonable(row) for row in rows] for name, rows in self._small.items()}
+        tables = {name: [jsonable(row) for row in rows] for name, rows in self._small.items()}
         (run,) = tables.pop("run")
         run |= {name: json.loads(run[name]) for name in ("settings", "notes", "columns", "details")}
         return run | {"into": self._home.prefix} | tables
@@ -212,7 +218,7 @@ class Result:
 
     def _small_frame(self, table: str) -> pd.DataFrame:
         columns = {name: of for name, of in COLUMNS[table].items() if name not in INTERNAL}
-        return _typed(columns, self._small[table])
+        return typed(columns, self._small[table])
 
     def _unit(self, db: Database, id: Any) -> tuple[str, Record]:
         kind, text = self._design.id_kind, str(id)
@@ -224,21 +230,6 @@ class Result:
         for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
             return text, unit
         raise InputError(f"No unit has the id {id!r}.")
-
-
-def _typed(columns: dict[str, type], rows: Sequence[Record]) -> pd.DataFrame:
-    import pandas as pd
-
-    frame = pd.DataFrame(list(rows), columns=list(columns))
-    return frame.astype({name: of for name, of in columns.items() if of in (int, float)})
-
-
-def _jsonable(row: Record) -> Record:
-    return {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in row.items()
-        if name not in INTERNAL
-    }
 
 
 def _as_moment(text: str) -> str:

@@ -1,11 +1,11 @@
 {# The first id that is NULL or repeated, if any. #}
 {% import "macros/values.sql" as values %}
-SELECT CASE WHEN {% if units.columns.id.kind == "float" %}id <> 'NaN'{% else %}TRUE{% endif %} THEN id END AS id, n_rows
+SELECT CASE WHEN {% if kind == "float" %}id <> 'NaN'{% else %}TRUE{% endif %} THEN id END AS id, n_rows
 FROM (
-    SELECT {{ values.comparable("unit_id"|name, units.columns.id.kind) }} AS id, count(*) AS n_rows
-    FROM {{ units.table }}
+    SELECT {{ values.comparable("unit_id"|name, kind) }} AS id, count(*) AS n_rows
+    FROM {{ rows }} AS units
     GROUP BY 1
 ) AS ids
-WHERE n_rows > 1 OR id IS NULL{% if units.columns.id.kind == "float" %} OR id = 'NaN'{% endif +%}
+WHERE n_rows > 1 OR id IS NULL{% if kind == "float" %} OR id = 'NaN'{% endif +%}
 ORDER BY 1 NULLS FIRST
 LIMIT 1

@@ -1,0 +1,86 @@
+"""Scores and optimal trees from end to end: read, learn, publish."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+from ame_sql import record
+from ame_sql.data.source import ROW_NUMBER, Source
+from ame_sql.db import store
+from ame_sql.db.connect import opened
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name
+from ame_sql.errors import InputError
+from ame_sql.policy.columns import open_for, read_rewards
+from ame_sql.policy.learn import learn
+from ame_sql.policy.scores import effects, score
+from ame_sql.report.progress import showing_progress
+from ame_sql.result import kinds
+from ame_sql.result.home import Home, find_tables, read_run
+from ame_sql.result.policy import Policy, deliver
+from ame_sql.result.reading import ordered
+from ame_sql.result.scores import Scores
+from ame_sql.result.stored import run_record, selects_of
+from ame_sql.settings.policy import Aipw, Learning, PolicyTree
+from ame_sql.study import target_of
+
+
+def aipw(settings: Aipw) -> Scores:
+    started, target = datetime.now(UTC), target_of(settings)
+    with _reading(settings, target, kinds.SCORES) as (source, prefix):
+        db = source.db
+        if not prefix:
+            db.check_temporary_tables()
+        scored = score(source, settings)
+        rows = effects(db, scored.table, scored.details["arms"], None)
+        described, origin = record.describe(settings), (source.label, source.kind)
+        run = run_record(settings.method, described, origin, scored.details, scored.notes, started)
+        small = {"effects": rows, "run": [run]}
+        selects = {"scores": db.sql("db/all", relation=scored.table), **selects_of(db, small)}
+        if prefix:
+            home = Home(store.publish(db, prefix, selects), run["run_id"], target)
+        else:
+            tables = {name: db.keep(f"result/{name}", select) for name, select in selects.items()}
+            home = Home(tables, run["run_id"], target, held=db)
+    home.limits = settings
+    return Scores(small, home)
+
+
+def policy_tree(settings: PolicyTree) -> Policy:
+    started, target = datetime.now(UTC), target_of(settings)
+    with _reading(settings, target, kinds.POLICY) as (source, prefix), source.db.atomic():
+        rewards = read_rewards(source, settings)
+        learned = learn(source.db, rewards, settings, "tree", settings.depth)
+        learned.details["id"] = None if rewards.id == ROW_NUMBER else rewards.id.name
+        described, origin = record.describe(settings), (source.label, source.kind)
+        return deliver(
+            source.db, prefix, target, learned, settings.method, described, origin, started
+        )
+
+
+def load(
+    db: Database, prefix: str, kind: kinds.StoredKind, target: Any, source: Any
+) -> Scores | Policy:
+    if source is not None:
+        raise InputError(f"{prefix!r} holds {kind.called}, which never need source. Leave it out.")
+    tables = find_tables(db, prefix, kind.tables)
+    run = read_run(db, prefix, tables, kind.tables)
+    home, name = Home(tables, run["run_id"], target), "value" if kind == kinds.POLICY else "effects"
+    small = {name: db.records("db/copy", select=ordered(db, home, name)), "run": [run]}
+    return Policy(small, home, target) if kind == kinds.POLICY else Scores(small, home)
+
+
+@contextmanager
+def _reading(
+    settings: Learning, target: Any, kind: kinds.StoredKind
+) -> Iterator[tuple[Source, Name | None]]:
+    """The source, and the prefix to store under. Scores without one keep their connection."""
+    into = settings.into
+    with (
+        showing_progress(settings.progress),
+        opened(target, write=bool(into), keep_open=kind == kinds.SCORES and not into) as db,
+        db.work(settings),
+    ):
+        prefix = kinds.claim(db, into, kind) if into else None
+        yield open_for(db, settings), prefix

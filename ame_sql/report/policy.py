@@ -1,0 +1,141 @@
+"""Scores and rules in words."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from ame_sql.db.values import Record
+from ame_sql.policy.rules import Linear, Test, Tree, from_plain
+from ame_sql.report.summary import _names, _printable, _section, _table, _Verbatim
+
+Small = Mapping[str, Sequence[Record]]
+_TITLES = {"cart": "Pruned classification tree", "lasso": "Lasso rule"}
+
+
+def summarize_scores(small: Small, prefix: str | None) -> str:
+    (run,) = small["run"]
+    settings, details = json.loads(run["settings"]), json.loads(run["details"])
+    has_many = len(details["arms"]) > 2
+    effects = [
+        [
+            row["estimand"] + f" of {row['arm']}" * (has_many and row["estimand"][0] == "A"),
+            *_cells(row),
+        ]
+        for row in small["effects"]
+    ]
+    sizes = zip(
+        details["names"] if has_many else ["control", "treated"], details["sizes"], strict=True
+    )
+    models = [
+        f"{role}: {'your own' if settings[given] else settings[model] or 'gradient boosting'}"
+        for role, given, model in (
+            ("Propensity", "propensity", "propensity_model"),
+            ("Outcome", "predictions", "outcome_model"),
+        )
+    ]
+    is_fitted = not (settings["propensity"] and settings["predictions"])
+    covariates = details["covariates"]
+    return _page(
+        f"AIPW on {_source(run)}: the effect of {settings['treatment']} on {settings['outcome']}",
+        {
+            "Effects": _table(["", "estimate", "std. error", "95% interval"], effects),
+            "Units": [
+                f"{sum(details['sizes']):,} of {details['n_rows']:,} rows scored: "
+                + ", ".join(f"{size:,} {name}" for name, size in sizes)
+            ],
+            "Covariates": [f"{_names(covariates)} (assumed pre-treatment)"] * bool(covariates),
+            "Models": [". ".join(models + [f"{settings['folds']} folds"] * is_fitted) + "."],
+            "Overlap": [details["overlap"]],
+        },
+        run,
+        prefix,
+    )
+
+
+def summarize_policy(small: Small, prefix: str | None) -> str:
+    (run,) = small["run"]
+    settings, details = json.loads(run["settings"]), json.loads(run["details"])
+    rows = [[row["policy"], *_cells(row)[::2], _gain(row)] for row in small["value"]]
+    shares = zip(details["names"], details["assigned"], strict=True)
+    net = f", net of the cost {settings['cost']}" if settings["cost"] else ""
+    better = "lower" if settings["minimize"] else "higher"
+    return _page(
+        f"{_TITLES.get(run['method'], 'Optimal policy tree')} on {_source(run)}",
+        {
+            "Rule": list(map(_Verbatim, rule_lines(details))),
+            "Value": [
+                f"The mean per unit{net}, cross-fitted over {details['folds']} folds; "
+                f"{better} is better.",
+                *_table(["", "value", "95% interval", "rule minus this"], rows),
+            ],
+            "Actions": [", ".join(f"{name}: {count:,}" for name, count in shares)],
+            "Features": [_names(list(details["features"]))],
+        },
+        run,
+        prefix,
+    )
+
+
+def rule_lines(details: Record) -> list[str]:
+    rule, names, kinds = from_plain(details["rule"]), details["names"], details["features"]
+
+    def tree(node: Tree, indent: str) -> Iterator[str]:
+        if isinstance(node, int):
+            yield f"{indent}{names[node]}"
+            return
+        for head, side in ((f"if {question(node.test, kinds)}:", node.yes), ("else:", node.no)):
+            if isinstance(side, int):
+                yield f"{indent}{head} {names[side]}"
+            else:
+                yield f"{indent}{head}"
+                yield from tree(side, indent + "    ")
+
+    def linear(score: Linear) -> Iterator[str]:
+        yield f"{names[1]} if this is above 0, else {names[0]}:"
+        yield f"    {score.intercept:.4g}"
+        for term in score.terms:
+            centered = f"({term.feature} {_signed(-term.center, 10)})"
+            factor = f"[{question(term.test, kinds)}]" if term.test else centered
+            yield f"    {_signed(term.weight, 4)} * {factor}"
+
+    return list(map(_printable, linear(rule) if isinstance(rule, Linear) else tree(rule, "")))
+
+
+def question(test: Test, kinds: Mapping[str, str]) -> str:
+    if test.relation == "null":
+        return f"{test.feature} is NULL"
+    value = repr(test.value).removesuffix(".0")
+    if kinds[test.feature] == "boolean":
+        value = str(test.value)
+    elif isinstance(test.value, float) and kinds[test.feature] in ("time", "instant"):
+        value = str(datetime(1970, 1, 1) + timedelta(seconds=test.value)).removesuffix(" 00:00:00")
+    is_plain = test.nulls_pass is None or test.relation == "="
+    nulls = "" if is_plain else " or NULL" if test.nulls_pass else " (not NULL)"
+    return f"{test.feature} {test.relation} {value}{nulls}"
+
+
+def _signed(number: float, digits: int) -> str:
+    return f"{'-' if number < 0 else '+'} {abs(number):.{digits}g}"
+
+
+def _cells(row: Record) -> list[str]:
+    span = f"{row['ci_low']:.5g} to {row['ci_high']:.5g}"
+    return [f"{row['estimate']:.5g}", f"{row['std_error']:.3g}", span]
+
+
+def _gain(row: Record) -> str:
+    if row["gain"] is None:
+        return ""
+    return f"{row['gain']:+.4g} ({row['gain_ci_low']:.4g} to {row['gain_ci_high']:.4g})"
+
+
+def _source(run: Record) -> str:
+    return f"a {run['source_kind']}" if run["source_kind"] in ("query", "frame") else run["source"]
+
+
+def _page(
+    title: str, sections: Mapping[str, Sequence[str]], run: Record, prefix: str | None
+) -> str:
+    last = {"Notes": json.loads(run["notes"]), "Stored": [f"{prefix}_*"] if prefix else []}
+    filled = (_section(*each) for each in {**sections, **last}.items() if each[1])
+    return "\n\n".join([_printable(title), *filled])

@@ -1,0 +1,28 @@
+"""The rows of a small table, as a frame or as JSON."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ame_sql.db.values import Record
+from ame_sql.result.reading import INTERNAL
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def typed(columns: dict[str, type], rows: Sequence[Record]) -> pd.DataFrame:
+    import pandas as pd
+
+    frame = pd.DataFrame(list(rows), columns=list(columns))
+    return frame.astype({name: of for name, of in columns.items() if of in (int, float)})
+
+
+def jsonable(row: Record) -> Record:
+    return {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in row.items()
+        if name not in INTERNAL
+    }

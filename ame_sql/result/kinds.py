@@ -1,0 +1,61 @@
+"""What a prefix can hold: a match, scores, or a policy. One kind never replaces another."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ame_sql.db import store
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name, parse_name
+from ame_sql.errors import InputError
+from ame_sql.policy.learn import VALUE_COLUMNS
+from ame_sql.policy.scores import EFFECT_COLUMNS
+from ame_sql.result.layout import TABLES
+from ame_sql.settings.policy import RULE_METHODS, Aipw, PolicyTree
+
+
+class StoredKind(NamedTuple):
+    called: str
+    tables: Sequence[str]
+
+
+MATCH = StoredKind("a match", TABLES)
+SCORES = StoredKind("scores", ("scores", "effects", "run"))
+POLICY = StoredKind("a policy", ("value", "run"))
+_BY_METHOD = {Aipw.method: SCORES, **dict.fromkeys([PolicyTree.method, *RULE_METHODS], POLICY)}
+
+# The small tables of scores and policies.
+COLUMNS: dict[str, Mapping[str, type]] = {
+    "effects": {**EFFECT_COLUMNS, "position": int},
+    "value": {**VALUE_COLUMNS, "position": int},
+    "run": {
+        "format_version": int,
+        **dict.fromkeys(["run_id", "package_version", "method", "settings"], str),
+        **dict.fromkeys(["source", "source_kind", "notes", "started_at", "finished_at"], str),
+        "seconds": float,
+        "details": str,
+    },
+}
+
+
+def stored_under(db: Database, prefix: str) -> StoredKind:
+    """A match, unless the prefix's run says otherwise; reading it as one says what is wrong."""
+    kinds = (_kind(db, name) for name in (parse_name(prefix, fold=True), parse_name(prefix)))
+    return next(filter(None, kinds), MATCH)
+
+
+def claim(db: Database, into: str, kind: StoredKind) -> Name:
+    prefix = store.claim(db, into, kind.tables)
+    if (found := _kind(db, prefix)) and found != kind:
+        raise InputError(
+            f"into: {prefix} holds {found.called}, not {kind.called}. "
+            "Choose another name, or drop it first."
+        )
+    return prefix
+
+
+def _kind(db: Database, prefix: Name) -> StoredKind | None:
+    run = db.find(store.table_of(prefix, "run"))
+    if run and "method" in (column.name for column in db.columns(run["name"])):
+        for row in db.records("result/read", table=run["name"], columns=["method"], order=[]):
+            return _BY_METHOD.get(row["method"], MATCH)
+    return None

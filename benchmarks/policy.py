@@ -1,0 +1,88 @@
+"""Policy learning: a simulation study beside published figures, and a large table in floors.
+
+python -m benchmarks.policy [draws]
+"""
+
+import sys
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+import ame_sql
+from benchmarks.harness import best, duck, names, report
+
+FEATURES = names(10)
+# By rule: its options, and the published accuracy and summed regret.
+RULES = {
+    "classification tree": ({"method": "cart"}, 0.913, 47.2),
+    "Lasso": ({"method": "lasso"}, 0.965, 12.0),
+    "depth-1 tree": ({"depth": 1}, 0.976, 5.3),
+    "depth-2 tree": ({"depth": 2}, 0.942, 24.1),
+}
+
+
+def draw(random, rows=1000):
+    """The effect is 2 sin(x1), so the best rule treats x1 > 0."""
+    x = random.uniform(-np.pi, np.pi, (rows, len(FEATURES)))
+    signal = np.sin(x[:, 0])
+    treated = random.random(rows) < norm.cdf(signal)
+    potential = np.where(treated, signal, np.cos(x[:, 0] + np.pi / 2)) + random.normal(size=rows)
+    outcome = potential + random.normal(size=rows)
+    return pd.DataFrame(x, columns=FEATURES).assign(
+        treated=treated, outcome=outcome, effect=2 * signal
+    )
+
+
+def true_effects():
+    signal = np.sin(np.linspace(-np.pi, np.pi, 100_001))
+    return {"ATE": 0.0, "ATT": np.average(2 * signal, weights=norm.cdf(signal))}
+
+
+def study(draws=100):
+    """Each rule is learned on 1,000 units with two folds, and judged on 1,000 new ones."""
+    judged, estimates = {name: [] for name in RULES}, []
+    for seed in range(draws):
+        random = np.random.default_rng(seed)
+        data, new = draw(random), draw(random)
+        with ame_sql.aipw(data, covariates=FEATURES, folds=2, seed=seed, progress=False) as scores:
+            estimates.append(scores.effects())
+            for name, (options, *_) in RULES.items():
+                judged[name].append(scores.policy(progress=False, **options).regret(new, "effect"))
+
+    print("| Rule | Accuracy | Published | Summed regret | Published |\n|---|---|---|---|---|")
+    for name, (_, accuracy, regret) in RULES.items():
+        found = pd.concat(judged[name])
+        mean, error = found.mean(), found.sem()
+        print(
+            f"| {name} | {mean.accuracy:.1%} ± {error.accuracy:.1%} | {accuracy:.1%} "
+            f"| {mean.regret:.1f} ± {error.regret:.1f} | {regret} |"
+        )
+    print("\n| Estimand | Bias | SD | Mean std. error | Coverage |\n|---|---|---|---|---|")
+    for estimand, truth in true_effects().items():
+        found = pd.concat(estimates).set_index("estimand").loc[estimand]
+        covered = (found.ci_low <= truth) & (truth <= found.ci_high)
+        print(
+            f"| {estimand} | {found.estimate.mean() - truth:+.3f} | {found.estimate.std():.3f} "
+            f"| {found.std_error.mean():.3f} | {covered.mean():.0%} |"
+        )
+
+
+def policy_floors(rows=10_000_000):
+    """Depth 2 on 20 three-level features, with its cross-fitted value."""
+    with duck() as bench:
+        workload = bench.workload(rows, 20)
+        bench.sql(
+            "CREATE TABLE rewards AS SELECT *, outcome AS gamma0, "
+            "outcome + (x3 - 1) * (x17 - 1) + 4 * (treated - 0.4) AS gamma1 "
+            f"FROM {workload['source']}"
+        )
+        options = {"features": names(20), "rewards": ["gamma0", "gamma1"], "progress": False}
+        floor = bench.floor("rewards", names(20))
+        ours = best(lambda: ame_sql.policy_tree("rewards", db=bench.db, **options))
+        work = f"Policy tree, depth 2, {rows / 1e6:g}M x 20, {bench.name}"
+        report(work, ours, "a floor", floor, f"{ours / floor:.1f} floors")
+
+
+if __name__ == "__main__":
+    study(*map(int, sys.argv[1:]))

@@ -1,0 +1,16 @@
+{# How extreme the propensities are. A unit's own is that of the arm it is in. #}
+SELECT min(lowest) AS lowest,
+    count(CASE WHEN lowest < {{ floor }} THEN 1 END) AS n_extreme,
+    count(CASE WHEN own < {{ floor }} THEN 1 END) AS n_capped,
+    count(CASE WHEN own = 0 THEN 1 END) AS n_impossible,
+{% for arm in arms %}
+    count(CASE WHEN arm = {{ arm }} AND status = 'scored' THEN 1 END) AS n{{ arm }},
+{% endfor %}
+    count(*) AS n_units
+FROM (
+    SELECT arm, status,
+        least({% for arm in arms %}e{{ arm }}{% if not loop.last %}, {% endif %}{% endfor %}) AS lowest,
+        CASE arm{% for arm in arms %} WHEN {{ arm }} THEN e{{ arm }}{% endfor %} END AS own
+    FROM {{ scores }}
+    WHERE status <> 'missing'
+) AS units

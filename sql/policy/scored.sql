@@ -1,0 +1,2 @@
+{# The units that have scores. #}
+SELECT * FROM {{ scores }} WHERE status = 'scored'

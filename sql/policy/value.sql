@@ -1,0 +1,40 @@
+{# What a rule is worth. Each unit is given the action of the rule learned without its fold, and
+   that is compared with giving every unit the same action. #}
+{% import "macros/rules.sql" as rules %}
+{% set actions = range(task.actions|length) %}
+{% set size = "size"|name if task.is_clustered else none %}
+WITH chosen AS (
+    SELECT cluster,{% for action in actions %} r{{ action }},{% endfor +%}
+        {{ rules.action(rule, columns, actions) }} AS given,
+        CASE fold
+{% for each in held_out %}
+            WHEN {{ loop.index0 }} THEN {{ rules.action(each, columns, actions) }}
+{% endfor %}
+        END AS held_out
+    FROM {{ task.units }} AS units
+    {{ engine.evaluate_once() }}
+),
+earned AS (
+{% set total %}{% if task.is_clustered %}sum{% endif %}{% endset %}
+    SELECT
+{% for action in actions %}
+        {{ total }}(r{{ action }}) AS always{{ action }},
+        {{ total }}(CASE WHEN given = {{ action }} THEN 1 ELSE 0 END) AS given{{ action }},
+{% endfor %}
+        {{ total }}({{ rules.reward_of("given"|name, actions) }}) AS trained,
+        {{ total }}({{ rules.reward_of("held_out"|name, actions) }}) AS rule,
+        CAST({{ total }}(1) AS double precision) AS size
+    FROM chosen
+{% if task.is_clustered %}
+    GROUP BY cluster
+{% endif %}
+)
+SELECT count(*) AS n, sum(trained) AS reward,
+{% for action in actions %}
+    CAST(sum(given{{ action }}) AS bigint) AS given{{ action }},
+    {{ rules.moments("always" ~ action, ("always" ~ action)|name, size) }},
+{% set gain %}rule - always{{ action }}{% endset %}
+    {{ rules.moments("gain" ~ action, gain, size) }},
+{% endfor %}
+    {{ rules.moments("rule", "rule"|name, size) }}
+FROM earned
