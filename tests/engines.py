@@ -68,6 +68,7 @@ class Postgres(Engine):
     def put(self, name, frame):
         types = {
             "DOUBLE": "float8",
+            "FLOAT": "float4",
             "TINYINT": "int2",
             "VARCHAR": "text",
             "TIMESTAMP_S": "timestamp",

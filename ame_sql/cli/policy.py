@@ -10,7 +10,7 @@ from ame_sql.cli.matching import command_of
 from ame_sql.cli.output import print_frame, print_json
 from ame_sql.cli.stored import prefix_argument
 from ame_sql.errors import InputError
-from ame_sql.settings.policy import COLUMNS, LEARNERS, StoredRule
+from ame_sql.settings.policy import COLUMNS, LEARNERS, PolicyTree, StoredRule
 
 source_argument = click.argument("source")
 truth_flag = click.option(
@@ -42,12 +42,15 @@ def value(prefix: str, db: str | None, as_json: bool) -> None:
 @click.command()
 @prefix_argument
 @source_argument
+@click.option("--id", metavar="NAME", help="The column that identifies the rows.")
 @click.option("--out", metavar="FILE", help="A .parquet or .csv file to write.")
 @db_flag
 @json_flag
-def predict(prefix: str, source: str, out: str | None, db: str | None, as_json: bool) -> None:
+def predict(
+    prefix: str, source: str, id: str | None, out: str | None, db: str | None, as_json: bool
+) -> None:
     """Print the action that a stored policy gives each row of a table, query or file."""
-    actions = _policy(prefix, db).predict(source, out=out)
+    actions = _policy(prefix, db).predict(source, id=id, out=out)
     if not out:
         frame = actions.reset_index() if actions.index.name else actions.to_frame()
         print_frame("actions", frame, as_json)
@@ -90,7 +93,10 @@ def draw(prefix: str, path: str, db: str | None) -> None:
     click.echo(f"Made {path}.")
 
 
+_DASHED = command_of(PolicyTree, "policy-tree")
+_DASHED.hidden = True  # the other commands' spelling works too
 COMMANDS = [
+    _DASHED,
     *(command_of(kind, name) for name, kind in {**LEARNERS, "policy": StoredRule}.items()),
     *(value, predict, regret, confusion, draw),
 ]

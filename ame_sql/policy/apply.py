@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ame_sql.data.levels import Label
-from ame_sql.data.roles import find_id
 from ame_sql.data.source import Source
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Kind, Name, Record, Sql
@@ -37,11 +36,9 @@ class Usable:
         sql = dialect.render("policy/rule", rule=self.rule, columns=columns, actions=self.actions)
         return str(sql)
 
-    def predictions(self, source: Source, id_name: str | None, *, with_id: bool) -> Sql:
-        """A query of `action`; with `unit_id` if asked, or if the rows have no order without."""
-        columns, id = self._columns(source), None
-        if with_id or not source.is_local:
-            id = find_id(source, id_name if id_name and source.find(id_name) else None)
+    def predictions(self, source: Source, id: Column | None) -> Sql:
+        """A query of `action`, and of `unit_id` if there is an id."""
+        columns = self._columns(source)
         used = [*columns.values(), *filter(None, [id])]
         rows = source.select(used or source.columns[:1])
         self._check_kinds(source, rows, columns)

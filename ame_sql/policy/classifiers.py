@@ -27,7 +27,7 @@ _MOST_UNITS, _MOST_NUMBERS = 50_000, 10_000_000
 _TUNING_FOLDS = 5
 _LEAF_PRICES = np.geomspace(0.5, 1e-4, 40)  # as shares of the total weight, dearest first
 _PENALTIES = np.geomspace(1, 0.004, 13)  # as shares of the least that keeps every term out
-_PATIENCE = 2  # penalties past the best
+_PATIENCE = 2  # weaker penalties that do worse than the best
 _L1: dict[str, Any] = (
     {"l1_ratio": 1}
     if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 8)
@@ -116,7 +116,11 @@ def _cart(task: Task, depth: int, gains: Floats, tuning: Ints, ranks: Ints) -> L
 
 
 def _lasso(terms: Terms, matrix: Floats, gains: Floats, tuning: Ints) -> Decision:
-    """The strongest penalty whose held-out loss is within a standard error of the least."""
+    """The relaxed Lasso: the penalty chooses the terms, which are then refitted almost freely.
+
+    Otherwise the only way to unshrink a real term is to let noise in. The penalty is the strongest
+    whose held-out loss is within a standard error of the least.
+    """
     everyone = int(gains.sum() > 0)
     parts = [tuning != fold for fold in np.unique(tuning)]
     if any(_is_one_sided(gains[rows]) for rows in parts):
@@ -130,7 +134,7 @@ def _lasso(terms: Terms, matrix: Floats, gains: Floats, tuning: Ints) -> Decisio
     if not (strongest := np.abs(residuals @ matrix).max() / len(gains)):
         return everyone
 
-    def fit(rows: Ints, share: float) -> Any:
+    def fit(rows: Ints, columns: Ints, share: float) -> Any:
         model = LogisticRegression(
             C=1 / (share * strongest * rows.sum()),
             solver="liblinear",
@@ -138,20 +142,26 @@ def _lasso(terms: Terms, matrix: Floats, gains: Floats, tuning: Ints) -> Decisio
             random_state=0,
             **_L1,
         )
-        return model.fit(matrix[rows], signs[rows], weights[rows])
+        return model.fit(matrix[rows] * columns, signs[rows], weights[rows])
+
+    def relaxed(rows: Ints, share: float) -> Any:
+        chosen = fit(rows, np.ones(matrix.shape[1]), share).coef_[0] != 0
+        return fit(rows, chosen, _PENALTIES[-1])
 
     losses: list[Floats] = []
     for share in _PENALTIES:
         scores = np.zeros(len(gains))
         for rows in parts:
-            model, judged = fit(rows, share), ~rows if len(parts) > 1 else rows
+            model, judged = relaxed(rows, share), ~rows if len(parts) > 1 else rows
             scores[judged] = matrix[judged] @ model.coef_[0] + model.intercept_[0]
         losses.append(weights * np.logaddexp(0, -signs * scores))
-        if len(losses) - (best := int(np.argmin(np.sum(losses, axis=1)))) > _PATIENCE:
+        totals = np.sum(losses, axis=1)
+        best = int(totals.argmin())
+        if np.sum(totals[best:] > totals[best]) > _PATIENCE:
             break
     excess = np.array(losses) - losses[best]
     close = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(gains))
-    model = fit(np.ones(len(gains), dtype=bool), _PENALTIES[np.argmax(close)])
+    model = relaxed(np.ones(len(gains), dtype=bool), _PENALTIES[np.argmax(close)])
     slopes = model.coef_[0] / spreads
     used = [replace(t, weight=float(s)) for t, s in zip(terms.terms, slopes, strict=True) if s]
     return Linear(float(model.intercept_[0] - means @ slopes), used) if used else everyone

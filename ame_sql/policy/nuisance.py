@@ -30,7 +30,7 @@ SAMPLE_UNITS = 200_000  # over all arms
 BATCH_NUMBERS = 5_000_000
 _SAMPLE_NUMBERS = 20_000_000
 _LEAST_TO_FIT = 10  # units of each arm, outside any fold
-_THREADS_FROM = 20_000  # units; on fewer, boosting's threads cost more than they save
+_MANY_UNITS = 20_000  # with fewer, threads slow boosting down, and it needs its held-out units back
 
 Predictor = Callable[[Floats], Floats]
 
@@ -72,7 +72,7 @@ def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[s
             if len(found["place"]):
                 yield _predict(models, terms.matrix(found), found)
 
-    with threadpool_limits(1 if len(matrix) < _THREADS_FROM else settings.threads):
+    with threadpool_limits(1 if len(matrix) < _MANY_UNITS else settings.threads):
         models = [_fit(study, settings, matrix, sample, fold) for fold in range(settings.folds)]
         fitted = upload(db, batches(models))
 
@@ -115,26 +115,30 @@ def _fit(study: Study, settings: Aipw, matrix: Floats, sample: Arrays, fold: int
     )
 
 
-def _boosting(kind: Any, units: int, seed: int) -> Any:
-    """Trees that grow with the sample, added until held-out units stop gaining."""
-    return kind(
+def _boosted(kind: Any, matrix: Floats, target: Floats, seed: int) -> Any:
+    """Trees that grow with the sample, added until held-out units have long stopped gaining.
+    Stopping sooner predicts as well, but leaves some confounding in the estimates."""
+    model = kind(
         max_iter=300,
-        learning_rate=0.1,
-        max_leaf_nodes=int(np.clip(np.sqrt(units) / 8, 3, 31)),
-        min_samples_leaf=int(np.clip(units // 20, 2, 20)),
+        max_leaf_nodes=int(np.clip(np.sqrt(len(target)) / 8, 3, 31)),
+        min_samples_leaf=int(np.clip(len(target) // 20, 2, 20)),
         early_stopping=True,
+        n_iter_no_change=20,
         validation_fraction=0.2,
         random_state=seed % 2**32,
-    )
+    ).fit(matrix, target)
+    if len(target) < _MANY_UNITS:
+        model.set_params(max_iter=model.n_iter_, early_stopping=False).fit(matrix, target)
+    return model
 
 
 def _propensity(settings: Aipw, matrix: Floats, arms: Floats, shift: Floats) -> Predictor:
-    with running("propensity_model"):
-        if settings.propensity_model is None:
-            model = _boosting(HistGradientBoostingClassifier, len(arms), settings.seed)
-        else:
+    if settings.propensity_model is None:
+        model = _boosted(HistGradientBoostingClassifier, matrix, arms, settings.seed)
+    else:
+        with running("propensity_model"):
             model = fresh_copy(settings.propensity_model, settings.seed)
-        model.fit(matrix, arms)
+            model.fit(matrix, arms)
 
     def predict(rows: Floats) -> Floats:
         chances = _checked("propensity_model", model.predict_proba, rows) * shift
@@ -149,8 +153,9 @@ def _outcome(settings: Aipw, matrix: Floats, y: Floats, is_binary: bool) -> Pred
     if settings.outcome_model is None:
         # Boosting works in single precision, so it is given a standardised outcome.
         center, spread = y.mean(), y.std()
-        boosted = _boosting(HistGradientBoostingRegressor, len(y), settings.seed)
-        boosted.fit(matrix, (y - center) / spread)
+        boosted = _boosted(
+            HistGradientBoostingRegressor, matrix, (y - center) / spread, settings.seed
+        )
         bounds = (0, 1) if is_binary else (-np.inf, np.inf)
         return lambda rows: np.clip(center + spread * boosted.predict(rows), *bounds)
 

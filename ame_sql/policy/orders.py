@@ -51,10 +51,10 @@ class Order:
 
     @property
     def _keys(self) -> Ints:
-        codes: Ints = np.arange(self.feature.n_codes + 1)
+        codes = np.arange(self.feature.n_codes + 1)
         if self.feature.is_category:
             return np.where(codes == self.first, 0, 1)
-        return (codes - self.first) % len(codes)
+        return np.roll(codes, self.first)
 
 
 def level_test(feature: Feature, code: int) -> Test:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from ame_sql.data.roles import find_id
 from ame_sql.data.source import Source, kind_of, open_source
 from ame_sql.db import store
 from ame_sql.db.connect import locate, opened
@@ -68,16 +69,23 @@ class Policy(Stored):
         return self._rule.expression(_STANDARD_SQL, columns)
 
     def predict(
-        self, source: Any, db: Any = None, out: str | os.PathLike[str] | None = None
+        self,
+        source: Any,
+        db: Any = None,
+        id: str | None = None,
+        out: str | os.PathLike[str] | None = None,
     ) -> pd.Series | None:
         """Each row's action, by running the rule's SQL.
 
-        A frame or file keeps its order. A table or query comes by id, which is the index.
+        A frame or file keeps its order, unless `id` is given. A table or query is indexed by id.
         With `out`, the actions go to that .parquet or .csv file.
         """
         path = None if out is None else export.check_file(out, [source])
         with self._opening(source, db) as opened:
-            select = self._rule.predictions(opened, self._details["id"], with_id=bool(path))
+            usual = self._details["id"]
+            name = id or (usual if usual and opened.find(usual) else None)
+            by_id = id or path or not opened.is_local
+            select = self._rule.predictions(opened, find_id(opened, name) if by_id else None)
             if path:
                 export.write(opened.db, {path: select})
                 return None

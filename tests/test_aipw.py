@@ -1,0 +1,167 @@
+"""Doubly robust scores, and the effects that they give."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+
+import ame_sql
+from ame_sql.policy import nuisance
+from tests.support import DATA, effect, read
+
+GIVEN = {"treatment": "treat", "outcome": "y", "propensity": "e", "predictions": ["mu0", "mu1"]}
+LINEAR = {"propensity_model": LogisticRegression(), "outcome_model": LinearRegression()}
+
+
+def confounded(rows=1200, arms=2):
+    """Each arm adds 1 to the outcome, and x drives both."""
+    random = np.random.default_rng(1)
+    x, plan = random.normal(size=rows), random.choice(["a", "b", None], rows)
+    treated = (np.outer(x, range(arms)) * 0.6 + random.gumbel(size=(rows, arms))).argmax(axis=1)
+    outcome = 2 * x + (plan == "a") + treated + random.normal(size=rows) / 2
+    columns = {"id": range(rows), "x": x, "plan": plan, "treated": treated, "outcome": outcome}
+    return pd.DataFrame(columns)
+
+
+def test_scores_and_effects_equal_the_reference(engine):
+    data, expected = read("aipw_input.csv"), json.loads((DATA / "aipw.json").read_text())
+    with ame_sql.aipw(engine.put("data", data), db=engine.db, **GIVEN) as result:
+        gammas = result.scores()[["gamma0", "gamma1"]]
+    pd.testing.assert_frame_equal(gammas, read("aipw_scores.csv").drop(columns="id"), rtol=1e-12)
+    ate = effect(result, "ATE")
+    assert [ate.estimate, ate.std_error] == pytest.approx([expected["ate"], expected["se"]], 1e-10)
+    for arm in (0, 1):
+        assert effect(result, f"E[Y({arm})]").estimate == pytest.approx(
+            expected[f"mean_gamma{arm}"]
+        )
+
+
+def test_effects_within_arms_and_subgroups_follow_their_formulas(engine):
+    data = read("aipw_input.csv").assign(weight=lambda d: (d.id % 3).map({0: "b", 1: "a'"}))
+    with ame_sql.aipw(engine.put("data", data), db=engine.db, keep="weight", **GIVEN) as result:
+        found = result.effects(by="weight").fillna({"weight": "none"})
+    assert list(found.weight.unique()) == ["a'", "b", "none"]
+    for name, d in data.fillna("none").groupby("weight"):
+        t, odds = d.treat, d.e / (1 - d.e)
+        ratios = {
+            "ATT": ((t - (1 - t) * odds) * (d.y - d.mu0), t),
+            "ATC": ((t / odds - (1 - t)) * (d.y - d.mu1), 1 - t),
+        }
+        for estimand, (total, share) in ratios.items():
+            row = found.set_index(["weight", "estimand"]).loc[name, estimand]
+            estimate = total.sum() / share.sum()
+            error = (total - estimate * share).sem() / share.mean()
+            assert [row.estimate, row.std_error] == pytest.approx([estimate, error])
+
+
+def test_a_subgroup_without_an_arm_has_no_estimate():
+    result = ame_sql.aipw(read("aipw_input.csv").eval("copy = treat"), keep="copy", **GIVEN)
+    found = result.effects(by="copy").dropna(subset="estimate")
+    assert list(zip(found["copy"], found.estimand, strict=True)) == [(0, "E[Y(0)]"), (1, "E[Y(1)]")]
+
+
+def test_boosting_removes_confounding_alike_on_both_engines_and_in_any_order(duck, postgres):
+    data, found = confounded(), []
+    for engine, rows in ((duck, data), (postgres, data[::-1])):
+        with ame_sql.aipw(engine.put("d", rows), db=engine.db, covariates="all", folds=2) as result:
+            found.append(result.scores())
+    pd.testing.assert_frame_equal(*found, rtol=1e-9, check_dtype=False)
+    assert data.groupby("treated").outcome.mean().diff()[1] > 2
+    assert effect(result, "ATE").ci_low < 1 < effect(result, "ATE").ci_high < 1.3
+
+
+def test_no_unit_is_predicted_by_a_model_that_saw_its_fold():
+    models = {"propensity_model": DummyClassifier(), "outcome_model": DummyRegressor()}
+    scores = ame_sql.aipw(confounded(), covariates="x", **models).scores()
+    assert sorted(scores.fold.unique()) == list(range(5))
+    for fold, own in scores.groupby("fold"):
+        others = scores[scores.fold != fold]
+        assert own.e1.to_numpy() == pytest.approx(others.arm.mean())
+        assert own.mu0.to_numpy() == pytest.approx(others.outcome[others.arm == 0].mean())
+
+
+def test_a_sample_and_batches_serve_a_large_table(engine, monkeypatch):
+    monkeypatch.setattr(nuisance, "SAMPLE_UNITS", 800)
+    monkeypatch.setattr(nuisance, "BATCH_NUMBERS", 8000)
+    data = confounded(5000).query("treated == 0 or id % 5 == 0")
+    with ame_sql.aipw(engine.put("d", data), db=engine.db, covariates="all", **LINEAR) as result:
+        scores = result.scores()
+    assert "seeded sample" in str(result)
+    assert scores.gamma1.notna().sum() == len(data)
+    assert scores.e1.mean() == pytest.approx(data.treated.mean(), abs=0.02)
+    assert effect(result, "ATE").estimate == pytest.approx(1, abs=0.1)
+
+
+def test_three_named_arms_are_compared_with_the_control(engine):
+    data = confounded(arms=3)
+    data["treated"] = data.treated.map({0: "none", 1: "mail", 2: "call"})
+    options = {"db": engine.db, "covariates": "all", **LINEAR}
+    with pytest.raises(ame_sql.InputError, match=r"'treated' has 3 values.*control_value"):
+        ame_sql.aipw(engine.put("data", data), **options)
+    with ame_sql.aipw("data", control_value="none", **options) as result:
+        ates = result.effects().query("estimand == 'ATE'").set_index("arm").estimate
+        assert dict(ates) == pytest.approx({"call": 2, "mail": 1}, abs=0.15)
+        policy = result.policy(depth=1, min_leaf=300, cost=[0, 3, 0])
+        assert set(policy.predict(data)) == {"mail"}
+        with pytest.raises(ame_sql.InputError, match="two actions"):
+            result.policy("cart")
+
+
+def test_a_classifier_predicts_a_binary_outcome():
+    data = confounded().assign(outcome=lambda d: np.where(d.outcome > 1, "won", "lost"))
+    models = LINEAR | {"outcome_model": LogisticRegression()}
+    scores = ame_sql.aipw(data, covariates="all", positive="won", **models).scores()
+    assert scores.mu1.between(0, 1, inclusive="neither").all()
+    assert list(scores.outcome) == list(data.outcome == "won")
+
+
+def test_the_overlap_check_acts_and_says_so(engine):
+    data = read("aipw_input.csv")
+    extreme = ~data.e.between(0.1, 0.9)
+    options = {"db": engine.db, "min_propensity": 0.1, **GIVEN}
+    with ame_sql.aipw(engine.put("data", data), **options) as clipped:
+        expected = data.mu1 + data.treat * (data.y - data.mu1) / data.e.clip(lower=0.1)
+        assert list(clipped.scores().gamma1) == pytest.approx(list(expected))
+        assert f"{extreme.sum()} of 600" in str(clipped)
+    with ame_sql.aipw("data", overlap="trim", **options) as trimmed:
+        assert list(trimmed.scores().status == "trimmed") == list(extreme)
+        kept = read("aipw_scores.csv")[~extreme]
+        assert effect(trimmed, "ATE").estimate == pytest.approx((kept.gamma1 - kept.gamma0).mean())
+    with pytest.raises(ame_sql.InputError, match=f"{extreme.sum()} of 600.*Set overlap"):
+        ame_sql.aipw("data", overlap="error", **options)
+
+
+def test_missing_rows_stay_in_the_table_and_are_counted(engine):
+    data = confounded().astype({"treated": "Int64"})
+    data.loc[:2, "treated"], data.loc[3:4, "outcome"] = None, None
+    options = {"db": engine.db, "covariates": "all", **LINEAR}
+    with pytest.raises(ame_sql.InputError, match=r"in 2 row.*missing_outcome"):
+        ame_sql.aipw(engine.put("data", data), **options)
+    with ame_sql.aipw("data", missing_outcome="drop", **options) as result:
+        assert list(result.scores().query("status == 'missing'").unit_id) == list(range(5))
+        assert "3 row(s) have a missing treatment" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"id": 1}, {}, "must be unique"),
+        ({"treated": 1}, {}, "arm 0 of 'treated' has 0"),
+        ({"treated": lambda d: d.id}, {}, "'treated' has 1,200 values"),
+        ({"treated": lambda d: d.id < 5}, {}, "a model needs 10"),
+        ({"x": np.inf}, {}, "'x' has infinite"),
+        ({"x": lambda d: d.treated * 100}, {}, "do not overlap"),
+        ({}, {"covariates": "outcome"}, "is the outcome"),
+        ({}, {"covariates": ()}, "covariates is required"),
+        ({}, {"propensity": "x", "propensity_model": None}, "from 0 to 1"),
+        ({}, {"predictions": "x", "outcome_model": None}, "one for each arm"),
+        ({}, {"outcome_model": LogisticRegression()}, "Give a regressor"),
+        ({}, {"sheet": "a"}, "sheet applies only"),
+    ],
+)
+def test_bad_input_is_named(change, options, message):
+    with pytest.raises(ame_sql.InputError, match=message):
+        ame_sql.aipw(confounded().assign(**change), **{"covariates": "x", **LINEAR} | options)
