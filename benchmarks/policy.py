@@ -30,7 +30,12 @@ def draw(random, rows=1000):
     potential = np.where(treated, signal, np.cos(x[:, 0] + np.pi / 2)) + random.normal(size=rows)
     outcome = potential + random.normal(size=rows)
     return pd.DataFrame(x, columns=FEATURES).assign(
-        treated=treated, outcome=outcome, effect=2 * signal
+        treated=treated,
+        outcome=outcome,
+        effect=2 * signal,
+        e=norm.cdf(signal),
+        mu0=-signal,
+        mu1=signal,
     )
 
 
@@ -39,16 +44,23 @@ def true_effects():
     return {"ATE": 0.0, "ATT": np.average(2 * signal, weights=norm.cdf(signal))}
 
 
-def study(draws=100):
-    """Each rule is learned on 1,000 units with two folds, and judged on 1,000 new ones."""
+def study(draws=100, known=False):
+    """Each rule is learned on 1,000 units with two folds, and judged on 1,000 new ones.
+
+    With `known`, the true propensity and outcomes replace the fitted ones: the best that any
+    learners could do on these draws.
+    """
+    options = {"covariates": FEATURES, "folds": 2, "progress": False}
+    if known:
+        options |= {"propensity": "e", "predictions": ["mu0", "mu1"]}
     judged, estimates = {name: [] for name in RULES}, []
     for seed in range(draws):
         random = np.random.default_rng(seed)
         data, new = draw(random), draw(random)
-        with ame_sql.aipw(data, covariates=FEATURES, folds=2, seed=seed, progress=False) as scores:
+        with ame_sql.aipw(data, seed=seed, **options) as scores:
             estimates.append(scores.effects())
-            for name, (options, *_) in RULES.items():
-                judged[name].append(scores.policy(progress=False, **options).regret(new, "effect"))
+            for name, (rule, *_) in RULES.items():
+                judged[name].append(scores.policy(progress=False, **rule).regret(new, "effect"))
 
     print("| Rule | Accuracy | Published | Summed regret | Published |\n|---|---|---|---|---|")
     for name, (_, accuracy, regret) in RULES.items():
@@ -85,4 +97,6 @@ def policy_floors(rows=10_000_000):
 
 
 if __name__ == "__main__":
-    study(*map(int, sys.argv[1:]))
+    for known, title in ((False, "Fitted models"), (True, "True models")):
+        print(f"\n{title}\n")
+        study(*map(int, sys.argv[1:]), known=known)
