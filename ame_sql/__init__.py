@@ -8,6 +8,7 @@ from ame_sql.version import __version__
 
 if TYPE_CHECKING:
     from ame_sql.methods import (
+        aipw,
         compare,
         dame,
         drop,
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
         load,
         nearest,
         optimal,
+        policy_tree,
         shuffle,
     )
     from ame_sql.result.result import Result
@@ -29,6 +31,7 @@ __all__ = [
     "InputError",
     "Result",
     "__version__",
+    "aipw",
     "compare",
     "dame",
     "drop",
@@ -38,6 +41,7 @@ __all__ = [
     "load",
     "nearest",
     "optimal",
+    "policy_tree",
     "shuffle",
     "simulate",
 ]

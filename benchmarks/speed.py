@@ -11,6 +11,7 @@ import sys
 import warnings
 
 import ame_sql
+from benchmarks import analysis, distance, policy, shapes, shuffling, tree_search
 from benchmarks.harness import best, duck, in_floors, postgres, report
 
 PEAK_MEMORY = """
@@ -77,7 +78,23 @@ def memory():
             )
 
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (floors, dame_flame, memory)}
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        floors,
+        dame_flame,
+        memory,
+        distance.matchit,
+        distance.optimal_pairs,
+        distance.greedy_memory,
+        analysis.analyses,
+        shuffling.shuffles,
+        tree_search.tree_growth,
+        tree_search.tree_pystreed,
+        policy.policy_floors,
+        shapes.shapes,
+    )
+}
 
 
 def main():

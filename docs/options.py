@@ -2,6 +2,7 @@
 
 from ame_sql.options import FLAG
 from ame_sql.settings import METHODS, Settings, Simulation, inference
+from ame_sql.settings.policy import LEARNERS, Rule
 from ame_sql.settings.robustness import Shuffle
 
 INTRODUCTION = """# Options
@@ -29,7 +30,7 @@ def table(title, options, introduction=""):
 def main():
     print(INTRODUCTION)
     common = Settings.declared()
-    table("Every method", common)
+    table("Every matching method", common)
     for name, settings in METHODS.items():
         parent = settings.__base__
         shared = parent.declared() if parent in METHODS.values() else common
@@ -38,6 +39,8 @@ def main():
         table(f"`{name}`", own, settings.__doc__.splitlines()[0] + also)
     own = [option for option in Shuffle.declared() if option not in METHODS["nearest"].declared()]
     table("`shuffle`", own, f"{Shuffle.__doc__} It also takes the options of `nearest`.")
+    for name, learner in {**LEARNERS, ".policy": Rule}.items():
+        table(f"`{name}`", learner.declared(), learner.__doc__)
     table("`simulate`", Simulation.declared(), " ".join(Simulation.__doc__.split()))
     for name, options in inference.ANALYSES.items():
         table(f"`{name}`, on a result", options.declared(), options.__doc__)

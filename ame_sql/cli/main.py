@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from ame_sql.cli import inference, matching, pictures, robustness, stored
+from ame_sql.cli import inference, matching, pictures, policy, robustness, stored
 from ame_sql.cli.simulate import simulate
 from ame_sql.errors import AmeError, redact
 from ame_sql.version import __version__
@@ -19,6 +19,7 @@ from ame_sql.version import __version__
         *inference.COMMANDS,
         *pictures.COMMANDS,
         *robustness.COMMANDS,
+        *policy.COMMANDS,
         simulate,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

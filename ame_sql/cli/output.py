@@ -7,21 +7,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ame_sql.errors import InputError
+
 if TYPE_CHECKING:
     import pandas as pd
 
     from ame_sql.result.outlet import Outlet
     from ame_sql.result.result import Result
+    from ame_sql.result.stored import Stored
+
+NO_REPORT = "A report is of a match, not of scores or a policy. Leave out report."
 
 
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
-def deliver(result: Result, outlet: Outlet, as_json: bool) -> None:
+def deliver(result: Result | Stored, outlet: Outlet, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(outlet.out, outlet.format) if outlet.out else []
-    report = outlet.report and str(result.report(outlet.report))
+    report = None
+    if outlet.report:
+        if not hasattr(result, "report"):
+            raise InputError(NO_REPORT)
+        report = str(result.report(outlet.report))
     if as_json:
         written = {"files": list(map(str, files)), "report": report}
         print_json(result.to_dict() | {name: paths for name, paths in written.items() if paths})

@@ -9,3 +9,7 @@ DIMENSIONS = 200  # of the Mahalanobis distance
 SUBGROUPS = 1_000
 MODEL_TERMS = 500  # of an outcome model
 MODEL_CELLS = 100_000_000  # its units times its terms
+ACTIONS = 20  # of a rule, and arms of a treatment
+FEATURE_LEVELS = 1_000  # of one category, in `aipw` or a rule
+MODEL_COLUMNS = 2_000  # numbers and levels together, likewise
+SEARCH_SECONDS = 3_600  # as estimated for an optimal tree

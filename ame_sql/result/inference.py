@@ -16,8 +16,8 @@ from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
+from ame_sql.result.frames import typed
 from ame_sql.result.home import Home
-from ame_sql.result.reading import typed
 from ame_sql.result.variables import Finder
 from ame_sql.settings import inference as declared
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import os
 from contextlib import ExitStack
 from datetime import datetime
@@ -22,10 +21,13 @@ from ame_sql.errors import InputError
 from ame_sql.options import Option, whole
 from ame_sql.report.summary import summarize
 from ame_sql.result import audit, dbt_sources, export
+from ame_sql.result.cates import cate_rewards
+from ame_sql.result.frames import jsonable, typed
 from ame_sql.result.home import Home
 from ame_sql.result.inference import Inference
 from ame_sql.result.layout import COLUMNS, design_from_text
-from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows, typed
+from ame_sql.result.policy import Policy, learn_policy
+from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
 from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
 from ame_sql.result.visuals import Visuals
@@ -144,6 +146,11 @@ class Result(Inference, Visuals):
                 store.publish(db, name, {"": rows(view=view)}, "view" if view else "table")
         return None
 
+    def policy(self, method: str = "tree", **options: Any) -> Policy:
+        """Learn whom to treat from the matched units' CATEs; see `Scores.policy`."""
+        rewards = partial(cate_rewards, self._home, self._run, self._design, self._source)
+        return learn_policy(self._home, self._run, rewards, {"method": method, **options})
+
     # Elsewhere
 
     def export(self, dir: str | os.PathLike[str], format: str = "parquet") -> list[Path]:
@@ -221,14 +228,6 @@ class Result(Inference, Visuals):
         for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
             return text, unit
         raise InputError(f"No unit has the id {id!r}.")
-
-
-def jsonable(row: Record) -> Record:
-    return {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in row.items()
-        if name not in INTERNAL
-    }
 
 
 def _as_moment(text: str) -> str:

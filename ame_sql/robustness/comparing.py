@@ -14,7 +14,7 @@ from ame_sql.errors import InputError
 from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.progress import showing_progress
 from ame_sql.report.repeats import describe_designs
-from ame_sql.result.result import jsonable
+from ame_sql.result.frames import jsonable
 from ame_sql.result.visuals import FilePath, saved
 from ame_sql.settings.robustness import AXES, Variant, variants
 

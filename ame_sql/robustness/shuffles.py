@@ -14,7 +14,7 @@ from ame_sql.errors import InputError
 from ame_sql.options import Option, choice
 from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.repeats import CAVEAT, Runs, describe_runs
-from ame_sql.result.result import jsonable
+from ame_sql.result.frames import jsonable
 from ame_sql.result.visuals import FilePath, check_picture, saved, write_file
 from ame_sql.settings.robustness import Shuffle
 

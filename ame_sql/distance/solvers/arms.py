@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ame_sql.distance.solvers.compiled import kernel
+from ame_sql.compiled import kernel
 from ame_sql.distance.solvers.ordering import changes, order_by
 from ame_sql.distance.solvers.problem import Flags, Floats, Ints, Pairs, Points, Problem
 

@@ -10,9 +10,9 @@ import heapq
 
 import numpy as np
 
+from ame_sql.compiled import kernel, wide
 from ame_sql.distance.solvers import tree as trees
 from ame_sql.distance.solvers.arms import NOBODY, Arm, Links, Rules, linked
-from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.problem import Flags, Floats, Ints
 from ame_sql.distance.solvers.tree import Tree, cheapest, reprice, send_back
 

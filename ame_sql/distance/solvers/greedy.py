@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ame_sql.compiled import kernel, wide
 from ame_sql.distance.solvers.arms import NOBODY, Arm, arrange, as_pairs, joined, linked
-from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.ordering import order_by
 from ame_sql.distance.solvers.pool import Pool, nearest, pool_of, remove, share
 from ame_sql.distance.solvers.problem import Floats, Ints, Pairs, Problem

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ame_sql.compiled import kernel, wide
 from ame_sql.distance.solvers.arms import NOBODY, Arm, Links
-from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.problem import Ints
 
 

@@ -7,8 +7,8 @@ one number to choose for each border, and a stretch's two numbers cannot exceed 
 
 import numpy as np
 
+from ame_sql.compiled import kernel
 from ame_sql.distance.solvers.arms import NOBODY, Arm
-from ame_sql.distance.solvers.compiled import kernel
 from ame_sql.distance.solvers.ordering import changes
 from ame_sql.distance.solvers.problem import Flags, Floats, Ints
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ame_sql.compiled import kernel
 from ame_sql.distance.solvers.arms import NOBODY, Arm, as_pairs, joined
-from ame_sql.distance.solvers.compiled import kernel
 from ame_sql.distance.solvers.line import places
 from ame_sql.distance.solvers.problem import Flags, Floats, Ints, Pairs
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ame_sql.compiled import kernel
 from ame_sql.distance.solvers.arms import Arm, Links, Rules, arrange, as_pairs, distances, linked
 from ame_sql.distance.solvers.assignment import assign, most_pairs
-from ame_sql.distance.solvers.compiled import kernel
 from ame_sql.distance.solvers.limit import MAX_ELIGIBLE_PAIRS, check_size
 from ame_sql.distance.solvers.line import run_starts
 from ame_sql.distance.solvers.line_cores import line_cores

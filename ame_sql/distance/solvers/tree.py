@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ame_sql.compiled import kernel, wide
 from ame_sql.distance.solvers.arms import NOBODY, Arm, Links, Rules
-from ame_sql.distance.solvers.compiled import kernel, wide
 from ame_sql.distance.solvers.problem import Floats, Ints
 
 _MOST_LEAF_UNITS = 96
