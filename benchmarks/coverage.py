@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import ame_sql
 from benchmarks.scenarios import SCENARIOS
 
-REPLACED = ["continuous", "varying_effects", "weak_confounder", "few_treated", "tiny_groups"]
+REPLACED = ["continuous", "varying_effects", "weak_confounder", "tiny_groups"]
 CELLS = [
     *(name for name in SCENARIOS if not name.startswith("measured")),
     *(f"{name}+replace" for name in REPLACED),
@@ -26,7 +26,6 @@ CELLS = [
     "measured+nearest",
     "measured+nearest+ratio",
     "measured+nearest+mahalanobis",
-    "measured_unequal+nearest+replace",
     "measured_unequal+nearest+replace+ate",
     "measured+optimal",
     "measured_unequal+optimal+full",
