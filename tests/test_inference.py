@@ -258,6 +258,29 @@ def test_a_test_says_when_the_correction_disagrees_with_it(duck):
     result = adopt(duck, data.assign(outcome=data.outcome + 5 * data.x), adjust=True)
     assert "trust effects over this" in str(result.test())
     assert "trust effects over this" in str(result.sensitivity())
+    assert "outcomes as they are" in result.regress().attrs["notes"][0]
+    assert "does not adjust for 'x'" in result.regress(covariates=["days"]).attrs["notes"][0]
+    assert result.regress(covariates=["X"]).attrs["notes"] == []
+    smd = result.balance().smd_after[0]
+    assert f"still differ on 'x' by {smd:.2f} standard" in str(result.survival("days", "died"))
+
+
+def test_a_correction_of_most_of_a_standard_error_is_noted(duck):
+    data = sets([(1, 1)] * 60).assign(x=lambda d: d.x + d.treated)
+    row = effect(adopt(duck, data, adjust=True))
+    gap = data.x[data.treated == 1].mean() - data.x[data.treated == 0].mean()
+    for shift, is_noted in ((0.8, True), (0.2, False)):
+        slope = (shift * row.std_error - (row.unadjusted - row.estimate)) / gap
+        result = adopt(duck, data.assign(outcome=data.outcome + slope * data.x), adjust=True)
+        assert ("trust effects" in str(result.test("paired_t"))) == is_noted
+
+
+def test_one_group_does_not_make_a_hazard_ratio_certain(engine):
+    data = sets([(4, 4)]).assign(days=[3, 5, 8, 6, 1, 2, 4, 7], died=1)
+    fit = adopt(engine, data).survival("days", "died").models.iloc[0]
+    by_unit = survival.marginal_cox(data.days, data.died, data.treated)
+    assert fit.std_error == pytest.approx(by_unit.std_error)
+    assert fit.p_value > 0.05
 
 
 def test_the_commands_print_what_the_methods_give(engine):

@@ -168,7 +168,8 @@ def test_the_report_gives_the_finding_and_whom_it_describes(engine, tmp_path):
     assert f"from \N{MINUS SIGN}{-row.ci_low:,.0f} to +{row.ci_high:,.0f}" in page.text
     assert "the 117 of 185 treated units" in page.text
     assert "The compared units still differ" in page.text
-    assert len(page.images) == 4
+    assert len(page.images) == 3
+    assert not any("hidden bias" in image for image in page.images)
     treated, control = (data.set_index("id").loc[id] for id in result.group_of(2).unit_id)
     assert f"age{treated.age}{control.age} educ{treated.educ}{control.educ}" in page.text
 
@@ -194,6 +195,27 @@ def test_every_kind_of_result_has_a_report(data, tmp_path, outcome, options, exp
     with ame_sql.exact(frame, **{"covariates": ["x1", "x2"]} | options) as result:
         assert re.search(expected, Page(result.report(tmp_path / "r.html").read_text()).text)
     assert re.search(expected, Page(result._repr_html_()).text)  # closed, so it reads no table
+
+
+def test_the_report_does_not_vouch_for_bounds_on_an_uncorrected_difference(data, tmp_path):
+    frame = data.assign(g=data.id % 50, outcome=data.outcome + 20 * data.x1)
+    with ame_sql.from_groups(frame, group="g", covariates=["x1", "x2"]) as result:
+        assert result.sensitivity().critical_gamma > 2
+        page = Page(result.report(tmp_path / "r.html").read_text())
+    assert "Hidden bias could not be weighed reliably" in page.text
+    assert "would withstand" not in page.text
+    assert sum("before correction" in image for image in page.images) == 1
+
+
+def test_a_report_finds_the_bounds_once_even_where_groups_might_overlap(engine, tmp_path, caplog):
+    data = ame_sql.simulate(600, covariates=2)
+    result = match(engine, data, "flame", covariates=["x1"], replace=True)
+    assert result.units().n_groups.max() == 1
+    with caplog.at_level(logging.DEBUG, "ame_sql"):
+        page = Page(result.report(tmp_path / "r.html").read_text())
+    assert caplog.text.count("AS varies") == 1
+    assert f"{result.sensitivity().critical_gamma:,.2f} times the odds" in page.text
+    assert any("Sensitivity to hidden bias" in image for image in page.images)
 
 
 def test_users_text_stays_text(awkward_report):

@@ -154,6 +154,14 @@ def test_shuffle_refuses_what_it_cannot_apply(followed, options, message):
         ame_sql.shuffle(followed[0], **followed[1] | options)
 
 
+def test_a_comparison_keeps_the_bins_of_an_exact_column_for_every_method():
+    data, options = study("synth")
+    options |= {"covariates": ["x1", "x2"], "exact": ["x1"]}
+    grid = ame_sql.compare(data, **options, method=["nearest", "exact"], bins={"x1": 4, "x2": 3})
+    with ame_sql.nearest(data, **options, bins={"x1": 4}) as alone:
+        assert dict(grid.table.loc[0, FIGURES]) == pytest.approx(dict(effect(alone)[FIGURES]))
+
+
 def test_each_row_of_a_comparison_is_that_design_run_alone(engine):
     data, options = study("synth")
     options |= {"source": engine.put("data", data), "db": engine.db, "covariates": ["x1", "g"]}

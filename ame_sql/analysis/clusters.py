@@ -22,6 +22,8 @@ def choose(group: Floats, weight: Floats, is_overlapping: bool) -> tuple[str, li
     """By "group", or by "unit" with the reason why."""
     if is_overlapping:
         return "unit", ["The groups overlap, so errors are clustered by unit."]
+    if not np.ptp(group):  # a lone cluster's residuals sum to zero, and so would its error
+        return "unit", ["There is one group, so errors are clustered by unit."]
     # Leaving small groups unclustered would lose their pairing, and gain few clusters.
     count = effective_count(numbered(group), weight)
     if count < FEW and len(group) >= 10 * count:

@@ -97,6 +97,7 @@ def regress(
     ]
     if options.model != "conditional_logit":
         table.append(table.pop(0))
+    notes += sets.caveats([variable.name for variable in variables])
     scale_name = "log odds" if is_logit else "outcome"
     about = {"model": options.model, "scale": scale_name, "n_units": len(y), "notes": notes}
     return table, about | fit.about

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ame_sql.analysis import bounds
 from ame_sql.analysis.sets import Sets
 from ame_sql.errors import InputError
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _GAMMAS = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0)
+_MOST_DRAWN = 1_000_000
 _FURTHER = (
     4.0,
     5.0,
@@ -58,7 +61,8 @@ class Sensitivity:
     __repr__ = __str__
 
 
-def sensitivity(sets: Sets, options: Bounding) -> Sensitivity:
+def sensitivity(sets: Sets, options: Bounding, *, as_curve: bool = False) -> Sensitivity:
+    """`as_curve` gives the bounds at enough values of Gamma to draw them."""
     import pandas as pd
 
     outcome = sets.outcome
@@ -67,7 +71,8 @@ def sensitivity(sets: Sets, options: Bounding) -> Sensitivity:
     bound = _bound(sets, 1 if direction == "greater" else -1, options)
     p_value = cache(bound.p_value)
     critical = _critical(p_value, options.alpha)
-    rows = [(g, p_value(1 / g), p_value(g)) for g in options.gamma or _grid(critical or 1)]
+    gammas = options.gamma or (_curve if as_curve else _grid)(critical or 1)
+    rows = [(g, p_value(1 / g), p_value(g)) for g in gammas]
     return Sensitivity(
         pd.DataFrame(rows, columns=["gamma", "p_lower", "p_upper"]),
         critical,
@@ -109,3 +114,10 @@ def _grid(critical: float) -> list[float]:
         if gammas[-1] <= critical:
             gammas.append(gamma)
     return gammas
+
+
+def _curve(critical: float) -> list[float]:
+    top = min(max(1.5, 1.6 * critical - 0.6), _MOST_DRAWN)
+    # Close together near the critical value, where a large study's bound rises like a wall.
+    near = critical * np.array([0.97, 0.99, 1, 1.01, 1.03])
+    return list(np.unique(np.clip(np.r_[np.linspace(1, top, 31), near], 1, top)))

@@ -1,6 +1,7 @@
 """The matched groups of a stored result, as the tests and models see them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from numpy.typing import NDArray
 from ame_sql.analysis.weighing import TARGETS
 from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Floats
+from ame_sql.data.source import places_of
 from ame_sql.data.transfer import download
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, listing
 
 Ints = NDArray[np.int64]
+_NOTABLE_SHIFT = 0.5  # standard errors; a bias of this size doubles a test's false findings
 
 
 class Cells(NamedTuple):
@@ -40,6 +43,7 @@ class Sets:
     known_outcome: Outcome | None
     estimand: str
     effect: Record  # the stored row of that estimand, if there is one
+    balance: Sequence[Record]
 
     def __post_init__(self) -> None:
         if not self.run["n_groups"]:
@@ -104,17 +108,23 @@ class Sets:
                 f"Use {instead}."
             )
 
-    def caveats(self) -> list[str]:
-        """Tests within groups take their units as alike, which the correction may belie."""
+    def caveats(self, adjusted: Sequence[str] = ()) -> list[str]:
+        """An analysis takes a group's units as alike on all but the covariates that it `adjusted`
+        for, which the correction may belie."""
         estimate, plain, error = map(self.effect.get, ("estimate", "unadjusted", "std_error"))
         if estimate is None or plain is None or error is None:
             return []
-        if abs(estimate - plain) <= max(error, self.resolution):
+        if abs(estimate - plain) <= max(_NOTABLE_SHIFT * error, self.resolution):
             return []
+        lead = "This uses the outcomes as they are."
+        if adjusted:
+            differing = dict.fromkeys(row["covariate"] for row in self.balance if row["smd_after"])
+            if not (left := [name for name in differing if not places_of(name, adjusted)]):
+                return []
+            lead = f"This does not adjust for {listing(left)}."
         return [
-            f"This uses the outcomes as they are. Correcting for what the groups still differ on "
-            f"moves the effect from {plain:.4g} to {estimate:.4g}, so trust effects over this, or "
-            "match more closely."
+            f"{lead} Correcting for what the groups still differ on moves the effect from "
+            f"{plain:.4g} to {estimate:.4g}, so trust effects over this, or match more closely."
         ]
 
     @cached_property

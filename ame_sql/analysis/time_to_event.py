@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ame_sql.analysis import clusters, survival
+from ame_sql.analysis.gates import worst_imbalance
 from ame_sql.analysis.sets import Sets
 from ame_sql.analysis.variables import Variable, weighted_rows
 from ame_sql.data.responses import truth_of
@@ -57,7 +58,7 @@ def analyse(sets: Sets, variables: Sequence[Variable], options: TimeToEvent) -> 
     group, weight = rows["group_id"], rows["weight"]
     by, notes = clusters.choose(group, weight, sets.is_overlapping)
     cluster = clusters.numbered(group) if by == "group" else np.arange(len(group))
-    notes += clusters.warnings(cluster, weight)
+    notes += clusters.warnings(cluster, weight) + _imbalance(sets)
 
     fits = {"marginal": survival.marginal_cox(*data, weight, cluster, ties=options.ties)}
     tests = {"robust": survival.robust_log_rank(*data, weight, cluster)}
@@ -83,6 +84,16 @@ def analyse(sets: Sets, variables: Sequence[Variable], options: TimeToEvent) -> 
         int(data[1].sum()),
         notes,
     )
+
+
+def _imbalance(sets: Sets) -> list[str]:
+    worst = worst_imbalance(sets.balance)
+    if not worst or worst["verdict"] != "serious":
+        return []
+    return [
+        f"The arms still differ on {worst['covariate']!r} by {abs(worst['smd_after']):.2f} "
+        "standard deviations, and nothing here corrects for that. Match more closely."
+    ]
 
 
 def _model(name: str, fit: survival.CoxFit) -> Record:

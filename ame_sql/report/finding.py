@@ -55,7 +55,7 @@ def finding(subject: Subject) -> Finding:
         )
     low, high = (amount(subject, row, row[end], "+") for end in ("ci_low", "ci_high"))
     span = f"The data fit a change of anything from {low} to {high}{unit} (the 95% interval)."
-    if not _is_clear(row):
+    if not is_clear(row):
         return Finding(
             f"The data show no clear effect of treatment on {what}.",
             f"The best estimate is {estimate}{unit}. {span} That includes no change at all, "
@@ -84,12 +84,12 @@ def checks(subject: Subject) -> list[Check]:
 
 def hidden_bias(subject: Subject) -> Check:
     """For a match with one estimate."""
-    if not _is_clear(subject.effects()[0]):
+    if not is_clear(subject.effects()[0]):
         text = (
             "There is no clear finding to defend. Something unmeasured could also mask an effect."
         )
         return Check("note", "Chance alone could explain it", text)
-    if subject.design.overlapping:
+    if subject.is_overlapping:
         text = "These groups share units. To weigh hidden bias, match without replacement."
         return Check("note", "Hidden bias was not assessed", text)
     found = subject.sensitivity
@@ -97,10 +97,13 @@ def hidden_bias(subject: Subject) -> Check:
         return Check("fair", "A second test does not confirm it", str(found))
     if found.critical_gamma < _STURDY_GAMMA:
         return Check("fair", "A modest hidden bias could undo it", str(found))
-    # A note says that the test's premise is in doubt.
-    return Check(
-        "fair" if found.notes else "good", "It would withstand a sizeable hidden bias", str(found)
-    )
+    if found.notes:  # the bounds are of a difference that the correction has moved
+        text = (
+            "The matched units differ enough that the estimate had to be corrected, and the test "
+            "of hidden bias cannot allow for that. Match more closely to weigh it."
+        )
+        return Check("fair", "Hidden bias could not be weighed reliably", text)
+    return Check("good", "It would withstand a sizeable hidden bias", str(found))
 
 
 def _of_classes(subject: Subject) -> Finding:
@@ -117,7 +120,7 @@ def _of_classes(subject: Subject) -> Finding:
     return Finding(f"The data show no clear effect of treatment on {name}.", f"{largest} {caution}")
 
 
-def _is_clear(row: Record) -> bool:
+def is_clear(row: Record) -> bool:
     return row["std_error"] is not None and not row["ci_low"] <= 0 <= row["ci_high"]
 
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from ame_sql.db.values import Record
 from ame_sql.report.examples import examples, number
-from ame_sql.report.finding import amount, checks, finding, hidden_bias
+from ame_sql.report.finding import amount, checks, finding, hidden_bias, is_clear
 from ame_sql.report.plots.kinds import KINDS, applicable, draw
 from ame_sql.report.subject import Subject
 from ame_sql.report.summary import TITLES, printable
@@ -26,6 +26,8 @@ def report_html(subject: Subject) -> str:
     values, kinds = _summary(subject), applicable(subject)
     if len(subject.effects()) == 1:
         values["checks"].append(hidden_bias(subject))
+        if "sensitivity" in kinds and not is_clear(subject.effects()[0]):
+            kinds.remove("sensitivity")  # it could mark the loss of a finding that was never made
     matched = subject.run["n_treated_matched"] + subject.run["n_control_matched"]
     if "cate_by_size" in kinds and matched <= 2 * subject.run["n_groups"]:
         kinds.remove("cate_by_size")  # pairs are all of one size

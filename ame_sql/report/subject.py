@@ -19,7 +19,7 @@ class Subject:
     design: Design
     tables: Mapping[str, Name]
     open: Callable[[], AbstractContextManager[Database]]
-    find_sensitivity: Callable[..., Sensitivity]  # given the values of Gamma, or none
+    find_sensitivity: Callable[[], Sensitivity]  # with bounds close enough together to draw
 
     @property
     def run(self) -> Record:
@@ -32,6 +32,13 @@ class Subject:
     @cached_property
     def sensitivity(self) -> Sensitivity:
         return self.find_sensitivity()
+
+    @cached_property
+    def is_overlapping(self) -> bool:
+        """A design that lets groups share units may not have made any do so."""
+        return self.design.overlapping and bool(
+            self.query("inference/weights", units=self.tables["units"])[0]["is_overlapping"]
+        )
 
     def effects(self, estimand: str | None = None) -> list[Record]:
         """The rows of an estimand, by default the run's: one for each class of the outcome."""

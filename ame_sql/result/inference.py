@@ -153,6 +153,10 @@ class Inference:
             variables = self._finder(sets.db).variables([asked.time, asked.event], "time or event")
             return time_to_event.analyse(sets, variables, asked)
 
+    def _sensitivity_curve(self) -> Sensitivity:
+        with self._sets() as sets:
+            return sensitivity(sets, declared.Bounding(), as_curve=True)
+
     def _setting(self, name: str) -> Any:
         return json.loads(self._run["settings"])[name]
 
@@ -172,5 +176,5 @@ class Inference:
         estimand = self._setting("estimand")
         effect = next((row for row in self._small["effects"] if row["estimand"] == estimand), {})
         with self._home.open() as db:
-            units = self._home.tables["units"]
-            yield Sets(db, units, self._run, self._design.outcome, estimand, effect)
+            units, outcome = self._home.tables["units"], self._design.outcome
+            yield Sets(db, units, self._run, outcome, estimand, effect, self._small["balance"])

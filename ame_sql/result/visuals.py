@@ -40,8 +40,8 @@ class Visuals:
 
     def _subject(self) -> Subject:
         result = cast("Result", self)
-        home = result._home
-        return Subject(result._small, result._design, home.tables, home.open, result.sensitivity)
+        home, curve = result._home, result._sensitivity_curve
+        return Subject(result._small, result._design, home.tables, home.open, curve)
 
 
 def check_report(path: Any, inputs: Iterable[Any] = ()) -> Path:

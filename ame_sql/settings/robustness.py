@@ -93,17 +93,26 @@ def variants(keywords: Mapping[str, Any]) -> list[Variant]:
     if given.get("outcome", "") is None:
         raise InputError("compare sets estimates side by side, so it needs an outcome.")
 
-    # Bins are what lets FLAME read a number; beside it, a distance should still read the number.
     has_categories = not all(kind.reads_numbers for kind in kinds)
     found: list[Variant] = []
     for kind in kinds:
         common = {name: value for name, value in given.items() if _has(kind, name)}
         if kind.reads_numbers and has_categories:
-            common.pop("bins", None)
+            common["bins"] = _exact_bins(declared, common)
         found += islice(_crossed(kind, axes, common), MOST_DESIGNS + 1)
     if len(found) > MOST_DESIGNS:
         raise InputError(f"The grid has over {MOST_DESIGNS} designs, the limit. List fewer values.")
     return found
+
+
+def _exact_bins(declared: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Bins are what lets FLAME read a number. Beside it, a distance should still read the number,
+    unless the bins are what its groups must agree on."""
+    bins, exact = (
+        declared[name].check(given[name]) if name in given else None for name in ("bins", "exact")
+    )
+    names = {name.casefold() for name in exact or ()}
+    return {name: cuts for name, cuts in (bins or {}).items() if name.casefold() in names} or None
 
 
 def _crossed(

@@ -109,6 +109,10 @@ def legend(axes: Axes) -> None:
     )
 
 
+def footnote(figure: Plot, text: str) -> None:
+    figure.supxlabel(text, x=0.012, ha="left", size=9, style="italic", color=MUTED)
+
+
 def whole_numbers(axis: Any, most: int = 8) -> None:
     axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 

@@ -121,5 +121,5 @@ def _obstacles(subject: Subject, kind: str) -> Iterator[str]:
             yield "the outcome has several classes; name one with positive"
         if not run["n_groups"]:
             yield "no units matched"
-    if kind == "sensitivity" and design.overlapping:
+    if kind == "sensitivity" and subject.is_overlapping:
         yield "the groups share units; match without replacement"

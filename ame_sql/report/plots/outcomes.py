@@ -10,7 +10,7 @@ from ame_sql.report.plots import canvas as c
 from ame_sql.report.subject import Subject
 from ame_sql.report.summary import WHOM, decimals
 
-_MOST_GAMMA = 1_000_000
+_UNCORRECTED = "This is of the difference before correction, which is not the estimate."
 _REACH = 4  # SDs; a few far groups must not squeeze the rest into a line
 
 
@@ -67,12 +67,9 @@ def cate_by_size(subject: Subject) -> c.Plot:
 
 
 def sensitivity(subject: Subject) -> c.Plot:
-    critical, level = subject.sensitivity.critical_gamma, subject.sensitivity.alpha
-    top = min(max(1.5, 1.6 * (critical or 1) - 0.6), _MOST_GAMMA)
-    # Close together near the critical value, where a large study's bound rises like a wall.
-    near = (critical or 1) * np.array([0.97, 0.99, 1, 1.01, 1.03])
-    gammas = np.unique(np.clip(np.r_[np.linspace(1, top, 31), near], 1, top))
-    bounds = subject.find_sensitivity(gammas.tolist()).bounds
+    found = subject.sensitivity
+    bounds, critical, level = found.bounds, found.critical_gamma, found.alpha
+    top = bounds.gamma.max()
 
     figure, (axes,) = c.canvas("Sensitivity to hidden bias")
     axes.fill_between(bounds.gamma, bounds.p_lower, bounds.p_upper, color=c.CONTROL, alpha=0.1)
@@ -84,6 +81,8 @@ def sensitivity(subject: Subject) -> c.Plot:
     axes.set(xlabel="Hidden bias (Gamma)", ylabel="One-sided p-value", xlim=(1, top))
     ceiling = max(2 * level, bounds.p_upper.max())
     axes.set_ylim(-0.02 * ceiling, 1.04 * ceiling)
+    if found.notes:
+        c.footnote(figure, _UNCORRECTED)
     c.legend(axes)
     return figure
 

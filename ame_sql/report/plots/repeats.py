@@ -55,7 +55,7 @@ def picture(runs: Runs, kind: str) -> tuple[c.Plot, Reveal]:
     else:
         is_effect = kind == "histogram" and runs.outcome
         figure, reveal = _histogram(runs, "estimate" if is_effect else "hazard_ratio")
-    figure.supxlabel(_CAVEAT, x=0.012, ha="left", size=9, style="italic", color=c.MUTED)
+    c.footnote(figure, _CAVEAT)
     return figure, reveal
 
 
