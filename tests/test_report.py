@@ -218,6 +218,18 @@ def test_a_report_finds_the_bounds_once_even_where_groups_might_overlap(engine, 
     assert any("Sensitivity to hidden bias" in image for image in page.images)
 
 
+def test_a_named_event_is_named_wherever_a_direction_is_given(data, tmp_path):
+    frame = data.assign(renewed=np.where(data.id % 4 < 1 + 2 * data.treated, "yes", "no"))
+    options = {"covariates": ["x1", "x2"], "outcome": "renewed", "positive": "no"}
+    with ame_sql.exact(frame, **options) as result:
+        assert "treatment lowers the chance of renewed = no holds" in str(result.sensitivity())
+        page = Page(result.report(tmp_path / "r.html").read_text())
+    assert "Mean renewed = no" in page.text
+    assert any("Difference in renewed = no" in image for image in page.images)
+    assert "effect on renewed = no," in str(ame_sql.compare(frame, method="exact", **options))
+    assert "On renewed = no: median -0." in str(ame_sql.shuffle(frame, runs=2, **options))
+
+
 def test_users_text_stays_text(awkward_report):
     page = Page(awkward_report.read_text())
     assert "script" not in page.tags

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 from ame_sql.analysis import bounds
 from ame_sql.analysis.sets import Sets
+from ame_sql.analysis.variables import outcome_label
 from ame_sql.errors import InputError
 from ame_sql.settings.inference import Bounding
 
@@ -42,9 +44,9 @@ class Sensitivity:
     notes: Sequence[str]
 
     def __str__(self) -> str:
-        claim = (
-            f"treatment {'raises' if self.alternative == 'greater' else 'lowers'} {self.outcome}"
-        )
+        verb = "raises" if self.alternative == "greater" else "lowers"
+        chance = "the chance of " * (self.test in ("mcnemar", "mantel_haenszel"))
+        claim = f"treatment {verb} {chance}{self.outcome}"
         if self.critical_gamma is None:
             sentence = (
                 f"Even with no hidden bias, this test does not show that {claim} (one-sided "
@@ -79,7 +81,7 @@ def sensitivity(sets: Sets, options: Bounding, *, as_curve: bool = False) -> Sen
         p_value(1.0),
         options.alpha,
         direction,
-        outcome.name,
+        outcome_label(outcome.name, json.loads(sets.run["settings"])["positive"]),
         bound.test,
         bound.method,
         sets.caveats(),

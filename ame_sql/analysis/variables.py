@@ -26,6 +26,11 @@ class Variable:
     is_values_of_bins: bool = False  # a measure whose bins are the next variable
 
 
+def outcome_label(name: object, positive: object) -> str:
+    """With its event, if one was named: "lowers renewed" would mislead where that is "no"."""
+    return f"{name}" if positive is None else f"{name} = {positive}"
+
+
 def gather(
     db: Database, units: Name, variables: Sequence[Variable], *, is_for_model: bool = False
 ) -> Table:

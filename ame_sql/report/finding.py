@@ -37,10 +37,7 @@ def finding(subject: Subject) -> Finding:
     if outcome.classes:
         return _of_classes(subject)
     (row,) = subject.effects()
-    what = outcome.name
-    if outcome.type == "binary":
-        event = subject.settings["positive"]
-        what = f"the chance of {what}" + (f" = {event}" if event is not None else "")
+    what = f"the chance of {subject.outcome_label}" if outcome.type == "binary" else outcome.name
     unit = " percentage points" * (outcome.type == "binary")
     sign = "%" * (outcome.type == "binary")
     means = (

@@ -51,7 +51,7 @@ def _summary(subject: Subject) -> Record:
         "run": run,
         "title": title if settings["outcome"] else f"Matched groups for {treatment}",
         "method": TITLES[run["method"]],
-        "outcome": subject.design.outcome,
+        "outcome": subject.outcome_label,
         "finding": finding(subject),
         "effects": subject.effects(),
         "ruler": partial(_place, subject.effects()),

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ame_sql.analysis.sensitivity import Sensitivity
+from ame_sql.analysis.variables import outcome_label
 from ame_sql.analysis.weighing import Design
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
@@ -28,6 +29,10 @@ class Subject:
     @cached_property
     def settings(self) -> Record:
         return dict(json.loads(self.run["settings"]))
+
+    @property
+    def outcome_label(self) -> str:
+        return outcome_label(self.settings["outcome"], self.settings["positive"])
 
     @cached_property
     def sensitivity(self) -> Sensitivity:

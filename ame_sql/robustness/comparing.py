@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ame_sql import study
 from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.analysis.variables import outcome_label
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
 from ame_sql.report.plots.kinds import check_matplotlib
@@ -74,7 +75,7 @@ def compare(source: Any, **options: Any) -> Comparison:
             log.info("Design %s of %s: %s", done + 1, len(designs), design)
             values = {name: design.values.get(name) for name in axes}
             rows += ({"design": str(design), **values, **row} for row in _estimates(design))
-    return Comparison(rows, str(first.outcome))
+    return Comparison(rows, outcome_label(first.outcome, first.positive))
 
 
 def _estimates(design: Variant) -> Iterator[Record]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from ame_sql.analysis.variables import outcome_label
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
@@ -46,7 +47,8 @@ class Shuffles:
             raise InputError(
                 "No units match, in any order. Widen the calipers, or use fewer exact columns."
             )
-        names = settings.estimand, settings.order, settings.outcome, settings.time
+        outcome = settings.outcome and outcome_label(settings.outcome, settings.positive)
+        names = settings.estimand, settings.order, outcome, settings.time
         return cls(
             Runs(rows[0], rows[1:], is_exhaustive, times, np.array(curves[1:]), notes, *names)
         )

@@ -97,4 +97,4 @@ def _label(effect: Record) -> str:
 
 
 def _difference(subject: Subject, most: int = 24) -> str:
-    return f"Difference in {c.plain(subject.settings['outcome'], most)} (CATE)"
+    return f"Difference in {c.plain(subject.outcome_label, most)} (CATE)"
