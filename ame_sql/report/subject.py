@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from ame_sql.analysis.sensitivity import Sensitivity
+from ame_sql.analysis.variables import outcome_label
 from ame_sql.analysis.weighing import Design
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
@@ -19,7 +20,7 @@ class Subject:
     design: Design
     tables: Mapping[str, Name]
     open: Callable[[], AbstractContextManager[Database]]
-    find_sensitivity: Callable[..., Sensitivity]  # given the values of Gamma, or none
+    find_sensitivity: Callable[[], Sensitivity]  # with bounds close enough together to draw
 
     @property
     def run(self) -> Record:
@@ -29,9 +30,20 @@ class Subject:
     def settings(self) -> Record:
         return dict(json.loads(self.run["settings"]))
 
+    @property
+    def outcome_label(self) -> str:
+        return outcome_label(self.settings["outcome"], self.settings["positive"])
+
     @cached_property
     def sensitivity(self) -> Sensitivity:
         return self.find_sensitivity()
+
+    @cached_property
+    def is_overlapping(self) -> bool:
+        """A design that lets groups share units may not have made any do so."""
+        return self.design.overlapping and bool(
+            self.query("inference/weights", units=self.tables["units"])[0]["is_overlapping"]
+        )
 
     def effects(self, estimand: str | None = None) -> list[Record]:
         """The rows of an estimand, by default the run's: one for each class of the outcome."""
