@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import ame_sql
 from benchmarks.scenarios import SCENARIOS
 
-REPLACED = ["continuous", "varying_effects", "weak_confounder", "tiny_groups"]
+REPLACED = ["continuous", "varying_effects", "weak_confounder", "few_treated"]
 CELLS = [
     *(name for name in SCENARIOS if not name.startswith("measured")),
     *(f"{name}+replace" for name in REPLACED),

@@ -8,6 +8,7 @@ import contextlib
 import io
 import subprocess
 import sys
+import tempfile
 import warnings
 
 import ame_sql
@@ -78,10 +79,32 @@ def memory():
             )
 
 
+def start_up():
+    """The command, beside importing the libraries that any such tool needs."""
+
+    def timed(*arguments):
+        command = [sys.executable, *arguments]
+        return best(lambda: subprocess.run(command, check=True, capture_output=True), runs=5)
+
+    with tempfile.TemporaryDirectory() as folder:
+        ame_sql.simulate(1000).to_csv(path := f"{folder}/small.csv", index=False)
+        for work, arguments, imports in (
+            ("`ame-sql --help`", ["--help"], "duckdb"),
+            (
+                "`ame-sql flame`, 1,000-row CSV",
+                ["flame", path, "--covariates", "all"],
+                "duckdb, pandas",
+            ),
+        ):
+            ours, bare = timed("-m", "ame_sql", *arguments), timed("-c", f"import {imports}")
+            report(work, ours, f"import {imports}", bare, f"{ours / bare:.1f}x")
+
+
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         floors,
+        start_up,
         dame_flame,
         memory,
         distance.matchit,

@@ -176,7 +176,7 @@ def test_data_without_an_outcome_is_matched_by_the_holdout_s(engine):
 
 
 @pytest.mark.parametrize(
-    "cell", ["weak_confounder", "tiny_groups+replace", "measured_unequal+nearest+replace+ate"]
+    "cell", ["weak_confounder", "varying_effects+replace", "measured_unequal+nearest+replace+ate"]
 )
 def test_intervals_hold_the_true_effect(cell):
     errors, stated, covered = np.array([one_draw(cell, draw) for draw in range(60)]).T

@@ -102,7 +102,11 @@ def test_the_flame_paper_s_experiment(engine):
     )
 
 
-def test_weights_name_the_options_that_they_make_idle():
+def test_the_summary_names_options_that_others_make_idle():
     result = ame_sql.flame(DATA, covariates=["plan"], weights={"plan": 1}, C=5, holdout=0.5)
     assert "so C, holdout had no effect" in str(result)
     assert "holdout" not in set(result.units().status)
+    assert "C had no effect" in str(ame_sql.dame(DATA, covariates=["plan"], C=5))
+    assert "order had no effect" in str(
+        ame_sql.nearest(DATA, covariates=["plan"], replace=True, order="id")
+    )

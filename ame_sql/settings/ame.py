@@ -107,3 +107,8 @@ class Dame(Flame):
     method = "dame"
 
     flame_iterations: int = option(whole(0), "Covariates to drop by FLAME first.", default=0)
+
+    def remarks(self) -> Iterator[str]:
+        yield from super().remarks()
+        if self.C != Flame.C and self.weights is None and not self.flame_iterations:
+            yield "C had no effect, since it serves only the rounds of flame_iterations."

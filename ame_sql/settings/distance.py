@@ -1,6 +1,6 @@
 """The options of matching on a distance, and of groups made elsewhere."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -89,6 +89,10 @@ class Nearest(Distance):
     @property
     def serves_both_arms(self) -> bool:
         return self.replace
+
+    def remarks(self) -> Iterator[str]:
+        if self.replace and self.order != Nearest.order:
+            yield "order had no effect, since with replacement every unit gets its nearest."
 
 
 @dataclass(frozen=True, kw_only=True)
