@@ -46,7 +46,10 @@ def test_the_options_page_is_current():
     assert made == (ROOT / "docs" / "options.md").read_text(), "Run `make docs`."
 
 
-def test_the_demo_prints_its_finding():
-    shown = subprocess.check_output([sys.executable, ROOT / "examples" / "fertility.py"], text=True)
-    assert "254,654 rows" in shown
-    assert shown.strip() in (ROOT / "README.md").read_text()
+def test_the_demo_prints_what_the_readme_shows(tmp_path):
+    command = [sys.executable, ROOT / "examples" / "fertility.py"]
+    summary, report = subprocess.check_output(command, cwd=tmp_path, text=True).rsplit("\n\n", 1)
+    assert "254,654 rows" in summary
+    assert summary in (ROOT / "README.md").read_text()
+    assert "report.html" in report
+    assert (tmp_path / "report.html").stat().st_size > 10_000
