@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import ame_sql
-from benchmarks.harness import best, names, postgres, report
+from benchmarks.harness import best, names, peak_memory, postgres, report
 
 COVARIATES = names(10)
 MATCHIT = """
@@ -34,11 +34,6 @@ CASES = [
     ),
     ("Optimal, logit", 20_000, "optimal", {"caliper": None}, f'{LOGIT}, method = "optimal"'),
 ]
-PEAK_MEMORY = """
-import ame_sql, resource, sys
-ame_sql.nearest("people", db=sys.argv[1], covariates="all").close()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-"""
 
 
 def people(rows):
@@ -91,5 +86,4 @@ def greedy_memory():
             "CREATE TABLE people AS SELECT *, random() < x1 / 5 AS treated, x1 + x2 AS outcome "
             f"FROM (SELECT id, {noise} FROM generate_series(1, 10000000) AS id) AS drawn"
         )
-        peak = float(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, bench.db]))
-        print(f"| Greedy, 10M x 10, Postgres | | | {peak:.0f} MB in Python |", flush=True)
+        peak_memory("Greedy, 10M x 10, Postgres", "nearest", "people", bench.db)

@@ -1,5 +1,7 @@
 """What the speed benchmarks share: an engine with simulated tables, floors, and a report."""
 
+import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -83,6 +85,16 @@ def postgres():
     """A server with stock settings."""
     with server.server() as url, psycopg.connect(url, autocommit=True) as connection:
         yield Bench("Postgres", url, connection)
+
+
+def peak_memory(work, method, source, db):
+    """Report a fresh Python's peak memory during a call. getrusage would count its parent's."""
+    script = (
+        f"import ame_sql; ame_sql.{method}({source!r}, db={db!r}, covariates='all').close();"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    )
+    peak = int(subprocess.check_output([sys.executable, "-c", script])) / 1024
+    print(f"| {work} | | | {peak:.0f} MB in Python |", flush=True)
 
 
 def report(work, ours, against, theirs, ratio):

@@ -13,13 +13,7 @@ import warnings
 
 import ame_sql
 from benchmarks import analysis, distance, policy, shapes, shuffling, tree_search
-from benchmarks.harness import best, duck, in_floors, postgres, report
-
-PEAK_MEMORY = """
-import ame_sql, resource, sys
-ame_sql.flame(sys.argv[1], db=sys.argv[2], covariates="all").close()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
-"""
+from benchmarks.harness import best, duck, in_floors, peak_memory, postgres, report
 
 
 def floors():
@@ -65,18 +59,8 @@ def memory():
     """Python's peak memory while Postgres matches, with the default holdout."""
     with postgres() as bench:
         for rows in (1_000_000, 10_000_000):
-            command = [
-                sys.executable,
-                "-c",
-                PEAK_MEMORY,
-                bench.workload(rows, 20)["source"],
-                bench.db,
-            ]
-            peak = float(subprocess.check_output(command))
-            print(
-                f"| FLAME, {rows // 10**6}M x 20, Postgres | | | {peak:.0f} MB in Python |",
-                flush=True,
-            )
+            source = bench.workload(rows, 20)["source"]
+            peak_memory(f"FLAME, {rows // 10**6}M x 20, Postgres", "flame", source, bench.db)
 
 
 def start_up():
