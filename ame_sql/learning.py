@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ame_sql import record
+from ame_sql.data.inputs import check_not_replaced
 from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db import store
 from ame_sql.db.connect import opened
@@ -51,11 +52,19 @@ def policy_tree(settings: PolicyTree) -> Policy:
     started, target = datetime.now(UTC), target_of(settings)
     with _reading(settings, target, kinds.POLICY) as (source, prefix), source.db.atomic():
         rewards = read_rewards(source, settings)
-        learned = learn(source.db, rewards, settings, "tree", settings.depth)
+        learned = learn(source.db, rewards, settings, "tree", settings.depth, settings)
         learned.details["id"] = None if rewards.id == ROW_NUMBER else rewards.id.name
         described, origin = record.describe(settings), (source.label, source.kind)
         return deliver(
-            source.db, prefix, target, learned, settings.method, described, origin, started
+            source.db,
+            prefix,
+            target,
+            learned,
+            settings.method,
+            described,
+            origin,
+            started,
+            settings.progress,
         )
 
 
@@ -83,4 +92,7 @@ def _reading(
         db.work(settings),
     ):
         prefix = kinds.claim(db, into, kind) if into else None
-        yield open_for(db, settings), prefix
+        source = open_for(db, settings)
+        if prefix:
+            check_not_replaced(db, [source], [store.table_of(prefix, t) for t in kind.tables])
+        yield source, prefix

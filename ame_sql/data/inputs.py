@@ -20,9 +20,15 @@ def open_inputs(db: Database, roles: Roles, outputs: Collection[Name] = ()) -> I
     given = [roles.source, roles.other_source()]
     source, other = (None if each is None else open_source(db, each, roles) for each in given)
     assert source
+    check_not_replaced(db, [source, other], outputs)
+    return Inputs(source, other)
+
+
+def check_not_replaced(
+    db: Database, sources: Collection[Source | None], outputs: Collection[Name]
+) -> None:
     for table in filter(None, map(db.find, outputs)):
-        if table["name"] in (source.relation, other and other.relation):
+        if table["name"] in (source.relation for source in sources if source):
             raise InputError(
                 f"The run reads {table['name']}, which into would replace. Change into."
             )
-    return Inputs(source, other)

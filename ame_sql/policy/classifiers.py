@@ -38,11 +38,12 @@ _L1: dict[str, Any] = (
 def pruned_trees(db: Database, task: Task, features: Sequence[Feature], depth: int) -> Fitted:
     found, notes = _sample(db, task, features)
     coded = Coded.of(features, found)
-    trees = [
-        coded.tree(rows, partial(_cart, task, depth, found["gain1"][rows], tuning))
-        for rows, tuning in _parts(task, found)
-    ]
-    return Fitted(trees, notes, [feature.name for feature in features if feature.bins])
+
+    def without(fold: int) -> Decision:
+        rows, tuning = _part(task, found, fold)
+        return coded.tree(rows, partial(_cart, task, depth, found["gain1"][rows], tuning))
+
+    return Fitted(without, notes, [feature.name for feature in features if feature.bins])
 
 
 def lasso_rules(db: Database, task: Task, features: Sequence[Feature]) -> Fitted:
@@ -50,27 +51,27 @@ def lasso_rules(db: Database, task: Task, features: Sequence[Feature]) -> Fitted
     found, notes = _sample(db, task, features)
     terms = Terms.of(features, found)
     matrix = terms.matrix(found) - [term.center for term in terms.terms]
-    rules = [
-        _lasso(terms, matrix[rows], found["gain1"][rows], tuning)
-        for rows, tuning in _parts(task, found)
-    ]
-    return Fitted(rules, notes)
+
+    def without(fold: int) -> Decision:
+        rows, tuning = _part(task, found, fold)
+        return _lasso(terms, matrix[rows], found["gain1"][rows], tuning)
+
+    return Fitted(without, notes)
 
 
 def _sample(db: Database, task: Task, features: Sequence[Feature]) -> tuple[Arrays, list[str]]:
     log.info("Learning the rule")
     most = min(_MOST_UNITS, _MOST_NUMBERS // count_terms(features, "features"))
     found = download(db, "policy/sample", task=task, features=features, most=most)
+    check_folds(found["fold"])
     note = f"The rule was fitted on a seeded sample of {most:,} units, and valued on all."
     return found, [note] * (task.n_units > most)
 
 
-def _parts(task: Task, found: Arrays) -> list[tuple[Ints, Ints]]:
-    """The rows that each rule learns from, and their folds for tuning."""
-    tuning = found["draw"] // task.folds % _TUNING_FOLDS
-    parts = [found["fold"] != fold for fold in task.left_out]
-    check_folds(min(rows.sum() for rows in parts))
-    return [(rows, tuning[rows]) for rows in parts]
+def _part(task: Task, found: Arrays, fold: int) -> tuple[Ints, Ints]:
+    """The rows outside a fold, and their folds for tuning."""
+    rows = found["fold"] != fold
+    return rows, found["draw"][rows] // task.folds % _TUNING_FOLDS
 
 
 def _is_one_sided(gains: Floats) -> bool:

@@ -1,6 +1,6 @@
 """Which column of the source plays which part, for scores and for a tree on given rewards."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from ame_sql.data import limits
@@ -133,4 +133,7 @@ def _categorical(source: Source, settings: Learning, used: Sequence[Column]) -> 
     for column in columns:
         if column not in used:
             raise InputError(f"categorical: {column.name!r} is not among the columns in use.")
-    return [column.name for column in columns]
+    binned = bins if isinstance(bins := getattr(settings, "bins", None), Mapping) else {}
+    cut = [source.find(name) for name in binned]
+    typed = source.categories - {column.ref for column in cut if column}
+    return [column.name for column in used if column in columns or column.ref in typed]

@@ -6,7 +6,9 @@ Values are kept exactly as the source has them, since a rule's thresholds go bac
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.bins import make_bins
@@ -14,6 +16,9 @@ from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
 from ame_sql.errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FEW_VALUES = 255  # a number with more is a measure
 
@@ -55,16 +60,32 @@ class Feature:
 
 
 def describe(
-    db: Database, rows: Name | Sql, columns: Sequence[Column], categorical: Collection[str]
+    db: Database,
+    rows: Name | Sql,
+    columns: Sequence[Column],
+    categorical: Collection[str],
+    held: "pd.DataFrame | None" = None,
 ) -> list[Feature]:
-    return [_describe(db, rows, column, column.name in categorical) for column in columns]
+    """Rows that are `held` in Python already need no statement."""
+
+    def distinct(column: Column) -> list[Any]:
+        most = max(limits.FEATURE_LEVELS, _FEW_VALUES) + 2
+        if held is None:
+            found = db.records("policy/values", rows=rows, column=column, most=most)
+            return [row["value"] for row in found]
+        own = held[column.ref.name]
+        values = np.sort(np.asarray(own.dropna().unique()))
+        ends = values if len(values) <= most else np.append(values[:most], values[-1])
+        return [*ends.tolist(), *[None] * own.hasnans]
+
+    return [_describe(column, distinct(column), column.name in categorical) for column in columns]
 
 
-def _describe(db: Database, rows: Name | Sql, column: Column, is_listed: bool) -> Feature:
+def _describe(column: Column, found: Sequence[Any], is_listed: bool) -> Feature:
+    """`found` has more values than any limit, or all of them; and any NULL or infinity."""
     is_category = is_listed or not (column.is_number or column.is_time)
     most = limits.FEATURE_LEVELS if is_category else _FEW_VALUES
-    found = db.records("policy/values", rows=rows, column=column, most=most + 2)
-    values = [row["value"] for row in found if row["value"] is not None]
+    values = [value for value in found if value is not None]
     if math.inf in values or -math.inf in values:
         raise InputError(f"{column.name!r} has infinite values. Make them NULL, or cap them.")
     if is_category and len(values) > most:

@@ -1,56 +1,68 @@
 """Learn a rule from all the units, and value it on units that it did not see."""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.features import Feature, describe, with_bins
-from ame_sql.policy.moments import ESTIMATE, estimate
 from ame_sql.policy.optimal import optimal_trees
 from ame_sql.policy.rules import to_plain
-from ame_sql.policy.task import Fitted, Rewards, Task, aliased, make_task
+from ame_sql.policy.task import NO_FOLD, Fitted, Rewards, Task, aliased, make_task
+from ame_sql.policy.value import value_of, value_of_held
+from ame_sql.settings import Limits
 from ame_sql.settings.policy import RuleOptions
 
 log = logging.getLogger("ame_sql.progress")
 
-_LEVEL = [name for name in ESTIMATE if name != "p_value"]
-_GAIN = {"gain" if name == "estimate" else f"gain_{name}": name for name in ESTIMATE}
-VALUE_COLUMNS = {"policy": str, **dict.fromkeys([*_LEVEL, *_GAIN], float)}
+_FEW_NUMBERS = 1_000_000  # one copy of so few is quicker than a statement for each feature
+_MOST_HELD = 10_000_000  # numbers that a rule keeps, to be valued only if it is asked
 _DEPTHS = {"tree": 2, "cart": 6, "lasso": 0}
 
 
 @dataclass(frozen=True)
 class Learned:
     details: Record
-    value: Sequence[Record]
+    value: Callable[[], Sequence[Record]]  # needs no connection
     notes: Sequence[str]
 
 
 def learn(
-    db: Database, rewards: Rewards, options: RuleOptions, method: str, depth: int | None
+    db: Database,
+    rewards: Rewards,
+    options: RuleOptions,
+    method: str,
+    depth: int | None,
+    limits: Limits | None,
 ) -> Learned:
     if method != "tree" and len(rewards.actions) > 2:
         raise InputError(f"The method {method!r} chooses between two actions. Use 'tree'.")
-    task, columns = make_task(db, rewards, options), aliased(rewards.features)
-    features = describe(db, task.units, list(columns.values()), rewards.categorical)
+    limits = limits or Limits()
+    task, columns = make_task(db, rewards, options, limits.threads), aliased(rewards.features)
+    numbers = task.n_units * (len(columns) + len(task.actions))
+    hold = partial(db.frame, "policy/held", task=task, columns=list(columns.values()))
+    held = hold() if numbers <= _FEW_NUMBERS else None
+    features = describe(db, task.units, list(columns.values()), rewards.categorical, held)
     features = with_bins(db, task.units, features, options.bins)
     fitted = _fit(db, task, features, method, depth or _DEPTHS[method])
 
-    log.info("Valuing the rule")
-    rule, *held_out = fitted.rules
-    found = db.record("policy/value", task=task, rule=rule, held_out=held_out, columns=columns)
+    log.info("Finding the rule")
+    rule = fitted.without(NO_FOLD)
+    earned = db.records("policy/earned", task=task, rule=rule, columns=columns)
+    assigned = {row["given"]: row["n_units"] for row in earned}
     details = {
         "rule": to_plain(rule),
-        "reward": found["reward"],
+        "reward": math.fsum(row["reward"] for row in earned),
         "n_units": task.n_units,
         "folds": task.folds,
         "actions": list(rewards.actions),
         "names": list(rewards.names),
-        "assigned": [found[f"given{action}"] for action in range(len(task.actions))],
+        "assigned": [assigned.get(action, 0) for action in range(len(task.actions))],
         "features": {column.name: column.kind for column in rewards.features},
         "binned": list(fitted.binned),
     }
@@ -61,7 +73,12 @@ def learn(
         notes.append(
             f"Binned {listing(fitted.binned, 10)}{why}: the rule splits only at the bins' edges."
         )
-    return Learned(details, _value(found, rewards.names), notes)
+    if held is None and (fitted.is_quick or numbers > _MOST_HELD):
+        value = value_of(db, task, fitted, columns, rewards.names)
+        return Learned(details, lambda: value, notes)
+    held = hold() if held is None else held
+    later = partial(value_of_held, held, limits, task, fitted, columns, rewards.names)
+    return Learned(details, later, notes)
 
 
 def _fit(db: Database, task: Task, features: Sequence[Feature], method: str, depth: int) -> Fitted:
@@ -76,18 +93,3 @@ def _fit(db: Database, task: Task, features: Sequence[Feature], method: str, dep
     if method == "cart":
         return pruned_trees(db, task, features, depth)
     return lasso_rules(db, task, features)
-
-
-def _value(found: Record, names: Sequence[str]) -> list[Record]:
-    """The rule, then each action for everyone, with the rule's gain over that."""
-
-    def row(policy: str, level: str, gain: Record) -> Record:
-        own = estimate(found, level)
-        gains = {column: gain.get(name) for column, name in _GAIN.items()}
-        return {"policy": policy, **{name: own[name] for name in _LEVEL}, **gains}
-
-    usual = {"control": "treat none", "treat": "treat all"} if names[1] == "treat" else {}
-    return [row("rule", "rule", {})] + [
-        row(usual.get(name, f"always {name}"), f"always{at}", estimate(found, f"gain{at}"))
-        for at, name in enumerate(names)
-    ]

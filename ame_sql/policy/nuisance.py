@@ -4,13 +4,12 @@ The models are fitted on a bounded sample of each arm, and every unit is then sc
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 from ame_sql.data.estimators import fresh_copy, running
@@ -20,6 +19,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, Table
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.arms import Study
+from ame_sql.policy.boosting import MANY_UNITS, Predictor, outcome_model, propensity_model
 from ame_sql.policy.features import describe
 from ame_sql.policy.terms import Terms, count_terms
 from ame_sql.settings.policy import Aipw
@@ -30,9 +30,6 @@ SAMPLE_UNITS = 200_000  # over all arms
 BATCH_NUMBERS = 5_000_000
 _SAMPLE_NUMBERS = 20_000_000
 _LEAST_TO_FIT = 10  # units of each arm, outside any fold
-_MANY_UNITS = 20_000  # with fewer, threads slow boosting down, and it needs its held-out units back
-
-Predictor = Callable[[Floats], Floats]
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[s
             if len(found["place"]):
                 yield _predict(models, terms.matrix(found), found)
 
-    with threadpool_limits(1 if len(matrix) < _MANY_UNITS else settings.threads):
+    with threadpool_limits(1 if len(matrix) < MANY_UNITS else settings.threads):
         models = [_fit(study, settings, matrix, sample, fold) for fold in range(settings.folds)]
         fitted = upload(db, batches(models))
 
@@ -115,33 +112,17 @@ def _fit(study: Study, settings: Aipw, matrix: Floats, sample: Arrays, fold: int
     )
 
 
-def _boosted(kind: Any, matrix: Floats, target: Floats, seed: int) -> Any:
-    """Trees that grow with the sample, added until held-out units have long stopped gaining.
-    Stopping sooner predicts as well, but leaves some confounding in the estimates."""
-    model = kind(
-        max_iter=300,
-        max_leaf_nodes=int(np.clip(np.sqrt(len(target)) / 8, 3, 31)),
-        min_samples_leaf=int(np.clip(len(target) // 20, 2, 20)),
-        early_stopping=True,
-        n_iter_no_change=20,
-        validation_fraction=0.2,
-        random_state=seed % 2**32,
-    ).fit(matrix, target)
-    if len(target) < _MANY_UNITS:
-        model.set_params(max_iter=model.n_iter_, early_stopping=False).fit(matrix, target)
-    return model
-
-
 def _propensity(settings: Aipw, matrix: Floats, arms: Floats, shift: Floats) -> Predictor:
     if settings.propensity_model is None:
-        model = _boosted(HistGradientBoostingClassifier, matrix, arms, settings.seed)
+        fitted = propensity_model(matrix, arms, settings.seed)
     else:
         with running("propensity_model"):
             model = fresh_copy(settings.propensity_model, settings.seed)
             model.fit(matrix, arms)
+        fitted = model.predict_proba
 
     def predict(rows: Floats) -> Floats:
-        chances = _checked("propensity_model", model.predict_proba, rows) * shift
+        chances = _checked("propensity_model", fitted, rows) * shift
         return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
     return predict
@@ -151,13 +132,9 @@ def _outcome(settings: Aipw, matrix: Floats, y: Floats, is_binary: bool) -> Pred
     if not np.ptp(y):
         return lambda rows: np.full(len(rows), y[0])
     if settings.outcome_model is None:
-        # Boosting works in single precision, so it is given a standardised outcome.
-        center, spread = y.mean(), y.std()
-        boosted = _boosted(
-            HistGradientBoostingRegressor, matrix, (y - center) / spread, settings.seed
-        )
+        boosted = outcome_model(matrix, y, settings.seed)
         bounds = (0, 1) if is_binary else (-np.inf, np.inf)
-        return lambda rows: np.clip(center + spread * boosted.predict(rows), *bounds)
+        return lambda rows: np.clip(boosted(rows), *bounds)
 
     with running("outcome_model"):
         model = fresh_copy(settings.outcome_model, settings.seed)

@@ -4,7 +4,8 @@ Each sum is kept by fold, so the rule and its cross-fitted copies all come from 
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, combinations_with_replacement
 
@@ -53,8 +54,8 @@ def optimal_trees(db: Database, task: Task, features: Sequence[Feature], depth: 
     )
 
 
-def _fitted(trees: Sequence[Tree], features: Sequence[Feature]) -> Fitted:
-    return Fitted(trees, binned=[feature.name for feature in features if feature.bins])
+def _fitted(without: Callable[[int], Tree], features: Sequence[Feature]) -> Fitted:
+    return Fitted(without, binned=[feature.name for feature in features if feature.bins])
 
 
 def _totals(task: Task, found: Arrays) -> Floats:
@@ -67,17 +68,15 @@ def _from_cells(task: Task, features: Sequence[Feature], found: Arrays, depth: i
     coded, totals = Coded.of(features, found), _totals(task, found)
     _check_time(task, coded.features, len(totals), depth)
 
+    folds = found["fold"]
+    check_folds(folds)
+
     def best(rows: Ints, ranks: Ints) -> Leaf | Split:
         gains, counts = np.ascontiguousarray(totals[rows, :-1]), totals[rows, -1].astype(np.int64)
-        return search.best_tree(ranks, gains, counts, depth, task.least_leaf(counts.sum())).tree
+        least = task.least_leaf(counts.sum())
+        return search.best_tree(ranks, gains, counts, depth, least, task.threads).tree
 
-    trees = []
-    for fold in task.left_out:
-        log.info("Searching for the tree", extra={"share": (fold + 1) / len(task.left_out)})
-        rows = found["fold"] != fold
-        check_folds(rows.sum())
-        trees.append(coded.tree(rows, partial(best, rows)))
-    return _fitted(trees, features)
+    return _fitted(lambda fold: coded.tree(folds != fold, partial(best, folds != fold)), features)
 
 
 def _check_time(task: Task, features: Sequence[Feature], cells: int, depth: int) -> None:
@@ -87,7 +86,7 @@ def _check_time(task: Task, features: Sequence[Feature], cells: int, depth: int)
             for o in orders_of(features)
         ]
         once = search.estimated_seconds(levels, cells, len(task.actions), depth, task.min_leaf)
-        return once * len(task.left_out)
+        return once * (task.folds + 1)
 
     if (needed := seconds(depth)) <= limits.SEARCH_SECONDS:
         return
@@ -114,13 +113,14 @@ def _pairs_serve(task: Task, features: Sequence[Feature], depth: int) -> bool:
 
 def _from_pairs(db: Database, task: Task, features: Sequence[Feature], depth: int) -> Fitted:
     by_fold = _sum_pairs(db, task, features)
-    log.info("Searching for the tree")
-    trees = []
-    for fold in task.left_out:
+    check_folds(np.flatnonzero(by_fold[0, 0][..., -1].sum(axis=(1, 2))))
+
+    def without(fold: int) -> Tree:
         kept = np.arange(task.folds) != fold
         pairs = {pair: sums[kept].sum(axis=0) for pair, sums in by_fold.items()}
-        trees.append(_tree_of_pairs(task, features, pairs, depth))
-    return _fitted(trees, features)
+        return _tree_of_pairs(task, features, pairs, depth)
+
+    return replace(_fitted(without, features), is_quick=True)
 
 
 def _sum_pairs(db: Database, task: Task, features: Sequence[Feature]) -> Pairs:
@@ -149,7 +149,6 @@ def _tree_of_pairs(task: Task, features: Sequence[Feature], pairs: Pairs, depth:
     orders = orders_of(features)
     seen = [pairs[j, j][..., -1].diagonal() > 0 for j in range(len(features))]
     n_units = pairs[0, 0][..., -1].sum()
-    check_folds(n_units)
     ranks = [order.ranks(seen[order.place]) for order in orders]
     merges = [np.equal.outer(np.arange(each.max() + 1), each).astype(float) for each in ranks]
     sums = {}

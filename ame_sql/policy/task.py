@@ -1,9 +1,11 @@
 """What a rule is learned from: units with features, and a reward for each action."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+from numpy.typing import NDArray
 
 from ame_sql.data import limits
 from ame_sql.data.encode import salt
@@ -13,6 +15,8 @@ from ame_sql.db.values import Column, Kind, Name, Record, Sql
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.rules import Decision
 from ame_sql.settings.policy import RuleOptions
+
+NO_FOLD = -1
 
 
 @dataclass(frozen=True)
@@ -45,25 +49,22 @@ class Task:
     seed: int
     scale: float  # turns a difference of rewards into whole steps of gain
     min_leaf: int
+    threads: int | None
 
     def least_leaf(self, n_units: int) -> int:
         """`min_leaf` for a part of the units."""
         return max(1, -(-self.min_leaf * int(n_units) // self.n_units))
 
-    @property
-    def left_out(self) -> list[int]:
-        """The fold that each rule is learned without: none for the first."""
-        return [-1, *range(self.folds)]
-
 
 @dataclass(frozen=True)
 class Fitted:
-    rules: Sequence[Decision]  # in the order of `Task.left_out`
+    without: Callable[[int], Decision]  # learns the rule without a fold, or NO_FOLD; in memory
     notes: Sequence[str] = ()
     binned: Sequence[str] = ()
+    is_quick: bool = False  # to learn again, beside bringing the units into Python
 
 
-def make_task(db: Database, rewards: Rewards, options: RuleOptions) -> Task:
+def make_task(db: Database, rewards: Rewards, options: RuleOptions, threads: int | None) -> Task:
     if not 1 <= len(rewards.features) <= limits.COVARIATES:
         raise InputError(
             f"features must name 1 to {limits.COVARIATES:,} columns; it names "
@@ -98,6 +99,7 @@ def make_task(db: Database, rewards: Rewards, options: RuleOptions) -> Task:
         rewards.seed,
         scale,
         options.min_leaf,
+        threads,
     )
 
 
@@ -151,8 +153,9 @@ def check_rewards(
     return found
 
 
-def check_folds(n_learning: int) -> None:
-    if not n_learning:
+def check_folds(folds: NDArray[Any]) -> None:
+    """`folds` are those that have units, in any number of copies."""
+    if folds.min() == folds.max():
         raise InputError(
             "Every unit is in one fold, so none is left to judge a rule on. It needs more units, "
             "or from a match more groups."

@@ -26,7 +26,7 @@ from ame_sql.report.policy import rule_lines, summarize_policy
 from ame_sql.report.progress import showing_progress
 from ame_sql.result import export, kinds
 from ame_sql.result.home import Home
-from ame_sql.result.stored import Small, Stored, run_record, selects_of
+from ame_sql.result.stored import Deferred, Small, Stored, run_record, selects_of
 from ame_sql.settings import Roles
 from ame_sql.settings.policy import COLUMNS, Rule, RuleOptions
 
@@ -174,11 +174,21 @@ def learn_policy(
         raise InputError("features names no column. Name some, or leave it out for the covariates.")
     with showing_progress(options.progress), home.open(write=bool(options.into)) as db:
         prefix = kinds.claim(db, options.into, kinds.POLICY) if options.into else None
-        learned = learn(db, rewards_of(db, features), options, options.method, options.depth)
+        learned = learn(
+            db, rewards_of(db, features), options, options.method, options.depth, home.limits
+        )
         learned.details.update(learned_from=parent["run_id"], id=id_of(parent))
         source = (parent["source"], parent["source_kind"])
         return deliver(
-            db, prefix, home.target, learned, options.method, vars(options), source, started
+            db,
+            prefix,
+            home.target,
+            learned,
+            options.method,
+            vars(options),
+            source,
+            started,
+            options.progress,
         )
 
 
@@ -197,10 +207,17 @@ def deliver(
     settings: Record,
     source: tuple[str, str],
     started: datetime,
+    progress: bool | None,
 ) -> Policy:
     """Write a learned rule down, and store it if there is a prefix."""
+
+    def value() -> Sequence[Record]:
+        with showing_progress(progress):
+            return learned.value()
+
+    rows = learned.value() if prefix else None
     run = run_record(method, settings, source, learned.details, learned.notes, started)
-    small, home = {"value": learned.value, "run": [run]}, None
+    small, home = Deferred(value=rows or value, run=[run]), None
     if prefix:
         home = Home(store.publish(db, prefix, selects_of(db, small)), run["run_id"], target)
     return Policy(small, home, target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -23,6 +23,27 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Small = Mapping[str, Sequence[Record]]
+
+
+class Deferred(Mapping[str, Sequence[Record]]):
+    """Small tables, of which any given as a function is made when it is first read."""
+
+    def __init__(self, **tables: Sequence[Record] | Callable[[], Sequence[Record]]) -> None:
+        self._tables = tables
+
+    def __getitem__(self, name: str) -> Sequence[Record]:
+        if callable(table := self._tables[name]):
+            table = self._tables[name] = table()
+        return table
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tables)
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 class _OtherKindError(InputError, AttributeError):

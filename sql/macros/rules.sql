@@ -8,6 +8,13 @@
 {%- endif %}
 {% endmacro %}
 
+{# Like `value`, but an infinite number stays, so that it can be refused. #}
+{% macro found(column) %}
+{% if column.is_number %}nullif(CAST({{ column.ref }} AS double precision), 'NaN')
+{%- else %}{{ value(column) }}
+{%- endif %}
+{% endmacro %}
+
 {# `first` plus how many of the cuts are at most x, found by halves. #}
 {% macro place(x, cuts, first) %}
 {% set half = cuts|length // 2 %}

@@ -5,7 +5,6 @@
 {% set size = "size"|name if task.is_clustered else none %}
 WITH chosen AS (
     SELECT cluster,{% for action in actions %} r{{ action }},{% endfor +%}
-        {{ rules.action(rule, columns, actions) }} AS given,
         CASE fold
 {% for each in held_out %}
             WHEN {{ loop.index0 }} THEN {{ rules.action(each, columns, actions) }}
@@ -19,9 +18,7 @@ earned AS (
     SELECT
 {% for action in actions %}
         {{ total }}(r{{ action }}) AS always{{ action }},
-        {{ total }}(CASE WHEN given = {{ action }} THEN 1 ELSE 0 END) AS given{{ action }},
 {% endfor %}
-        {{ total }}({{ rules.reward_of("given"|name, actions) }}) AS trained,
         {{ total }}({{ rules.reward_of("held_out"|name, actions) }}) AS rule,
         CAST({{ total }}(1) AS double precision) AS size
     FROM chosen
@@ -29,9 +26,8 @@ earned AS (
     GROUP BY cluster
 {% endif %}
 )
-SELECT count(*) AS n, sum(trained) AS reward,
+SELECT count(*) AS n,
 {% for action in actions %}
-    CAST(sum(given{{ action }}) AS bigint) AS given{{ action }},
     {{ rules.moments("always" ~ action, ("always" ~ action)|name, size) }},
 {% set gain %}rule - always{{ action }}{% endset %}
     {{ rules.moments("gain" ~ action, gain, size) }},

@@ -3,12 +3,7 @@
 {% set is_number = column.is_number or column.is_time %}
 SELECT value
 FROM (
-    SELECT DISTINCT
-{% if column.is_number %}
-        nullif(CAST({{ column.ref }} AS double precision), 'NaN') AS value
-{% else %}
-        {{ rules.value(column) }} AS value
-{% endif %}
+    SELECT DISTINCT {{ rules.found(column) }} AS value
     FROM (
         SELECT {% if is_number %}{{ column.ref }}{% else %}{{ rules.value(column) }}{% endif %} AS {{ column.ref }}
         FROM {{ rows }} AS source

@@ -18,7 +18,14 @@ from ame_sql.policy.search.tree import Found, Leaf, Split, Tree
 Node = Cells | Pairs | Margins
 
 
-def best_tree(ranks: Ranks, rewards: Floats, counts: Integers, depth: int, min_leaf: int) -> Found:
+def best_tree(
+    ranks: Ranks,
+    rewards: Floats,
+    counts: Integers,
+    depth: int,
+    min_leaf: int,
+    threads: int | None = None,
+) -> Found:
     """Search cells of `counts` units: ranks [feature, cell], summed rewards [cell, action]."""
     _check(depth, 3, min_leaf)
     ranks = np.require(ranks, np.int32, ["C", "W"])
@@ -26,7 +33,7 @@ def best_tree(ranks: Ranks, rewards: Floats, counts: Integers, depth: int, min_l
         raise ValueError("Every cell needs rewards, a count, and ranks from 0.")
     point = FixedPoint.fitting([(rewards, counts)])
     starts = first_cuts(ranks.max(axis=1, initial=0) + 1)
-    cells = Cells(ranks, point.sums(rewards, counts), starts)
+    cells = Cells(ranks, point.sums(rewards, counts), starts, threads)
     tree, value = _Search(starts, min_leaf, point.tolerance).grow(cells, depth)
     return Found(tree, point.reward(value, rewards))
 

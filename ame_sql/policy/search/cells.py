@@ -1,6 +1,6 @@
 """The units that reach a node. A cut is a feature and a threshold, numbered in that order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,7 @@ class Cells:
     ranks: Ranks
     sums: Integers
     starts: Integers  # each feature's first cut, and then the number of cuts
+    threads: int | None = None  # the most that a search of them may use
 
     @property
     def actions(self) -> int:
@@ -46,7 +47,7 @@ class Cells:
 
     def where(self, kept: Mask) -> "Cells":
         rows = np.flatnonzero(kept)
-        return Cells(self.ranks.take(rows, axis=1), self.sums.take(rows, axis=0), self.starts)
+        return replace(self, ranks=self.ranks.take(rows, axis=1), sums=self.sums.take(rows, axis=0))
 
     def sides(self, cut: int) -> tuple["Cells", "Cells"]:
         left = self.goes_left(cut)

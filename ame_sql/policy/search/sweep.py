@@ -142,7 +142,8 @@ def _slack(cells: Cells) -> Integers:
 
 def _for_each_root(work: Callable[[int], Result], cells: Cells) -> list[Result]:
     roots = range(len(cells.ranks))
-    if len(cells.sums) < ROWS_FOR_THREADS:
+    threads = min(cells.threads or os.cpu_count() or 1, MAX_THREADS)
+    if threads == 1 or len(cells.sums) < ROWS_FOR_THREADS:
         return [work(root) for root in roots]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, roots))

@@ -1,0 +1,142 @@
+"""A sum of smooth curves, one for each column, with penalties that the evidence chooses.
+
+Each curve has its own penalty, so noise is flattened while a strong confounder is hardly shrunk.
+Straight lines share one more, so that many weak confounders still count together. The product
+of two columns joins them where the residuals clearly show it, since trees are slow to find one.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Self
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+from scipy.special import expit, ndtri
+
+from ame_sql.data.sample import Floats
+
+_MOST_UNITS = 10_000
+_MOST_TERMS = 300
+_DEGREE = 6
+_MOST_PRODUCTS = 10
+_FALSE_PRODUCTS = 0.1  # expected in a fit that needs none
+_QUANTILES = np.linspace(0, 1, 33)
+_NEWTON_STEPS = 6
+_PENALTY_STEPS = 4  # within each of those
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """A column's terms: its value, then polynomials of its rank. All are flat beyond its range."""
+
+    column: int
+    knots: Floats
+    ranks: Floats  # of the knots, from -1 to 1
+    center: float
+    spread: float
+    degree: int
+
+    @classmethod
+    def of(cls, matrix: Floats, column: int, degree: int) -> Self:
+        values = np.sort(matrix[:, column])
+        knots = np.unique(values[(_QUANTILES * (len(values) - 1)).astype(int)])
+        ranks = (values.searchsorted(knots) + values.searchsorted(knots, "right")) / len(values) - 1
+        return cls(column, knots, ranks, values.mean(), values.std(), min(degree, len(knots) - 1))
+
+    def line(self, matrix: Floats) -> Floats:
+        values = np.clip(matrix[:, self.column], self.knots[0], self.knots[-1])
+        return np.asarray((values - self.center) / self.spread)
+
+    def terms(self, matrix: Floats) -> Floats:
+        terms = legvander(np.interp(matrix[:, self.column], self.knots, self.ranks), self.degree)
+        terms[:, 0] = self.line(matrix)
+        return terms
+
+
+class Additive:
+    """Predicts a standardised target; or if `logistic`, the chance of a target of 0 or 1."""
+
+    def __init__(self, matrix: Floats, target: Floats, *, logistic: bool = False) -> None:
+        step = -(-len(target) // _MOST_UNITS)
+        matrix, target = matrix[::step], target[::step].astype(float)
+        self._logistic, self._curves = logistic, _curves(matrix, target)
+        self._products: list[tuple[_Curve, _Curve]] = []
+        self._fit(matrix, target)
+        self._products = _products(self._curves, matrix, target - self.predict(matrix))
+        if self._products:
+            self._fit(matrix, target)
+
+    def predict(self, matrix: Floats) -> Floats:
+        total, start = np.zeros(len(matrix)), 0
+        for block in self._blocks(matrix):
+            total += block @ self._weights[start : start + block.shape[1]]
+            start += block.shape[1]
+        return np.asarray(expit(total)) if self._logistic else total
+
+    def _blocks(self, matrix: Floats) -> Iterator[Floats]:
+        """The terms, a few at a time, so that a large batch is never widened whole."""
+        yield np.ones((len(matrix), 1))
+        yield from (curve.terms(matrix) for curve in self._curves)
+        yield from ((a.line(matrix) * b.line(matrix))[:, None] for a, b in self._products)
+
+    def _fit(self, matrix: Floats, target: Floats) -> None:
+        groups, own = [0], count(2)  # 0 is the intercept's, and 1 the lines'
+        for curve in self._curves:
+            groups += [1, *[next(own)] * curve.degree]
+        groups += [next(own) for _ in self._products]
+        terms = np.hstack(list(self._blocks(matrix)))
+        self._weights = _weights(terms, target, np.array(groups), self._logistic)
+
+
+def _products(
+    curves: Sequence[_Curve], matrix: Floats, residuals: Floats
+) -> list[tuple[_Curve, _Curve]]:
+    """The pairs whose product follows the residuals by more than chance would among so many."""
+    if len(curves) < 2:
+        return []
+    lines = np.column_stack([curve.line(matrix) for curve in curves])
+    weighted, pairs = lines * residuals[:, None], np.triu_indices(len(curves), 1)
+    z = (np.abs(lines.T @ weighted) / np.sqrt((lines**2).T @ weighted**2 + 1e-12))[pairs]
+    clear = -ndtri(_FALSE_PRODUCTS / 2 / len(z))
+    best = np.argsort(-z, kind="stable")[:_MOST_PRODUCTS]
+    return [(curves[pairs[0][at]], curves[pairs[1][at]]) for at in best if z[at] > clear]
+
+
+def _curves(matrix: Floats, target: Floats) -> list[_Curve]:
+    """Of too many columns, those most correlated with the target."""
+    spreads = matrix.std(axis=0)
+    columns = np.flatnonzero((np.ptp(matrix, axis=0) > 0) & (spreads > 0) & np.isfinite(spreads))
+    if len(columns) > _MOST_TERMS // 2:
+        strength = np.abs((target - target.mean()) @ matrix)[columns] / spreads[columns]
+        columns = columns[np.argsort(-strength, kind="stable")[: _MOST_TERMS // 2]]
+    curves = []
+    for degree in range(_DEGREE, 0, -1):
+        curves = [_Curve.of(matrix, column, degree) for column in columns]
+        if sum(curve.degree + 1 for curve in curves) <= _MOST_TERMS:
+            break
+    return curves
+
+
+def _weights(terms: Floats, target: Floats, groups: Floats, logistic: bool) -> Floats:
+    """Penalised Newton steps, between which MacKay's rule moves each group's penalty."""
+    weights, penalties, noise = np.zeros(len(groups)), np.full(groups.max() + 1, 10.0), 1.0
+    gram, pull = terms.T @ terms, terms.T @ target
+    for _ in range(_NEWTON_STEPS):
+        if logistic:
+            chances = expit(terms @ weights)
+            scaled = terms * np.sqrt(chances * (1 - chances))[:, None]
+            gram = scaled.T @ scaled
+            pull = gram @ weights + terms.T @ (target - chances)
+        for _ in range(_PENALTY_STEPS):
+            penalties[0] = 1e-3
+            inverse = np.linalg.inv(gram + np.diag(penalties[groups]))
+            weights = inverse @ pull
+            freedom = np.bincount(groups, 1 - penalties[groups] * inverse.diagonal())
+            if not logistic:
+                noise = np.sum((target - terms @ weights) ** 2) / max(
+                    len(target) - freedom.sum(), 1
+                )
+            sizes = np.bincount(groups, weights**2) + 1e-12
+            penalties = np.clip(noise * freedom / sizes, 1e-2, 1e8)
+    return weights
