@@ -170,6 +170,7 @@ def _columns(source: Source, units: Units) -> Record:
         "holdout_cuts": units.holdout_cuts,
         # What the standalone query needs to read the source as this run did.
         "read": {c.name: [spelled[c.ref], c.kind] for c in columns.used if c.ref in spelled},
+        "categories": [c.name for c in source.columns if c.ref in source.categories],
         "arms": encoding.arms,
         "outcome_is_coded": encoding.outcome_codes is not None,
         "exact": sorted(columns.exact),

@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import ame_sql
-from ame_sql.policy import nuisance
+from ame_sql.policy import boosting, nuisance
 from tests.support import DATA, effect, read
 
 GIVEN = {"treatment": "treat", "outcome": "y", "propensity": "e", "predictions": ["mu0", "mu1"]}
@@ -165,3 +165,29 @@ def test_missing_rows_stay_in_the_table_and_are_counted(engine):
 def test_bad_input_is_named(change, options, message):
     with pytest.raises(ame_sql.InputError, match=message):
         ame_sql.aipw(confounded().assign(**change), **{"covariates": "x", **LINEAR} | options)
+
+
+def test_default_models_do_not_shrink_a_curved_confounder_or_miss_a_product():
+    x = np.random.default_rng(0).uniform(-np.pi, np.pi, (600, 10))
+    truth = np.sin(x[:, 0]) + x[:, 1] * x[:, 2] / 4
+    y = truth + np.random.default_rng(1).normal(size=600)
+    predicted = boosting.outcome_model(x[:300], y[:300], 0)(x[300:])
+    assert np.polyfit(truth[300:], predicted, 1)[0] > 0.85
+    assert np.mean((predicted - truth[300:]) ** 2) < 0.15
+
+
+def test_default_models_still_find_what_is_not_additive():
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, (4000, 3))
+    chance = np.where((np.abs(x[:, 0]) < 0.5) ^ (x[:, 1] > 0.2), 0.85, 0.15)
+    arms = (random.random(4000) < chance).astype(int)
+    assert np.abs(boosting.propensity_model(x, arms, 0)(x)[:, 1] - chance).mean() < 0.1
+    assert np.abs(boosting.outcome_model(x, arms * 1.0, 0)(x) - chance).mean() < 0.1
+
+
+def test_scores_never_replace_the_table_that_they_read(engine):
+    given = {"covariates": "x", "db": engine.db, "into": "s", **LINEAR}
+    before = ame_sql.aipw(engine.put("d", confounded(200)), **given).scores()
+    with pytest.raises(ame_sql.InputError, match="into would replace"):
+        ame_sql.aipw("s_scores", id="unit_id", treatment="arm", **given)
+    pd.testing.assert_frame_equal(ame_sql.load("s", db=engine.db).scores(), before)

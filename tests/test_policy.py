@@ -1,6 +1,7 @@
 """Rules: what they earn, that their SQL is the rule, and how they are stored."""
 
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from click.testing import CliRunner
 
 import ame_sql
 from ame_sql.cli.main import commands
-from ame_sql.policy import optimal
+from ame_sql.policy import learn, optimal
 from tests.support import DATA, ROOT, read
 
 REWARDS = {"features": "all", "rewards": ["r0", "r1"]}
@@ -311,3 +312,41 @@ def test_the_manual_page_runs(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "Optimal policy tree" in done.stdout
     assert (tmp_path / "rule.png").exists()
+
+
+def test_a_value_asked_for_later_is_the_one_that_the_database_gives(engine, monkeypatch):
+    table = engine.put("d", messy(300, 4, actions=3).assign(none=pd.array([None] * 300, "string")))
+    given = {"features": "all", "rewards": ["r0", "r1", "r2"], "db": engine.db, "cost": 0.1}
+    later = ame_sql.policy_tree(table, **given)
+    monkeypatch.setattr(learn, "_FEW_NUMBERS", 0)
+    described_in_sql = ame_sql.policy_tree(table, **given)
+    monkeypatch.setattr(learn, "_MOST_HELD", 0)
+    at_once = ame_sql.policy_tree(table, **given)
+    engine.sql(f"DROP TABLE {table}")
+    for policy in (later, pickle.loads(pickle.dumps(described_in_sql))):
+        assert policy.sql() == at_once.sql()
+        pd.testing.assert_frame_equal(policy.value(), at_once.value(), rtol=1e-10)
+
+
+def test_the_folds_are_searched_once_and_only_for_the_value(monkeypatch):
+    searches, search = [], optimal.search.best_tree
+    monkeypatch.setattr(optimal.search, "best_tree", lambda *a: searches.append(a) or search(*a))
+    policy = ame_sql.policy_tree(messy(60, 0), threads=1, **REWARDS)
+    assert all([policy.reward, policy.sql(), policy.text()])
+    assert len(searches) == 1
+    assert all([len(policy.value()), str(policy)])
+    assert [threads for *_, threads in searches] == [1] * 6
+
+
+def test_a_category_of_numbers_is_split_by_level_unless_it_is_binned():
+    zone = np.tile([1, 2, 3], 20)
+    data = pd.DataFrame({"zone": pd.Categorical(zone), "r0": 0.0, "r1": np.where(zone == 2, 1, -1)})
+    assert ame_sql.policy_tree(data, depth=1, **REWARDS).reward == 20
+    assert ame_sql.policy_tree(data, depth=1, bins={"zone": [2]}, **REWARDS).reward == 0
+    treated = np.arange(60) % 2
+    data = data.assign(treated=treated, outcome=data.r1 * treated, e=0.5, zero=0.0)
+    with ame_sql.aipw(data, covariates="zone", **GIVEN) as scores:
+        assert "zone = 2" in scores.policy(depth=1).text()
+    for keep in ([], ["zone"]):
+        with ame_sql.exact(data, covariates=["zone"], keep=keep) as match:
+            assert "zone = 2" in match.policy(depth=1).text()

@@ -24,6 +24,9 @@ _FALSE_PRODUCTS = 0.1  # expected in a fit that needs none
 _QUANTILES = np.linspace(0, 1, 33)
 _NEWTON_STEPS = 6
 _PENALTY_STEPS = 4  # within each of those
+_DOUBT = 2.0  # a curve's penalty over what the evidence asks, since most curves are noise
+_SURVIVES = 0.3  # the degrees of freedom of a curve that is then believed...
+_RELAXED = 10.0  # ...and whose penalty is cut by this, since shrinking it would leave confounding
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class _Curve:
 
     def terms(self, matrix: Floats) -> Floats:
         terms = legvander(np.interp(matrix[:, self.column], self.knots, self.ranks), self.degree)
+        terms[:, 1:] /= np.arange(1, self.degree + 1)  # wigglier terms are less likely
         terms[:, 0] = self.line(matrix)
         return terms
 
@@ -112,7 +116,7 @@ def _curves(matrix: Floats, target: Floats) -> list[_Curve]:
         columns = columns[np.argsort(-strength, kind="stable")[: _MOST_TERMS // 2]]
     curves = []
     for degree in range(_DEGREE, 0, -1):
-        curves = [_Curve.of(matrix, column, degree) for column in columns]
+        curves = [_Curve.of(matrix, column, degree) for column in columns.tolist()]
         if sum(curve.degree + 1 for curve in curves) <= _MOST_TERMS:
             break
     return curves
@@ -121,6 +125,7 @@ def _curves(matrix: Floats, target: Floats) -> list[_Curve]:
 def _weights(terms: Floats, target: Floats, groups: Floats, logistic: bool) -> Floats:
     """Penalised Newton steps, between which MacKay's rule moves each group's penalty."""
     weights, penalties, noise = np.zeros(len(groups)), np.full(groups.max() + 1, 10.0), 1.0
+    is_own = np.arange(len(penalties)) > 1
     gram, pull = terms.T @ terms, terms.T @ target
     for _ in range(_NEWTON_STEPS):
         if logistic:
@@ -138,5 +143,6 @@ def _weights(terms: Floats, target: Floats, groups: Floats, logistic: bool) -> F
                     len(target) - freedom.sum(), 1
                 )
             sizes = np.bincount(groups, weights**2) + 1e-12
-            penalties = np.clip(noise * freedom / sizes, 1e-2, 1e8)
-    return weights
+            penalties = np.clip(noise * freedom / sizes * np.where(is_own, _DOUBT, 1), 1e-2, 1e8)
+    penalties[is_own & (freedom > _SURVIVES)] /= _RELAXED
+    return np.linalg.solve(gram + np.diag(penalties[groups]), pull)

@@ -73,10 +73,13 @@ def describe(
         if held is None:
             found = db.records("policy/values", rows=rows, column=column, most=most)
             return [row["value"] for row in found]
+        import pandas as pd
+
         own = held[column.ref.name]
-        values = np.sort(np.asarray(own.dropna().unique()))
+        is_null = own.isna().to_numpy()
+        values = np.sort(pd.unique(own.to_numpy()[~is_null]))
         ends = values if len(values) <= most else np.append(values[:most], values[-1])
-        return [*ends.tolist(), *[None] * own.hasnans]
+        return [*ends.tolist(), *[None] * bool(is_null.any())]
 
     return [_describe(column, distinct(column), column.name in categorical) for column in columns]
 

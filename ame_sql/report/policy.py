@@ -9,6 +9,7 @@ from ame_sql.policy.rules import Linear, Test, Tree, from_plain
 from ame_sql.report.summary import _names, _Verbatim, printable, section, text_table
 
 Small = Mapping[str, Sequence[Record]]
+_DEFAULT_MODEL = "additive fit and gradient boosting"
 _TITLES = {"cart": "Pruned classification tree", "lasso": "Lasso rule"}
 
 
@@ -23,11 +24,10 @@ def summarize_scores(small: Small, prefix: str | None) -> str:
         ]
         for row in small["effects"]
     ]
-    sizes = zip(
-        details["names"] if has_many else ["control", "treated"], details["sizes"], strict=True
-    )
+    arms = [f"in arm {name}" for name in details["names"]] if has_many else ["control", "treated"]
+    sizes = zip(arms, details["sizes"], strict=True)
     models = [
-        f"{role}: {'your own' if settings[given] else settings[model] or 'gradient boosting'}"
+        f"{role}: {'your own' if settings[given] else settings[model] or _DEFAULT_MODEL}"
         for role, given, model in (
             ("Propensity", "propensity", "propensity_model"),
             ("Outcome", "predictions", "outcome_model"),

@@ -55,11 +55,14 @@ def cate_rewards(
         chosen = list(dict.fromkeys(named(source, "features", names)))
         rows = read_unchanged(source, replace(roles, keep=[c.name for c in chosen]), run).table
         chosen = [replace(column, ref=Name(f"kept{at}")) for at, column in enumerate(chosen)]
+    binned = list(settings.get("bins") or {})
+    typed = [name for name in columns.get("categories", []) if not places_of(name, binned)]
+    categorical = [*settings["categorical"], *typed]
     return Rewards(
         Sql(f"({db.sql('policy/matched', units=units, source=rows, features=chosen)})"),
         own["unit_id"],
         [Column(c.name, c.kind, Name(f"x{at}")) for at, c in enumerate(chosen)],
-        [c.name for c in chosen if places_of(c.name, settings["categorical"])],
+        [c.name for c in chosen if places_of(c.name, categorical)],
         [None, own["cate"]],
         (0, 1),
         TWO_ARMS,

@@ -102,10 +102,10 @@ class Aipw(Learning):
     missing_outcome: str = shared(Roles, "missing_outcome")
     keep: Sequence[str] = shared(Roles, "keep", "Further columns to store, for subgroups or rules.")
     propensity_model: Any | None = shared(
-        Distance, "propensity_model", "A classifier in place of gradient boosting."
+        Distance, "propensity_model", "A classifier in place of the default."
     )
     outcome_model: Any | None = option(
-        LEARNER, "A model, fitted in each arm, in place of gradient boosting.", default=None
+        LEARNER, "A model, fitted in each arm, in place of the default.", default=None
     )
     propensity: Sequence[str] = option(
         COLUMNS,
