@@ -241,7 +241,7 @@ def test_a_rare_fraction_in_an_object_column_is_not_rounded(engine, zero, amount
 def test_pandas_intervals_periods_and_sparse_columns_are_categories():
     data = read().assign(
         band=lambda d: pd.cut(d.tenure, [0, 2, 9]),
-        month=lambda d: pd.PeriodIndex(2020 + d.student, freq="Y"),
+        month=lambda d: pd.PeriodIndex((2020 + d.student).astype(str), freq="Y"),
         flag=lambda d: pd.arrays.SparseArray(d.student),
     )
     result = ame_sql.exact(data, covariates=["band", "month", "flag"])

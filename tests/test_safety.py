@@ -9,8 +9,9 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from multiprocessing import forkserver
 from pathlib import Path
 
 import pandas as pd
@@ -118,6 +119,7 @@ def heard(pipe):
 @pytest.fixture
 def temporary(tmp_path, monkeypatch):
     """The temporary folder of this process and of its children."""
+    forkserver.ensure_running()  # first, since a socket's path under tmp_path would be too long
     folder = tmp_path / "temporary"
     folder.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
@@ -453,8 +455,13 @@ def test_a_run_that_is_overtaken_does_not_mix_with_the_other(engine, is_first):
         winner.append(contents(engine))
 
     # Each of these comes after the snapshot is taken, and before any lock is.
-    step, nth = ("engine.set", 1) if engine.name == "postgres" else ("engine.find", 10)
-    with after(step, overtake, nth), pytest.raises(DatabaseError):
+    later = ExitStack()
+    moment = after("engine.set", overtake)
+    if engine.name == "duckdb":  # the first statement of the transaction that publishes
+        moment = after(
+            "engine.begin", lambda: later.enter_context(after("engine.find", overtake)), 2
+        )
+    with moment, later, pytest.raises(DatabaseError):
         run(engine.db)
     assert [contents(engine)] == winner
 

@@ -39,5 +39,5 @@ def is_native(path: Path, text: TextIOWrapper) -> bool:
 def scratch_file(db: DuckDB) -> Path:
     """A path that lasts until the work ends."""
     folder = Folder()
-    db.at_end(folder.close)
+    db.at_end(folder.__exit__)  # unlike `close`, this keeps the folder from being collected
     return folder.path / "copy"
