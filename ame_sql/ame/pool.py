@@ -1,7 +1,7 @@
 """The units that can still be grouped, collapsed to distinct patterns, and matching on them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ _STALE = 0.05
 _MANY_SETS = 16  # so many sets repay a sieve that fails
 
 
-@dataclass
+@dataclass(eq=False)
 class _Sieve:
     """The patterns that have a match when `dropped` is left out.
 
@@ -73,9 +73,6 @@ class Pool:
 
     def expect(self, sets: Sequence[Dropped]) -> None:
         """Prepare for these sets, best first, by sieving once for each block of similar ones."""
-        for sieve in self._sieves:
-            self._db.discard(sieve.table)
-        self._sieves = []
         shared = frozenset.intersection(*sets) if sets else frozenset()
         own = {dropped: sorted(dropped - shared) for dropped in sets}
         self._expendable = list(dict.fromkeys(name for names in own.values() for name in names))
@@ -83,7 +80,16 @@ class Pool:
         frequency = Counter(name for dropped in sets for name in own[dropped])
         rarity = {name: rank for rank, (name, _) in enumerate(frequency.most_common())}
         sets.sort(key=lambda dropped: sorted(map(rarity.__getitem__, own[dropped]), reverse=True))
-        self._sift(sets, self._all.table.rows, 1.0, try_anyway=len(sets) >= _MANY_SETS)
+
+        served: dict[_Sieve, list[Dropped]] = defaultdict(list)
+        for dropped in sets:
+            served[self._smallest(dropped)].append(dropped)
+        for sieve in self._sieves:
+            if sieve not in served:
+                self._db.discard(sieve.table)
+        self._sieves = [sieve for sieve in self._sieves if sieve in served]
+        for sieve, block in served.items():
+            self._sift(block, sieve.table.rows, 1.0, try_anyway=len(block) >= _MANY_SETS)
 
     def _sift(
         self, sets: Sequence[Dropped], rows: int, surprise: float, try_anyway: bool = False
@@ -156,6 +162,7 @@ class Pool:
             "needed": self._book.where(lambda c: c.has_gaps and c.name not in dropped),
             "fewer_treated": self.size.treated <= self.size.control,
             "replace": self.replace,
+            "is_exact": not dropped,
         }
 
     def _refresh(self, sieve: _Sieve) -> None:

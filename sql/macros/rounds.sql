@@ -15,6 +15,11 @@
 {% endif %}
     )
 {%- endset %}
+{% if round.is_exact %}
+{# On every covariate, each pattern is a group. #}
+SELECT * FROM {{ patterns }}
+WHERE n_treated > 0 AND n_control > 0 AND {{ keys.has_values(round.needed) }}
+{%- else %}
 WITH found AS MATERIALIZED (
     SELECT * FROM {{ patterns }} AS pool
     WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, partners) }}
@@ -23,6 +28,7 @@ SELECT * FROM found
 UNION ALL
 SELECT * FROM {{ patterns }} AS pool
 WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, "found"|name) }}
+{%- endif %}
 {%- endmacro %}
 
 {% macro unmatched(patterns) %}(SELECT * FROM {{ patterns }} WHERE is_new){% endmacro %}
