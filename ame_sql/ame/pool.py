@@ -14,8 +14,9 @@ Dropped = frozenset[str]  # a covariate set, named by what it leaves out
 NOBODY = Arms(0, 0)
 
 _SMALL = 20_000  # patterns; below this a statement costs more than its rows do
-_SELECTIVE = 0.35  # a sieve pays if it passes at most this share of patterns
-_STALE = 0.05
+_SELECTIVE = 0.15  # a sieve pays if it passes at most this share of patterns
+_STALE = 0.02  # the share of the pool that may be matched before a sieve is rewritten
+_INLINE = 100_000  # patterns
 _MANY_SETS = 16  # so many sets repay a sieve that fails
 
 
@@ -63,9 +64,14 @@ class Pool:
         """Run a round, and return how many units it newly matched."""
         if self._is_barren(dropped):
             return NOBODY
-        if not self._db.insert(
-            self.matched, "ame/match", round=self._round(dropped), iteration=iteration
-        ):
+        sieve = self._smallest(dropped)
+        # A small sieve is brought up to date within the statement, which saves two others.
+        if sieve.table.rows > _INLINE or self._is_stale(sieve):
+            self._refresh(sieve)
+        values: dict[str, Any] = {"round": self._on(sieve, dropped), "current": None}
+        if sieve.iteration < self._last_match:
+            values["current"] = self._db.sql("ame/refresh", **self._since(sieve))
+        if not self._db.insert(self.matched, "ame/match", iteration=iteration, **values):
             return NOBODY
         newly = _arms(self._db.record("ame/total", patterns=self.matched, iteration=iteration))
         self.unmatched, self._last_match = self.unmatched.less(newly), iteration
@@ -106,7 +112,7 @@ class Pool:
         if (worth_it or try_anyway) and dropped != self._all.dropped:
             # A few stale patterns do a sieve no harm: they are cheaper to remove from its output.
             parent = self._smallest(dropped)
-            if sum(parent.unmatched.less(self.unmatched)) > _STALE * sum(self.size):
+            if self._is_stale(parent):
                 self._refresh(parent)
             table = self._db.create("ame/sieve", like=parent.table, round=self._on(parent, dropped))
             surprise = max(1.0, table.rows / max(forecast, 1e-100))
@@ -165,19 +171,19 @@ class Pool:
             "is_exact": not dropped,
         }
 
+    def _is_stale(self, sieve: _Sieve) -> bool:
+        return sum(sieve.unmatched.less(self.unmatched)) > _STALE * sum(self.size)
+
+    def _since(self, sieve: _Sieve) -> dict[str, Any]:
+        """What the template needs to bring a sieve up to date."""
+        values = {"matched": self.matched, "book": self._book, "replace": self.replace}
+        return values | {"patterns": sieve.table, "since": sieve.iteration}
+
     def _refresh(self, sieve: _Sieve) -> None:
         if sieve.iteration == self._last_match:
             return
         stale = sieve.table
-        sieve.table = self._db.create(
-            "ame/refresh",
-            like=stale,
-            patterns=stale,
-            matched=self.matched,
-            since=sieve.iteration,
-            book=self._book,
-            replace=self.replace,
-        )
+        sieve.table = self._db.create("ame/refresh", like=stale, **self._since(sieve))
         sieve.iteration, sieve.unmatched = self._last_match, self.unmatched
         self._db.discard(stale)
 
