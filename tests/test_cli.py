@@ -83,7 +83,7 @@ def test_a_failure_is_one_message_and_its_exit_status(arguments, status, message
 
 def test_every_keyword_is_a_flag():
     for name, settings in METHODS.items():
-        flags = {parameter.name for parameter in commands.commands[name].params}
+        flags = {parameter.name for parameter in commands.commands[name.replace("_", "-")].params}
         assert flags >= {option.name for option in settings.declared()}
 
 

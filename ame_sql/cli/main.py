@@ -22,7 +22,13 @@ from ame_sql.version import __version__
         *policy.COMMANDS,
         simulate,
     ],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        "token_normalize_func": lambda word: word.replace(
+            "_", "-"
+        ),  # the Python spelling works too
+    },
 )
 @click.version_option(__version__, prog_name="ame-sql")
 def commands() -> None:

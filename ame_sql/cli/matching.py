@@ -66,7 +66,7 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
 def command_of(kind: type[Options], name: str) -> click.Command:
     params = [*flags_of(kind, "source"), *flags_of(Extras)]
 
-    @click.command(name, help=kind.__doc__, params=params)
+    @click.command(name.replace("_", "-"), help=kind.__doc__, params=params)
     @dry_run_flag
     @json_flag
     @show_sql_flag
