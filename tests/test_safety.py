@@ -253,7 +253,8 @@ def test_a_full_disk_under_postgres_leaves_the_previous_result_whole(postgres):
     with postgres.connect() as connection:
         connection.execute("SET temp_file_limit = 0")
         with pytest.raises(DatabaseError, match="temp_file_limit"):
-            run(connection, "more", memory_limit="0.1MB")
+            # Checking text ids for duplicates needs more memory than this, so it spills.
+            run(connection, TEXT_IDS.replace("people", "more"), memory_limit="0.1MB")
     assert contents(postgres) == before
     assert relations(postgres) == {"people", "more", *STORED}
 
