@@ -1,6 +1,6 @@
 """A bounded set of units in Python: the holdout, or rows to fit a model on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from ame_sql.data.levels import Label
 from ame_sql.data.responses import Outcome
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
+from ame_sql.db.values import Column
 
 Floats = NDArray[Any]
 
@@ -57,8 +58,13 @@ class Sample:
 def sample_of(db: Database, units: Units, most: int) -> Sample:
     """The usable units of each arm: all of them, or about `most`."""
     assert units.columns.id
-    draws = 2**32 if units.columns.id.is_number else 2**60
-    return fetch(db, units, Arms(*(draws * most // max(n, most) for n in units.usable)))
+    return fetch(db, units, Arms(*draw_cuts(units.columns.id, units.usable, most)))
+
+
+def draw_cuts(id: Column, sizes: Iterable[int], most: int) -> list[int]:
+    """For arms of these sizes, the draws at or below which lie about `most` units of each."""
+    draws = 2**32 if id.is_number else 2**60
+    return [draws * most // max(size, most) for size in sizes]
 
 
 def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:

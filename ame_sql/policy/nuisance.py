@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from threadpoolctl import threadpool_limits
 
 from ame_sql.data.estimators import fresh_copy, running
-from ame_sql.data.sample import Floats
+from ame_sql.data.sample import Floats, draw_cuts
 from ame_sql.data.transfer import Arrays, download, upload
 from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, Table
@@ -52,9 +52,8 @@ def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[s
     features = [f.as_measure() for f in describe(db, rows, columns.covariates, columns.categorical)]
     width = count_terms(features, "covariates")
     most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(study.arms)
-    draws = 2**32 if columns.id.is_number else 2**60
     values = {"rows": rows, "features": features, "id_kind": columns.id.kind}
-    cuts = [draws * most // max(size, most) for size in study.sizes]
+    cuts = draw_cuts(columns.id, study.sizes, most)
     sample = download(db, "policy/batch", cuts=cuts, **values)
     terms = Terms.of(features, sample)
     matrix = terms.matrix(sample)
