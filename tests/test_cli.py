@@ -123,3 +123,25 @@ def test_a_long_run_on_a_terminal_shows_a_progress_bar(tmp_path):
 def test_users_text_cannot_steer_the_terminal():
     data = read().rename(columns={"plan": "plan\x1b[2J"})
     assert "\x1b" not in str(ame_sql.flame(data, covariates="all"))
+
+
+@pytest.mark.parametrize(
+    ("method", "flags", "keywords"),
+    [
+        ("nearest", ["--caliper", "none", "--ratio", 2], {"caliper": None, "ratio": 2}),
+        (
+            "optimal",
+            ["--full", "--calipers", "tenure=1"],
+            {"full": True, "calipers": {"tenure": 1}},
+        ),
+        ("from-groups", ["--group", "cohort"], {"group": "cohort"}),
+    ],
+)
+def test_the_distance_commands_give_what_their_functions_give(engine, method, flags, keywords):
+    source, covariates = engine.put("data", read()), ["region", "tenure"]
+    common = ["--db", engine.db, "--covariates", ",".join(covariates), "--json"]
+    effects = json.loads(cli(method, source, *common, *flags).stdout)["effects"]
+    function = getattr(ame_sql, method.replace("-", "_"))
+    expected = function(source, db=engine.db, covariates=covariates, **keywords).effects()
+    assert effects
+    assert [row["estimate"] for row in effects] == pytest.approx(list(expected.estimate))
