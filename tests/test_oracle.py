@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ame_sql
-from ame_sql.ame import pool
+from ame_sql.ame import blocks
 from tests.oracle import Oracle
 from tests.support import check_invariants, dropped, effect
 
@@ -49,7 +49,8 @@ OPTIONS = st.fixed_dictionaries(
 @settings(max_examples=25)
 @given(seed=SEEDS, options=OPTIONS, gaps=st.sampled_from([0, 0.1]), weighted=st.booleans())
 def test_matches_as_brute_force_does(engine, monkeypatch, method, seed, options, gaps, weighted):
-    monkeypatch.setattr(pool, "_SMALL", 0)  # sieve these small pools as large ones are
+    # These small pools go through every plan that large ones do.
+    monkeypatch.setattr(blocks, "STATEMENT", [1, 30, blocks.STATEMENT][seed // 3 % 3])
     data, holdout, names = inputs(seed, gaps)
     if method == "dame":
         options = options | {"flame_iterations": seed % 3}

@@ -2,7 +2,8 @@
 
 import logging
 
-from ame_sql.ame.pool import Dropped, Pool, balancing_factor
+from ame_sql.ame.blocks import Dropped
+from ame_sql.ame.pool import Pool, balancing_factor
 from ame_sql.ame.ranking import Ranking
 from ame_sql.ame.search import Search
 from ame_sql.ame.stopping import EXACT, NO_SETS, Rules
@@ -22,10 +23,14 @@ def match(db: Database, units: Units, holdout: Sample | None, settings: Settings
         rounds, stop = _almost_exact(pool, ranking, units, settings)
     else:
         pool = Pool(db, units, replace=False)
-        rounds, stop = [_play(pool, frozenset(), None, 1)], EXACT
+        rounds, stop = [_play(pool, frozenset(), None)], EXACT
     masks = [units.book.masks(each.dropped) for each in rounds]
     links = db.sql(
-        "ame/links", units=units, matched=pool.matched, masks=list(zip(*masks, strict=True))
+        "ame/links",
+        units=units,
+        matched=pool.matched,
+        rejoined=pool.rejoined() if pool.replace else None,
+        masks=list(zip(*masks, strict=True)),
     )
     return Matching(links, units.book.words, rounds, stop, pool.replace)
 
@@ -41,22 +46,22 @@ def _almost_exact(
         choices = search.flame(c)
     rules = Rules(settings, pool, ranking)
 
-    rounds = [_play(pool, frozenset(), ranking.full, 1)]
+    rounds = [_play(pool, frozenset(), ranking.full)]
     while not (stop := rules.after(len(rounds))):
         choice = next(choices, None)
         if choice is None or (stop := rules.before(choice)):
             break
-        rounds.append(_play(pool, choice.dropped, choice.pe, len(rounds) + 1))
+        rounds.append(_play(pool, choice.dropped, choice.pe))
     return rounds, stop or NO_SETS
 
 
-def _play(pool: Pool, dropped: Dropped, pe: float | None, iteration: int) -> Round:
+def _play(pool: Pool, dropped: Dropped, pe: float | None) -> Round:
     size = pool.size
-    matched = pool.match(dropped, iteration)
+    matched = pool.match(dropped)
     done = pool.total.less(pool.unmatched)
     log.info(
         "Round %d: %s of %s treated and %s of %s controls matched",
-        iteration,
+        pool.iteration,
         *(f"{n:,}" for n in (done.treated, pool.total.treated, done.control, pool.total.control)),
         extra={"share": max(done.treated / pool.total.treated, done.control / pool.total.control)},
     )

@@ -1,200 +1,189 @@
 """The units that can still be grouped, collapsed to distinct patterns, and matching on them."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
+from ame_sql.ame.blocks import LOTS, Dropped
+from ame_sql.ame.pairs import Found, PairFinder, Patterns
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Table
+from ame_sql.db.values import Record, Table
 
-Dropped = frozenset[str]  # a covariate set, named by what it leaves out
 NOBODY = Arms(0, 0)
 
-_SMALL = 20_000  # patterns; below this a statement costs more than its rows do
-_SELECTIVE = 0.15  # a sieve pays if it passes at most this share of patterns
-_STALE = 0.02  # the share of the pool that may be matched before a sieve is rewritten
-_INLINE = 100_000  # patterns
-_MANY_SETS = 16  # so many sets repay a sieve that fails
+_STALE = 0.01  # the share of matched units that a join of the arms may have to pass over
+_AT_ONCE = 32  # sets in a statement
 
 
-@dataclass(eq=False)
-class _Sieve:
-    """The patterns that have a match when `dropped` is left out.
+class _Counted(NamedTuple):
+    """What is known of the candidates for the next round."""
 
-    No other pattern can match on a set that leaves out less, so those sets read only these.
-    """
+    matches: Mapping[Dropped, Arms]
+    pairs: Table | None
+    paired: Sequence[Dropped]  # the sets of `pairs`, by place
 
-    dropped: Dropped
-    table: Table
-    iteration: int  # matches after this round are not yet reflected in the table
-    unmatched: Arms  # in the whole pool, as of that round
+
+_UNCOUNTED = _Counted({}, None, [])
 
 
 class Pool:
+    """Rounds may be played ahead of `iteration`. Those that a run does not reach are ignored."""
+
     def __init__(self, db: Database, units: Units, *, replace: bool) -> None:
         self._db, self._book, self.replace = db, units.book, replace
-        patterns = db.create("ame/patterns", units=units)
-        self._sieves: list[_Sieve] = []
-        self._barren: list[Dropped] = []  # nobody matches on these, or on any set within them
-        self._expendable: list[str] = []  # the covariates that are soonest left out come first
-        self._agreement = {covariate.name: covariate.agreement for covariate in units.book}
-        self._last_match = 0
+        self._finder = PairFinder(db, units.book)
+        self._everyone = self._left = Patterns(db.create("ame/patterns", units=units, lots=LOTS), 0)
+        self._played: list[tuple[Dropped, Arms]] = []
+        self._expected: Sequence[Dropped] = []
+        self._counted = _UNCOUNTED
         self.matched = db.create("ame/no_matches", book=units.book)
-        self.total = self.unmatched = _arms(db.record("ame/total", patterns=patterns))
-        self._all = _Sieve(frozenset(units.book.names), patterns, 0, self.total)
+        self.total = self.unmatched = units.usable.less(units.held_out)
+        self.iteration = 0
 
     @property
     def size(self) -> Arms:
         return self.total if self.replace else self.unmatched
 
-    def count(self, sets: Sequence[Dropped]) -> list[Arms]:
-        """How many units a round on each set would newly match."""
-        asked = [dropped for dropped in sets if not self._is_barren(dropped)]
-        found = {}
-        for start in range(0, len(asked), 32):
-            batch = asked[start : start + 32]
-            for row in self._db.records("ame/count", rounds=[self._round(d) for d in batch]):
-                found[batch[row["place"]]] = _arms(row)
-        return [found.get(dropped, NOBODY) for dropped in sets]
-
-    def match(self, dropped: Dropped, iteration: int) -> Arms:
-        """Run a round, and return how many units it newly matched."""
-        if self._is_barren(dropped):
-            return NOBODY
-        sieve = self._smallest(dropped)
-        # A small sieve is brought up to date within the statement, which saves two others.
-        if sieve.table.rows > _INLINE or self._is_stale(sieve):
-            self._refresh(sieve)
-        values: dict[str, Any] = {"round": self._on(sieve, dropped), "current": None}
-        if sieve.iteration < self._last_match:
-            values["current"] = self._db.sql("ame/refresh", **self._since(sieve))
-        if not self._db.insert(self.matched, "ame/match", iteration=iteration, **values):
-            return NOBODY
-        newly = _arms(self._db.record("ame/total", patterns=self.matched, iteration=iteration))
-        self.unmatched, self._last_match = self.unmatched.less(newly), iteration
-        return newly
+    def count(self, sets: Sequence[Dropped]) -> Mapping[Dropped, Arms]:
+        """How many units each of FLAME's candidates, best first, would newly match."""
+        found = self._finder.for_candidates(sets, self._to_join(), self.size)
+        pairs, paired = self._pairs(found), set(found.sets)
+        order = [*found.sets, *(dropped for dropped in sets if dropped not in paired)]
+        rounds = [self._round(at, order[at]) for at in range(len(paired), len(order))]
+        rows = []
+        for start in range(0, max(len(rounds), bool(pairs)), _AT_ONCE):
+            batch = rounds[start : start + _AT_ONCE]
+            rows += self._db.records(
+                "ame/count", pairs=None if start else pairs, rounds=batch, **self._state()
+            )
+        matches = dict(zip(order, _arms(rows, range(len(order))), strict=True))
+        self._counted = _Counted(matches, pairs, found.sets)
+        return matches
 
     def expect(self, sets: Sequence[Dropped]) -> None:
-        """Prepare for these sets, best first, by sieving once for each block of similar ones."""
-        shared = frozenset.intersection(*sets) if sets else frozenset()
-        own = {dropped: sorted(dropped - shared) for dropped in sets}
-        self._expendable = list(dict.fromkeys(name for names in own.values() for name in names))
-        sets = [dropped for dropped in sets if not self._is_barren(dropped)]
-        frequency = Counter(name for dropped in sets for name in own[dropped])
-        rarity = {name: rank for rank, (name, _) in enumerate(frequency.most_common())}
-        sets.sort(key=lambda dropped: sorted(map(rarity.__getitem__, own[dropped]), reverse=True))
+        """DAME's next rounds, in order."""
+        self._expected = sets
 
-        served: dict[_Sieve, list[Dropped]] = defaultdict(list)
-        for dropped in sets:
-            served[self._smallest(dropped)].append(dropped)
-        for sieve in self._sieves:
-            if sieve not in served:
-                self._db.discard(sieve.table)
-        self._sieves = [sieve for sieve in self._sieves if sieve in served]
-        for sieve, block in served.items():
-            self._sift(block, sieve.table.rows, 1.0, try_anyway=len(block) >= _MANY_SETS)
+    def would_match(self, dropped: Dropped) -> Arms:
+        """How many units the next round, which is on this set, newly matches."""
+        if self.iteration == len(self._played):
+            self._play(dropped)
+        return self._played[self.iteration][1]
 
-    def _sift(
-        self, sets: Sequence[Dropped], rows: int, surprise: float, try_anyway: bool = False
-    ) -> float:
-        """Sieve for a block of sets, then for its halves.
+    def match(self, dropped: Dropped) -> Arms:
+        newly = self.would_match(dropped)
+        self.unmatched, self.iteration = self.unmatched.less(newly), self.iteration + 1
+        return newly
 
-        `surprise` is how far the last sieve exceeded its forecast, as correlated covariates do.
-        """
-        if len(sets) < 3:
-            return surprise
-        dropped = self._widened(frozenset().union(*sets), surprise)
-        forecast = self._forecast(dropped)
-        worth_it = forecast * surprise < (_SELECTIVE * rows if rows > _SMALL else 1)
-        if (worth_it or try_anyway) and dropped != self._all.dropped:
-            # A few stale patterns do a sieve no harm: they are cheaper to remove from its output.
-            parent = self._smallest(dropped)
-            if self._is_stale(parent):
-                self._refresh(parent)
-            table = self._db.create("ame/sieve", like=parent.table, round=self._on(parent, dropped))
-            surprise = max(1.0, table.rows / max(forecast, 1e-100))
-            if 0 < table.rows < 0.7 * rows:
-                self._sieves.append(replace(parent, dropped=dropped, table=table))
-                rows = table.rows
-            else:
-                self._db.discard(table)
-            if not table.rows:
-                self._barren = [*(d for d in self._barren[-100:] if not d <= dropped), dropped]
-                return surprise
-        half = len(sets) // 2
-        return self._sift(sets[half:], rows, self._sift(sets[:half], rows, surprise))
+    def rejoined(self) -> Table:
+        """With replacement, the patterns that are in a group of a round after their own."""
+        table = self._db.create("ame/no_matches", book=self._book)
+        played = enumerate(self._played[: self.iteration], 1)
+        fruitful = [(at, dropped) for at, (dropped, newly) in played if any(newly)][1:]
+        for start in range(0, len(fruitful), _AT_ONCE):
+            batch = dict(fruitful[start : start + _AT_ONCE])
+            self._db.insert(
+                table,
+                "ame/rejoin",
+                matched=self.matched,
+                rounds={at: self._book.without(dropped) for at, dropped in batch.items()},
+                common=self._book.without(set(chain(*batch.values()))),
+            )
+        return table
 
-    def _widened(self, dropped: Dropped, surprise: float) -> Dropped:
-        """Leave out more while no match is to be expected, so that an empty sieve also rules out
-        the sets of later rounds."""
-        pairs, more = math.log(max(1, math.prod(self.size)) * surprise), []
-        pairs += sum(_log(a) for name, a in self._agreement.items() if name not in dropped)
-        for name in (name for name in self._expendable if name not in dropped):
-            pairs -= _log(self._agreement[name])
-            if pairs > math.log(0.01):
-                break
-            more.append(name)
-        return dropped.union(more)
+    def _play(self, dropped: Dropped) -> None:
+        counted, self._counted = self._counted, _UNCOUNTED
+        iteration, newly = self.iteration + 1, counted.matches.get(dropped)
+        if newly == NOBODY or self._finder.is_barren(dropped):
+            newly = NOBODY
+        elif dropped in counted.paired:
+            place = counted.paired.index(dropped)
+            self._record("ame/match_pairs", pairs=counted.pairs, only=place, add=iteration - place)
+        elif dropped in self._expected and self._play_expected(dropped):
+            return
+        else:
+            self._record("ame/match", round=self._round(iteration, dropped))
+        if counted.pairs:
+            self._db.discard(counted.pairs)
+        self._played.append((dropped, newly or self._totals(1)[0]))
 
-    def _forecast(self, dropped: Dropped) -> float:
-        """The patterns that would have a match, were the covariates independent."""
-        agreement = math.prod(c.agreement for c in self._book if c.name not in dropped)
-        control, treated = self.size
-        units = -control * math.expm1(-treated * agreement) - treated * math.expm1(
-            -control * agreement
-        )
-        return units * self._all.table.rows / max(1, control + treated)
+    def _play_expected(self, first: Dropped) -> bool:
+        """Play several rounds at once, if their matches are few enough."""
+        sets = self._expected[self._expected.index(first) :]
+        found = self._finder.for_rounds(sets, self._to_join(), self.size)
+        newly = [NOBODY] * len(found.sets)
+        if pairs := self._pairs(found):
+            pairs = pairs if self.replace else self._settled(pairs)
+            self._record("ame/match_pairs", pairs=pairs, only=None, add=self.iteration + 1)
+            self._db.discard(pairs)
+            newly = self._totals(len(found.sets))
+        self._played += zip(found.sets, newly, strict=True)
+        return bool(found.sets)
 
-    def _is_barren(self, dropped: Dropped) -> bool:
-        return any(dropped <= barren for barren in self._barren)
+    def _settled(self, pairs: Table) -> Table:
+        """The pairs whose patterns are both still unmatched when their round comes."""
+        while True:
+            before = pairs
+            pairs = self._db.create("ame/settle", like=before, pairs=before, book=self._book)
+            self._db.discard(before)
+            if pairs.rows == before.rows:
+                return pairs
 
-    def _smallest(self, dropped: Dropped) -> _Sieve:
-        covering = (sieve for sieve in (self._all, *self._sieves) if dropped <= sieve.dropped)
-        return min(covering, key=lambda sieve: sieve.table.rows)
+    def _pairs(self, found: Found) -> Table | None:
+        if found.select is None:
+            return None
+        is_stale = not self.replace and self._matched_since(found.iteration) > 0
+        since = found.iteration if is_stale else None
+        pairs = self._db.create("ame/live_pairs", select=found.select, since=since, **self._state())
+        if not pairs.rows:
+            self._db.discard(pairs)
+        return pairs if pairs.rows else None
 
-    def _round(self, dropped: Dropped) -> dict[str, Any]:
-        sieve = self._smallest(dropped)
-        self._refresh(sieve)
-        return self._on(sieve, dropped)
+    def _record(self, template: str, **values: Any) -> None:
+        self._db.insert(self.matched, template, **values, **self._state())
 
-    def _on(self, sieve: _Sieve, dropped: Dropped) -> dict[str, Any]:
-        """What the templates need to group a sieve's patterns on a set."""
+    def _totals(self, rounds: int) -> list[Arms]:
+        rows = self._db.records("ame/totals", matched=self.matched, since=self.iteration)
+        return _arms(rows, range(self.iteration + 1, self.iteration + 1 + rounds))
+
+    def _round(self, place: int, dropped: Dropped) -> Record:
+        """What the templates need to group the patterns on one set."""
         return {
-            "patterns": sieve.table,
-            "masks": self._book.masks(dropped),
-            "needed": self._book.where(lambda c: c.has_gaps and c.name not in dropped),
-            "fewer_treated": self.size.treated <= self.size.control,
-            "replace": self.replace,
+            "place": place,
+            "kept": self._book.without(dropped),
             "is_exact": not dropped,
+            "unmatched": self._unmatched(stale=0).table,
+            "everyone": self._everyone.table if self.replace else None,
+            "fewer_treated": self.size.treated <= self.size.control,
         }
 
-    def _is_stale(self, sieve: _Sieve) -> bool:
-        return sum(sieve.unmatched.less(self.unmatched)) > _STALE * sum(self.size)
+    def _state(self) -> Record:
+        return {"book": self._book, "matched": self.matched, "replace": self.replace}
 
-    def _since(self, sieve: _Sieve) -> dict[str, Any]:
-        """What the template needs to bring a sieve up to date."""
-        values = {"matched": self.matched, "book": self._book, "replace": self.replace}
-        return values | {"patterns": sieve.table, "since": sieve.iteration}
+    def _to_join(self) -> Patterns:
+        return self._everyone if self.replace else self._unmatched(_STALE * sum(self.unmatched))
 
-    def _refresh(self, sieve: _Sieve) -> None:
-        if sieve.iteration == self._last_match:
-            return
-        stale = sieve.table
-        sieve.table = self._db.create("ame/refresh", like=stale, **self._since(sieve))
-        sieve.iteration, sieve.unmatched = self._last_match, self.unmatched
-        self._db.discard(stale)
+    def _unmatched(self, stale: float) -> Patterns:
+        """The unmatched patterns, and at most `stale` units that were matched lately."""
+        table, since = self._left
+        if self._matched_since(since) > stale:
+            fresh = self._db.create(
+                "ame/refresh", like=table, patterns=table, since=since, **self._state()
+            )
+            self._left = Patterns(fresh, self.iteration)
+            if not (self.replace and table == self._everyone.table):
+                self._db.discard(table)
+        return self._left
+
+    def _matched_since(self, iteration: int) -> int:
+        return sum(sum(newly) for _, newly in self._played[iteration:])
 
 
 def balancing_factor(newly_matched: Arms, pool: Arms) -> float:
     return sum(new / size for new, size in zip(newly_matched, pool, strict=True))
 
 
-def _log(chance: float) -> float:
-    return math.log(max(chance, 1e-300))
-
-
-def _arms(row: dict[str, Any]) -> Arms:
-    return Arms(row["n_control"], row["n_treated"])
+def _arms(rows: Sequence[Record], places: range) -> list[Arms]:
+    found = {row["place"]: Arms(row["n_control"], row["n_treated"]) for row in rows}
+    return [found.get(place, NOBODY) for place in places]

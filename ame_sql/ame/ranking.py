@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from ame_sql.ame.blocks import Dropped
 from ame_sql.ame.least_squares import LeastSquares
-from ame_sql.ame.pool import Dropped
 from ame_sql.data.codebook import Codebook
 from ame_sql.data.impute import impute_sample
 from ame_sql.data.sample import Floats, Sample

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ame_sql.ame.pool import Dropped, Pool, balancing_factor
+from ame_sql.ame.blocks import Dropped
+from ame_sql.ame.pool import Pool, balancing_factor
 from ame_sql.ame.ranking import TIE, Ranking
 from ame_sql.errors import InputError
 
@@ -38,9 +39,8 @@ class Search:
             candidates = [x for x in candidates if (x.pe - best) / ranking.scale <= 2 * c + TIE]
             scores = [(best - choice.pe) / ranking.scale for choice in candidates]
             if c and len(candidates) > 1 and ranking.allows(best):
-                sets = [choice.dropped for choice in candidates]
-                pool.expect([choice.dropped for choice in sorted(candidates, key=lambda x: x.pe)])
-                factors = (balancing_factor(matched, pool.size) for matched in pool.count(sets))
+                matches = pool.count([x.dropped for x in sorted(candidates, key=lambda x: x.pe)])
+                factors = (balancing_factor(matches[x.dropped], pool.size) for x in candidates)
                 scores = [score + c * bf for score, bf in zip(scores, factors, strict=True)]
             top = max(scores) - TIE
             last = next(x for x, score in zip(candidates, scores, strict=True) if score >= top)
@@ -51,7 +51,7 @@ class Search:
         """After FLAME's drops, every set in order of PE, each after all of its supersets."""
         start = yield from self.flame(c, flame_iterations)
         order, done = self._lattice(start.dropped), 1 + len(start.dropped)
-        # The order does not depend on the matches, so the pool can prepare for many sets at once.
+        # The order does not depend on the matches, so the pool can play many sets at once.
         while ahead := list(islice(order, min(_MOST_AHEAD, 3 + done, (rounds or 10**9) - done))):
             self._pool.expect([x.dropped for x in ahead if self._ranking.allows(x.pe)])
             yield from ahead

@@ -44,7 +44,7 @@ class Rules:
             return Stop("epsilon", self._too_costly(choice))
         least = (self.settings.min_unmatched_control, self.settings.min_unmatched_treated)
         if any(least):
-            left = self.pool.unmatched.less(self.pool.count([choice.dropped])[0])
+            left = self.pool.unmatched.less(self.pool.would_match(choice.dropped))
             for arm, share, n, total in zip(
                 Arms._fields, least, left, self.pool.total, strict=True
             ):

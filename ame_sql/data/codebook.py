@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -107,6 +107,18 @@ class Chunk:
         return ["".join(members) for members in zip(*fields, strict=True)]
 
 
+class Kept(NamedTuple):
+    """A covariate set, as the templates need it."""
+
+    masks: list[int]  # for each word, the bits of its covariates
+    flags: list[int]  # and the top bit of each
+    needed: list[Covariate]  # those that a unit may lack
+
+    @property
+    def words(self) -> range:
+        return range(len(self.masks))
+
+
 @dataclass(frozen=True)
 class Codebook:
     covariates: Sequence[Covariate]
@@ -152,6 +164,22 @@ class Codebook:
             if covariate.name not in dropped:
                 masks[covariate.word] |= covariate.mask << covariate.shift
         return masks
+
+    def flags(self, names: Iterable[str]) -> list[int]:
+        """For each word, the top bit of these covariates' fields."""
+        flags = [0] * len(self.words)
+        for covariate in map(self._by_name.__getitem__, names):
+            flags[covariate.word] |= 1 << covariate.shift + covariate.bits - 1
+        return flags
+
+    def without(self, dropped: Collection[str]) -> Kept:
+        kept = self.where(lambda c: c.name not in dropped)
+        flags = self.flags(c.name for c in kept)
+        return Kept(self.masks(dropped), flags, [c for c in kept if c.has_gaps])
+
+    @cached_property
+    def _by_name(self) -> dict[str, Covariate]:
+        return {covariate.name: covariate for covariate in self}
 
     @cached_property
     def chunks(self) -> list[Chunk]:

@@ -1,14 +1,24 @@
-{# For each candidate set, the units of each arm that it would newly match. #}
-{% from "macros/rounds.sql" import arm_sizes, grouped %}
+{# For each candidate set, the units of each arm that it would newly match: from its pairs where
+   those have been found, and else by a round of its own. #}
+{% import "macros/keys.sql" as keys %}
+{% from "macros/rounds.sql" import arm_sizes, ends, grouped %}
+{% if pairs %}
+SELECT place, {{ arm_sizes() }}
+FROM (
+    SELECT place, max(n_treated) AS n_treated, max(n_control) AS n_control
+    FROM (
+{{ ends(pairs, book, matched if replace else none) }}
+    ) AS ends
+    GROUP BY place, {{ keys.words(book) }}
+) AS paired
+GROUP BY place
+{% endif %}
 {% for round in rounds %}
-SELECT {{ loop.index0 }} AS place, {{ arm_sizes() }}
+{% if pairs or not loop.first %}
+UNION ALL
+{% endif %}
+SELECT {{ round.place }} AS place, {{ arm_sizes() }}
 FROM (
 {{ grouped(round) }}
 ) AS grouped
-{% if round.replace %}
-WHERE is_new
-{% endif %}
-{% if not loop.last %}
-UNION ALL
-{% endif %}
 {% endfor %}

@@ -4,8 +4,13 @@
 {% import "macros/units.sql" as unit %}
 {% set book = units.book %}
 WITH memberships AS (
-    SELECT {% for word in book.words %}k{{ word }} AS m{{ word }}, {% endfor %}iteration, is_new AS is_main
+    SELECT {% for word in book.words %}k{{ word }} AS m{{ word }}, {% endfor %}iteration, TRUE AS is_main
     FROM {{ matched }}
+    WHERE iteration <= {{ masks[0]|length }}
+{% if rejoined %}
+    UNION ALL
+    SELECT {{ keys.words(book) }}, iteration, FALSE FROM {{ rejoined }}
+{% endif %}
 ),
 everyone AS (
     SELECT *, {{ unit.usable(units) }} AS is_usable, {{ unit.in_pool(units) }} AS in_pool

@@ -1,11 +1,7 @@
-{# The patterns that a round groups. For those that are new, this is their main group. #}
-{% from "macros/rounds.sql" import grouped %}
-{% if current %}
-WITH up_to_date AS MATERIALIZED (
-{{ current }}
-)
-{% endif %}
-SELECT *, {{ iteration }} AS iteration
+{# The patterns that one round newly matches. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/rounds.sql" as rounds %}
+SELECT {{ keys.words(book) }}, n_treated, n_control, {{ round.place }} AS iteration
 FROM (
-{{ grouped(dict(round, patterns="up_to_date"|name) if current else round) }}
+{{ rounds.grouped(round) }}
 ) AS grouped

@@ -142,10 +142,11 @@ SELECT * FROM read_csv({{ path|text }}, auto_detect = false, header = false, del
 ({{ key[2:] }}) IN (SELECT {{ key[2:] }} FROM {{ other }})
 {%- endmacro %}
 
-{# Keeps the rows of `outer` whose key is not in `other`. #}
-{% macro without(other, outer, words) -%}
-ANTI JOIN {{ other }} USING ({% for word in words %}k{{ word }}{% if not loop.last %}, {% endif %}{% endfor %})
-{%- endmacro %}
+{# Keeps the rows for which no row of `other` meets the condition. #}
+{% macro without(other, condition) %}ANTI JOIN {{ other }} AS other ON {{ condition }}{% endmacro %}
+
+{# Marks a CTE that is read several times. #}
+{% macro once() %}MATERIALIZED{% endmacro %}
 
 {# Ends a subquery whose columns are costly and used often. DuckDB sees that by itself. #}
 {% macro evaluate_once() %}{% endmacro %}

@@ -225,13 +225,13 @@ EXISTS (SELECT 1 FROM {{ other }} AS other WHERE
  other.k0 | pool.k0 >= 0)
 {%- endmacro %}
 
-{# Keeps the rows of `outer` whose key is not in `other`. #}
-{% macro without(other, outer, words) -%}
-WHERE NOT EXISTS (
-    SELECT 1 FROM {{ other }}
-    WHERE {% for word in words %}{{ other }}.k{{ word }} = {{ outer }}.k{{ word }}{% if not loop.last %} AND {% endif %}{% endfor +%}
-)
+{# Keeps the rows for which no row of `other` meets the condition. #}
+{% macro without(other, condition) -%}
+WHERE NOT EXISTS (SELECT 1 FROM {{ other }} AS other WHERE {{ condition }})
 {%- endmacro %}
+
+{# Marks a CTE that is read several times. #}
+{% macro once() %}MATERIALIZED{% endmacro %}
 
 {# Ends a subquery whose columns are costly and used often, so that they are not inlined. #}
 {% macro evaluate_once() %}OFFSET 0{% endmacro %}

@@ -1,37 +1,46 @@
-{# A round: the patterns whose group, on a covariate set, has both arms and an unmatched unit.
-   Semi-joining the arms on the masked key is a GROUP BY ... HAVING, at half the cost. #}
+{# The parts of a round. #}
 {% import "macros/keys.sql" as keys %}
 
+{# The unmatched patterns whose group, on a covariate set, has both arms.
+   Semi-joining the arms on the masked key is a GROUP BY ... HAVING, at a third of the cost. #}
 {% macro grouped(round) %}
-{% set patterns, masks = round.patterns, round.masks %}
+{% set unmatched, masks = round.unmatched, round.kept.masks %}
+{% set complete = keys.has_values(round.kept.needed) %}
 {# The smaller arm goes in the hash table. #}
 {% set few, many = ("n_treated"|name, "n_control"|name)[::1 if round.fewer_treated else -1] %}
-{% set partners %}
-(
-        SELECT * FROM {{ patterns }} AS pool
-        WHERE {{ few }} > 0{% if round.needed %} AND {{ keys.has_values(round.needed) }}{% endif +%}
-{% if round.replace %}
-            AND {{ engine.shares_key(masks, unmatched(patterns)) }}
-{% endif %}
-    )
-{%- endset %}
+{% macro arm(size) %}(SELECT * FROM {{ round.everyone or unmatched }} WHERE {{ size }} > 0 AND {{ complete }}){% endmacro %}
 {% if round.is_exact %}
 {# On every covariate, each pattern is a group. #}
-SELECT * FROM {{ patterns }}
-WHERE n_treated > 0 AND n_control > 0 AND {{ keys.has_values(round.needed) }}
+SELECT * FROM {{ unmatched }} WHERE n_treated > 0 AND n_control > 0 AND {{ complete }}
 {%- else %}
-WITH found AS MATERIALIZED (
-    SELECT * FROM {{ patterns }} AS pool
-    WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, partners) }}
+WITH found AS {{ engine.once() }} (
+    SELECT * FROM {{ unmatched }} AS pool
+    WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, arm(few)) }}
 )
 SELECT * FROM found
 UNION ALL
-SELECT * FROM {{ patterns }} AS pool
-WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, "found"|name) }}
+SELECT * FROM {{ unmatched }} AS pool
+WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, arm(many) if round.everyone else "found"|name) }}
 {%- endif %}
 {%- endmacro %}
 
-{% macro unmatched(patterns) %}(SELECT * FROM {{ patterns }} WHERE is_new){% endmacro %}
+{# The two patterns of each pair, with the units that it brings; only those not yet `matched`. #}
+{% macro ends(pairs, book, matched=none) %}
+{% set both %}
+SELECT place, {% for word in book.words %}t{{ word }} AS k{{ word }}, {% endfor %}n_treated, 0 AS n_control FROM {{ pairs }}
+UNION ALL
+SELECT place, {% for word in book.words %}c{{ word }}, {% endfor %}0, n_control FROM {{ pairs }}
+{%- endset %}
+{% if matched %}{{ unmatched("(%s)"|safe % both, "k"|safe, book, matched, 0) }}{% else %}{{ both }}{% endif %}
+{%- endmacro %}
+
+{# The rows whose pattern, in the columns <end>0, <end>1, ..., was not matched after a round. #}
+{% macro unmatched(rows, end, book, matched, since) %}
+{% set recent %}(SELECT * FROM {{ matched }} WHERE iteration > {{ since }}){% endset %}
+{% set same %}{% for word in book.words %}other.k{{ word }} = pool.{{ end }}{{ word }}{% if not loop.last %} AND {% endif %}{% endfor %}{% endset %}
+SELECT * FROM {{ rows }} AS pool
+{{ engine.without(recent, same) }}
+{%- endmacro %}
 
 {% macro arm_sizes() -%}
 CAST(coalesce(sum(n_treated), 0) AS bigint) AS n_treated,

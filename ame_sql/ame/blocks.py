@@ -1,0 +1,139 @@
+"""Plans the joins: blocks of covariate sets, each with few enough pairs for one join to serve it.
+
+A plan affects only the time that a run takes, never its result.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from ame_sql.data.codebook import Codebook
+from ame_sql.data.units import Arms
+from ame_sql.db.database import Database
+from ame_sql.db.values import Table
+
+Dropped = frozenset[str]  # a covariate set, named by what it leaves out
+Halves = Callable[[list[Dropped]], list[list[Dropped]]]
+
+LOTS = 2**20  # each pattern has a random lot below this, by which it can be sampled
+STATEMENT = 60_000  # patterns, or pairs, that take as long as a statement does
+
+_NO_PAIRS = 0.01  # a join that is expected to give so few will most likely give none
+
+
+class Block(NamedTuple):
+    dropped: Dropped  # at least what any of its sets leaves out
+    sets: list[Dropped]
+    pairs: float  # about how many its join gives
+
+
+class Planner:
+    def __init__(self, db: Database, book: Codebook) -> None:
+        self._db, self._book = db, book
+        self._variety = {c.name: -math.log(max(c.agreement, 1e-300)) for c in book}
+        self._all_variety = math.fsum(self._variety.values())
+        self._surprise = 0.0  # the log of how far a join has exceeded its forecast
+        self._parts = 1  # where the halving starts, going by the last plan
+
+    def look_at(self, patterns: Table, size: Arms) -> None:
+        self._patterns, self._pass = patterns, patterns.rows + STATEMENT
+        self._all_pairs = max(1.0, math.prod(size) * (patterns.rows / sum(size)) ** 2)
+
+    def for_candidates(self, sets: Sequence[Dropped]) -> list[Block]:
+        """Blocks for those of FLAME's candidates, best first, that are cheaper together."""
+        if len(sets) * self._pass < 16 * STATEMENT:
+            return []
+        own = _own(sets)
+        # Correlated covariates stand in for each other, so each block gets some of every kind.
+        by_variety = sorted(sets, key=lambda dropped: self._variety_of(own[dropped]))
+        expendable = [name for names in own.values() for name in names]
+        return self._split(by_variety, lambda s: [s[0::2], s[1::2]], expendable, fewest=3)
+
+    def rounds_ahead(self, sets: Sequence[Dropped]) -> Sequence[Dropped]:
+        """As many of DAME's next rounds as are cheaper together."""
+        count, spare = 0, 1.0
+        for dropped in sets:
+            spare -= (share := self._forecast(dropped) / self._pass)
+            if share > 0.4 or spare < 0:
+                break
+            count += 1
+        return sets[:count] if count >= 4 else []
+
+    def for_rounds(self, sets: Sequence[Dropped]) -> list[Block]:
+        if not (own := _own(sets)):
+            return []
+        frequency = Counter(name for names in own.values() for name in names)
+        rarity = {name: rank for rank, (name, _) in enumerate(frequency.most_common())}
+        alike = sorted(sets, key=lambda s: sorted(map(rarity.__getitem__, own[s]), reverse=True))
+        halves: Halves = lambda s: [s[: len(s) // 2], s[len(s) // 2 :]]  # noqa: E731
+        return self._split(alike, halves, list(rarity), fewest=1)
+
+    def observe(self, dropped: Dropped, pairs: float) -> None:
+        if pairs > 10:
+            self._surprise = max(self._surprise, math.log(pairs) - self._log_forecast(dropped))
+
+    def _split(
+        self, sets: list[Dropped], halves: Halves, expendable: Sequence[str], fewest: int
+    ) -> list[Block]:
+        """Halve the sets until each part has few enough pairs. A part is tried on a sample, since
+        correlated covariates give far more pairs than forecast."""
+        parts = [sets]
+        while len(parts) < self._parts and min(map(len, parts)) >= 2 * fewest:
+            parts = [half for part in parts for half in halves(part)]
+        blocks, tried = list[Block](), len(parts)
+        while parts := [part for part in parts if len(part) >= fewest]:
+            unions = [self._widened(frozenset().union(*part), expendable) for part in parts]
+            too_large = []
+            for block in map(Block, unions, parts, self._sampled(unions)):
+                if block.pairs <= self._pass * min(1.2, max(0.5, (len(block.sets) - 1) / 4)):
+                    blocks.append(block)
+                elif len(block.sets) > 1:
+                    too_large.append(block.sets)
+            if too_large and not blocks:
+                tried = 2 * len(parts)
+            parts = [half for part in too_large for half in halves(part)]
+        is_roomy = blocks and max(block.pairs for block in blocks) < self._pass / 20
+        self._parts = max(1, tried // 2) if is_roomy else tried
+        return blocks
+
+    def _widened(self, dropped: Dropped, expendable: Iterable[str]) -> Dropped:
+        """Leave out more while no pair is to be expected, so that an empty join also rules out
+        the sets of later rounds."""
+        room, more = math.log(_NO_PAIRS) - self._log_forecast(dropped) - self._surprise, []
+        for name in (name for name in expendable if name not in dropped):
+            if (room := room - self._variety[name]) < 0:
+                break
+            more.append(name)
+        return dropped.union(more)
+
+    def _sampled(self, blocks: Sequence[Dropped]) -> list[float]:
+        """About how many pairs each block has. The sample sees 50 where there is one a pattern."""
+        if not blocks or self._all_pairs < STATEMENT / 10:
+            return [self._forecast(block) for block in blocks]
+        lots = math.ceil(LOTS * math.sqrt(50 / self._pass))
+        masks = [self._book.masks(block) for block in blocks]
+        rows = self._db.records(
+            "ame/sample_pairs", patterns=self._patterns, book=self._book, masks=masks, lots=lots
+        )
+        seen = {row["place"]: row["n_pairs"] for row in rows}
+        pairs = [seen.get(place, 0) * (LOTS / lots) ** 2 for place in range(len(blocks))]
+        for block, found in zip(blocks, pairs, strict=True):
+            self.observe(block, found)
+        return pairs
+
+    def _forecast(self, dropped: Dropped) -> float:
+        """The pairs that would agree on a set, were the covariates independent."""
+        return math.exp(self._log_forecast(dropped))
+
+    def _log_forecast(self, dropped: Dropped) -> float:
+        return math.log(self._all_pairs) - self._all_variety + self._variety_of(dropped)
+
+    def _variety_of(self, names: Iterable[str]) -> float:
+        return math.fsum(map(self._variety.__getitem__, names))
+
+
+def _own(sets: Sequence[Dropped]) -> dict[Dropped, list[str]]:
+    """What each set leaves out beyond what they all do."""
+    shared = frozenset.intersection(*sets) if sets else frozenset()
+    return {dropped: sorted(dropped - shared) for dropped in sets}

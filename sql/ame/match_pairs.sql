@@ -1,0 +1,12 @@
+{# The patterns that pairs newly match, each in the first round that pairs it. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/rounds.sql" as rounds %}
+SELECT {{ keys.words(book) }},
+    max(n_treated) AS n_treated, max(n_control) AS n_control, min(place) + {{ add }} AS iteration
+FROM (
+{{ rounds.ends(pairs, book, matched if replace else none) }}
+) AS ends
+{% if only is not none %}
+WHERE place = {{ only }}
+{% endif %}
+GROUP BY {{ keys.words(book) }}

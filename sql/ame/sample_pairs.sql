@@ -1,0 +1,15 @@
+{# For each block, its pairs of different patterns among a sample of the pool. #}
+WITH cells AS (
+    SELECT place,
+        count(CASE WHEN n_treated > 0 THEN 1 END) * count(CASE WHEN n_control > 0 THEN 1 END)
+            - count(CASE WHEN n_treated > 0 AND n_control > 0 THEN 1 END) AS n_pairs
+    FROM {{ patterns }} AS pool
+    CROSS JOIN (VALUES
+{% for row in masks %}
+        ({{ loop.index0 }}{% for mask in row %}, CAST({{ mask }} AS bigint){% endfor %}){% if not loop.last %},{% endif +%}
+{% endfor %}
+    ) AS blocks (place{% for word in book.words %}, m{{ word }}{% endfor %})
+    WHERE lot < {{ lots }}
+    GROUP BY place{% for word in book.words %}, k{{ word }} & m{{ word }}{% endfor +%}
+)
+SELECT place, CAST(sum(n_pairs) AS bigint) AS n_pairs FROM cells GROUP BY place
