@@ -30,6 +30,13 @@ _GAPS = {
 }
 
 
+def carried(units: Units, matching: Matching) -> list[str]:
+    """The links' columns that the stored tables need, besides those that a weighing keeps."""
+    kept = [f"kept{place}" for place in range(len(units.columns.keep))]
+    distances = ["score", "distance", "is_trimmed"] * matching.has_distance
+    return ["unit_id", "y", "is_usable", "iteration", *kept, *distances]
+
+
 def selects(
     db: Database,
     small: Mapping[str, Sequence[Record]],
@@ -50,6 +57,7 @@ def selects(
         "units": db.sql(
             "result/units",
             links=links,
+            pooled=weighing.units,
             matching=matching,
             design=design,
             mix=mix,

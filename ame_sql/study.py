@@ -104,7 +104,7 @@ def _study(
         matching.overlapping,
         matching.estimands,
     )
-    weighing = weigh(db, matching.links, design, matching.key)
+    weighing = weigh(db, matching.links, design, matching.key, record.carried(units, matching))
     arms = weighing.parts[0]
     small = {
         "iterations": record.iterations(matching, arms),

@@ -16,9 +16,9 @@ from ame_sql.db.values import Table
 Dropped = frozenset[str]  # a covariate set, named by what it leaves out
 Halves = Callable[[list[Dropped]], list[list[Dropped]]]
 
-LOTS = 2**20  # each pattern has a random lot below this, by which it can be sampled
 STATEMENT = 60_000  # patterns, or pairs, that take as long as a statement does
 
+_PRIME = 2**31 - 1
 _NO_PAIRS = 0.01  # a join that is expected to give so few will most likely give none
 
 
@@ -111,13 +111,18 @@ class Planner:
         """About how many pairs each block has. The sample sees 50 where there is one a pattern."""
         if not blocks or self._all_pairs < STATEMENT / 10:
             return [self._forecast(block) for block in blocks]
-        lots = math.ceil(LOTS * math.sqrt(50 / self._pass))
+        share = min(1.0, math.sqrt(50 / self._pass))
         masks = [self._book.masks(block) for block in blocks]
         rows = self._db.records(
-            "ame/sample_pairs", patterns=self._patterns, book=self._book, masks=masks, lots=lots
+            "ame/sample_pairs",
+            patterns=self._patterns,
+            book=self._book,
+            masks=masks,
+            prime=_PRIME,
+            lots=math.ceil(share * _PRIME),
         )
         seen = {row["place"]: row["n_pairs"] for row in rows}
-        pairs = [seen.get(place, 0) * (LOTS / lots) ** 2 for place in range(len(blocks))]
+        pairs = [seen.get(place, 0) / share**2 for place in range(len(blocks))]
         for block, found in zip(blocks, pairs, strict=True):
             self.observe(block, found)
         return pairs

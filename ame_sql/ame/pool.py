@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from ame_sql.ame.blocks import LOTS, Dropped
+from ame_sql.ame.blocks import Dropped
 from ame_sql.ame.pairs import Found, PairFinder, Patterns
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
@@ -33,7 +33,7 @@ class Pool:
     def __init__(self, db: Database, units: Units, *, replace: bool) -> None:
         self._db, self._book, self.replace = db, units.book, replace
         self._finder = PairFinder(db, units.book)
-        self._everyone = self._left = Patterns(db.create("ame/patterns", units=units, lots=LOTS), 0)
+        self._everyone = self._left = Patterns(db.create("ame/patterns", units=units), 0)
         self._played: list[tuple[Dropped, Arms]] = []
         self._expected: Sequence[Dropped] = []
         self._counted = _UNCOUNTED

@@ -56,13 +56,16 @@ def _rows(
     if covariate.bins:
         corrects = not covariate.bins.is_binary  # a 0/1 column's variance is p(1 - p)
         has_raw = [code for code, label in enumerate(covariate.labels, 1) if label is not None]
-        squares = [arms[a].squared("n", targets[a], targets[1 - a]) for a in (0, 1)]
+        squares = [
+            own * (each.matched[0] + 2 * lends * each.crossed) + lends * each.squared
+            for each, own, lends in zip(sums, targets, targets[::-1], strict=True)
+        ]
         yield balance_row(
             covariate.name,
             None,
             [moments_of(arm[:, has_raw], arm[0, has_raw].sum() * corrects) for arm in before],
             [
-                moments_of(arm[:, has_raw], s * (arm[0, has_raw].sum() / (arm[0].sum() or 1)))
+                moments_of(arm[:, has_raw], s[has_raw].sum())
                 for arm, s in zip(after, squares, strict=True)
             ],
             targets,

@@ -54,7 +54,7 @@ def effects(
     if not design.outcome or len(arms) < 2:
         return []
     matched = [int(arms[arm].totals["n_matched"]) for arm in (0, 1)]
-    eligible = eligible or [arms[arm].totals["n_units"] for arm in (0, 1)]
+    eligible = eligible or [arms[arm].n_units for arm in (0, 1)]
     rows = []
     for estimand in sorted(design.estimands, key=lambda name: name != first):
         targets = TARGETS[estimand]

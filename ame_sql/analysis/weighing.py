@@ -5,6 +5,7 @@ A matched unit is compared with the mean of the other arm of its main group, so 
 arm *lends* it 1/n. Every estimand's weights are a unit's own 1 and what it lends, in some mix.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ame_sql.analysis.model import Model
-from ame_sql.data.codebook import Chunk, Codebook
+from ame_sql.data.codebook import Codebook
 from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Floats
 from ame_sql.db.database import Database
@@ -45,16 +46,22 @@ class Design:
 
 
 class LevelSums(NamedTuple):
-    """For one arm and covariate, each [power of the raw value, code]."""
+    """For one arm and covariate: three as [power of the raw value, code], and two by code."""
 
     everyone: Floats
     matched: Floats
     lent: Floats
+    crossed: Floats  # matched times lent, for a binned covariate
+    squared: Floats  # lent squared, likewise
 
 
 class ArmSums(NamedTuple):
     totals: Record  # see analysis/totals.sql
     levels: dict[int, LevelSums]  # by place of the covariate
+
+    @property
+    def n_units(self) -> int:
+        return round(self.levels[0].everyone[0].sum())
 
     def weighted(self, name: str, own: int, lends: int) -> float:
         return float(own * self.totals[f"{name}_matched"] + lends * self.totals[f"{name}_lent"])
@@ -71,44 +78,48 @@ class ArmSums(NamedTuple):
 class Weighing:
     groups: Table
     links: Table
+    units: Table  # a row for each unit: the links, unless groups overlap
     parts: dict[int, dict[int, ArmSums]]  # by subgroup, then arm
 
 
-def weigh(db: Database, links: Sql, design: Design, key: Sequence[int]) -> Weighing:
-    """`key` numbers the links' columns g0, g1, ... that identify a group."""
+def weigh(
+    db: Database, links: Sql, design: Design, key: Sequence[int], carried: Sequence[str] = ()
+) -> Weighing:
+    """`key` numbers the links' columns g0, g1, ... that identify a group. `carried` names any
+    others that the caller wants back."""
     expected = design.model.expected(design.book) if design.model else []
-    scored = db.create("analysis/series", links=links, design=design, expected=expected)
-    groups = db.create("analysis/groups", links=scored, design=design, key=key)
-    weighted = db.create("analysis/weights", links=scored, groups=groups, design=design, key=key)
-    db.discard(scored)
+    given = {"links": links, "design": design, "key": key}
+    groups = db.create("analysis/groups", expected=expected, **given)
+    carried = list(dict.fromkeys([*carried, *["unit_id", "y"] * design.overlapping]))
+    units = weighted = db.create("analysis/weights", groups=groups, carried=carried, **given)
+    if design.overlapping:
+        units = db.create("analysis/pooled", links=weighted, design=design)
 
-    parts: dict[int, dict[int, ArmSums]] = {}
-    for row in db.records("analysis/totals", links=weighted, design=design):
-        parts.setdefault(row["part"], {})[row["treated"]] = ArmSums(row, {})
-    _add_level_sums(db, weighted, design.book.chunks, parts)
-    return Weighing(groups, weighted, parts)
+    parts = _level_sums(db, units, design)
+    for row in db.records("analysis/totals", units=units, groups=groups, design=design):
+        parts[row["part"]][row["treated"]].totals.update(row)
+    return Weighing(groups, weighted, units, parts)
 
 
-def _add_level_sums(
-    db: Database, links: Table, chunks: Sequence[Chunk], parts: dict[int, dict[int, ArmSums]]
-) -> None:
-    found = db.arrays("analysis/level_sums", links=links, chunks=chunks)
+def _level_sums(db: Database, units: Table, design: Design) -> dict[int, dict[int, ArmSums]]:
+    """Each arm with its sums by level, and totals of zero."""
+    chunks = design.book.chunks
+    found = db.arrays(
+        "analysis/level_sums", units=units, chunks=chunks, overlapping=design.overlapping
+    )
     order = np.lexsort([found["value"], found["chunk"], found["treated"], found["part"]])
     cells = np.column_stack([found["part"], found["treated"], found["chunk"]])[order]
     starts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)])
+    names = [f"{name}{power}" for name in LevelSums._fields[:3] for power in range(3)]
+    columns = np.array([found[name] for name in (*names, *LevelSums._fields[3:])])
+    parts: dict[int, dict[int, ArmSums]] = defaultdict(dict)
     for (part, treated, place), rows in zip(
         cells[starts].tolist(), np.split(order, starts[1:]), strict=True
     ):
-        chunk = chunks[place]
+        chunk, arm = chunks[place], parts[part].setdefault(treated, ArmSums(defaultdict(int), {}))
         for covariate in chunk.covariates:
-            codes, size = (
-                covariate.codes_in(found["value"][rows], chunk.shift),
-                len(covariate.labels) + 1,
-            )
-            sums = [
-                np.array(
-                    [np.bincount(codes, found[f"{name}{power}"][rows], size) for power in range(3)]
-                )
-                for name in LevelSums._fields
-            ]
-            parts[part][treated].levels[covariate.place] = LevelSums(*sums)
+            codes = covariate.codes_in(found["value"][rows], chunk.shift)
+            size = len(covariate.labels) + 1
+            sums = np.array([np.bincount(codes, column, size) for column in columns[:, rows]])
+            arm.levels[covariate.place] = LevelSums(*np.split(sums[:9], 3), *sums[9:])
+    return dict(parts)

@@ -32,6 +32,12 @@ class Encoding:
     outcome_codes: Codes | None  # None for an outcome that is a number already
     rows: int
 
+    def counts_up(self, covariate: Covariate) -> bool:
+        """Are its values consecutive integers, so that a code is a mere subtraction?"""
+        category, texts = self.categories[covariate.name], self.texts[covariate.name]
+        is_whole = bool(category.bins) or category.column.kind == "integer"
+        return is_whole and bool(texts) and int(texts[-1]) - int(texts[0]) == len(texts) - 1
+
 
 def plan_encoding(
     db: Database,

@@ -12,6 +12,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
 
 Label = str | int | float | bool | None
+_COMBINATIONS = 1_024
 _MIDNIGHT = re.compile(r"^(\d{4}-\d\d-\d\d) 00:00:00$")
 
 
@@ -36,7 +37,9 @@ class Tally:
     def __init__(self, db: Database, rows: Name | Sql, categories: Sequence[Category]) -> None:
         self._db, self._categories = db, categories
         self._places = {category.column: place for place, category in enumerate(categories)}
-        self._table = db.create("data/levels", rows=rows, categories=categories)
+        self._table = db.create(
+            "data/levels", rows=rows, categories=categories, teams=_teams(db, rows, categories)
+        )
         self._sizes = {row["place"]: row for row in db.records("data/sizes", levels=self._table)}
         self._fetched: dict[int, list[Level]] = {}
 
@@ -70,6 +73,21 @@ class Tally:
             category = self._categories[place]
             is_number = category.bins or category.column.is_number
             levels.sort(key=lambda level: Decimal(level.text) if is_number else level.text)
+
+
+def _teams(db: Database, rows: Name | Sql, categories: Sequence[Category]) -> list[list[int]]:
+    """Neighbouring columns that seem to have few combinations, so that one scan can count them."""
+    teams: list[list[int]] = []
+    combinations = math.inf
+    for place, seen in enumerate(
+        db.record("data/variety", rows=rows, categories=categories).values()
+    ):
+        size = max(3, seen + 1)
+        if (combinations := combinations * size) > _COMBINATIONS:
+            teams.append([])
+            combinations = size
+        teams[-1].append(place)
+    return teams
 
 
 def label_of(category: Category, text: str) -> Label:

@@ -126,7 +126,7 @@ def _estimates(
         return {}
     members = upload(db, [stacked])
     weighing = weigh(db, db.sql("robustness/links", units=units, members=members), design, range(2))
-    for table in (members, weighing.groups, weighing.links):
+    for table in {members, weighing.groups, weighing.links, weighing.units}:
         db.discard(table)
     return {
         number: row

@@ -1,11 +1,10 @@
-{# The pool: each distinct pattern of covariates, with its units in each arm and a random lot.
-   In order of arm, so that a scan for one arm can skip the other's blocks. #}
+{# The pool: each distinct pattern of covariates, with its units in each arm. In order of arm, so
+   that a scan for one arm can skip the other's blocks. #}
 {% import "macros/keys.sql" as keys %}
 {% import "macros/units.sql" as unit %}
 SELECT {{ keys.words(units.book) }},
     CAST(sum(treated) AS integer) AS n_treated,
-    CAST(count(*) - sum(treated) AS integer) AS n_control,
-    CAST(CAST(sum(CAST(draw & {{ lots - 1 }} AS integer)) AS bigint) & {{ lots - 1 }} AS integer) AS lot
+    CAST(count(*) - sum(treated) AS integer) AS n_control
 FROM {{ units.table }}
 WHERE {{ unit.in_pool(units) }}
 GROUP BY {{ keys.words(units.book) }}

@@ -1,12 +1,16 @@
-{# Each link with its group, what its unit lends to the other arm there, and the unit's noise. #}
+{# Each link with its group, and what its unit lends to the other arm there. #}
 {% import "macros/keys.sql" as keys %}
-SELECT links.*,
-    group_id,
-    cate,
-{% for s in design.series %}
+SELECT treated, {{ keys.coded(design.book) }}, in_pool, part, is_main,
+{% for column in carried %}
+    links.{{ column|name }},
+{% endfor %}
+{% for s in design.series if design.overlapping %}
     CASE treated WHEN 1 THEN noise{{ s }}_1 ELSE noise{{ s }}_0 END AS noise{{ s }},
 {% endfor %}
-    CASE WHEN is_main AND group_id IS NOT NULL THEN 1 ELSE 0 END AS matched,
+    group_id,
+    cate,
     coalesce(CASE treated WHEN 1 THEN lent_1 ELSE lent_0 END, 0) AS lent
-FROM {{ links }} AS links
+FROM (
+{{ links }}
+) AS links
 LEFT JOIN {{ groups }} AS groups USING ({{ keys.group_words(key) }})

@@ -3,7 +3,9 @@
 {% set columns, book = encoding.columns, encoding.book %}
 {% macro shifted_code(c) %}
 {% set value, texts = values.category(encoding.categories[c.name]), encoding.texts[c.name] %}
-{% if texts|length > 24 -%}
+{% if encoding.counts_up(c) -%}
+coalesce(CAST({{ value }} AS bigint) - {{ texts[0]|int }} + 1, {{ c.null_code }}) * {{ 2 ** c.shift }}
+{%- elif texts|length > 24 -%}
 (coalesce({{ engine.place_among(values.as_text(value), texts) }}, {{ c.null_code }}) << {{ c.shift }})
 {%- else -%}
 CAST({{ values.recode(value, c.shifted(texts), c.null_code * 2 ** c.shift) }} AS bigint)

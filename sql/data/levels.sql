@@ -1,28 +1,17 @@
-{# Every value of each categorical column, with its number of rows. A wide source is read in
-   batches of columns, since a scan for each column would cost the square of its width. #}
+{# Every value of each categorical column, with its number of rows. One scan counts the
+   combinations of a team of columns, and each column's own counts are sums of those. #}
 {% import "macros/values.sql" as values %}
-{% set is_wide = categories|length > 40 %}
-{% for batch in categories|batch(25 if is_wide else 40) %}
-{% set first = loop.index0 * 25 %}
-(
-{% if is_wide %}
-WITH batch AS MATERIALIZED (
-    SELECT {% for category in batch %}{{ category.column.ref }}{% if not loop.last %}, {% endif %}{% endfor +%}
-    FROM {{ rows }} AS source
-)
-{% endif %}
-{% for category in batch %}
-SELECT {{ first + loop.index0 }} AS place, {{ values.as_text("value"|name) }} AS text, n_rows
+{% for team in teams %}
+SELECT place,
+    CASE place{% for place in team %} WHEN {{ place }} THEN {{ values.as_text(("v" ~ place)|name) }}{% endfor %} END AS text,
+    CAST(sum(n_rows) AS bigint) AS n_rows
 FROM (
-    SELECT {{ values.category(category) }} AS value, count(*) AS n_rows
-    FROM {% if is_wide %}batch{% else %}{{ rows }}{% endif %} AS source
-    GROUP BY 1
-) AS counted
-{% if not loop.last %}
-UNION ALL
-{% endif %}
-{% endfor %}
-)
+    SELECT {% for place in team %}{{ values.category(categories[place]) }} AS v{{ place }}, {% endfor %}count(*) AS n_rows
+    FROM {{ rows }} AS source
+    GROUP BY {% for place in team %}{{ loop.index }}{% if not loop.last %}, {% endif %}{% endfor +%}
+) AS combinations
+CROSS JOIN (VALUES {% for place in team %}({{ place }}){% if not loop.last %}, {% endif %}{% endfor %}) AS places (place)
+GROUP BY 1, 2
 {% if not loop.last %}
 UNION ALL
 {% endif %}

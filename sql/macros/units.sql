@@ -21,6 +21,9 @@ unit_id, treated, y, {{ keys.coded(units.book) }},
     {% for column in units.columns.keep %}kept{{ loop.index0 }}, {% endfor %}is_usable, in_pool, 0 AS part
 {%- endmacro %}
 
+{# 1 for the link to a unit's main group, else 0. #}
+{% macro matched() %}CASE WHEN is_main AND group_id IS NOT NULL THEN 1 ELSE 0 END{% endmacro %}
+
 {# One column of the outcome: the indicator of a class, or the centred value. #}
 {% macro target(outcome, place) %}
 {% if outcome.classes %}CAST(CASE WHEN y = {{ place }} THEN 1 ELSE 0 END AS double precision)

@@ -1,11 +1,8 @@
 {# The table `units`: every row of the source, with its status, main group and weight.
    `mix` holds, for each arm, the factors of a unit's own 1 and of what it lends. #}
-{% set lent %}{% if design.overlapping %}all_lent{% else %}lent{% endif %}{% endset %}
-{% if design.overlapping %}
-WITH totals AS (
-    SELECT unit_id, count(group_id) AS n_groups, sum(lent) AS all_lent FROM {{ links }} GROUP BY unit_id
-)
-{% endif %}
+{% import "macros/units.sql" as unit %}
+{% set matched = unit.matched() %}
+{% set lent %}{% if design.overlapping %}coalesce(all_lent, 0){% else %}lent{% endif %}{% endset %}
 SELECT unit_id,
     treated = 1 AS treated,
 {% if design.outcome and design.outcome.classes %}
@@ -14,7 +11,7 @@ SELECT unit_id,
     y AS outcome,
 {% endif %}
     CASE
-        WHEN matched = 1 THEN 'matched'
+        WHEN {{ matched }} = 1 THEN 'matched'
 {% if matching.has_distance %}
         WHEN is_trimmed THEN 'trimmed'
 {% endif %}
@@ -24,10 +21,10 @@ SELECT unit_id,
     END AS status,
     group_id,
     CAST(iteration AS bigint) AS iteration,
-    {%+ if design.overlapping %}n_groups{% else %}CAST(matched AS bigint) AS n_groups{% endif %},
+    {%+ if design.overlapping %}coalesce(n_groups, 0){% else %}CAST({{ matched }} AS bigint){% endif %} AS n_groups,
     CASE treated
-        WHEN 1 THEN {{ mix[1][0] }} * matched + {{ mix[1][1] }} * {{ lent }}
-        ELSE {{ mix[0][0] }} * matched + {{ mix[0][1] }} * {{ lent }}
+        WHEN 1 THEN {{ mix[1][0] }} * {{ matched }} + {{ mix[1][1] }} * {{ lent }}
+        ELSE {{ mix[0][0] }} * {{ matched }} + {{ mix[0][1] }} * {{ lent }}
     END AS weight,
     cate,
     {%+ if not matching.has_distance %}CAST(NULL AS double precision) AS {% endif %}score
@@ -36,6 +33,6 @@ SELECT unit_id,
 {%- endfor +%}
 FROM {{ links }}
 {% if design.overlapping %}
-JOIN totals USING (unit_id)
+LEFT JOIN (SELECT unit_id, n_groups, lent AS all_lent FROM {{ pooled }}) AS pooled USING (unit_id)
 WHERE is_main IS NOT FALSE
 {% endif %}
