@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable
+from importlib.util import find_spec
 from itertools import islice
 
 # A password may hold any character, and a URL taken for a path has lost a slash.
@@ -41,6 +42,12 @@ class GateError(AmeError):
     """The match failed a quality gate, so nothing was published."""
 
     exit_status = 3
+
+
+def require(extra: str, purpose: str, *modules: str) -> None:
+    """Refuse `purpose` unless the top-level modules that an extra installs are there."""
+    if not all(map(find_spec, modules)):
+        raise InputError(f'{purpose} needs an extra: in the checkout, pip install ".[{extra}]"')
 
 
 def redact(text: str) -> str:

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ame_sql.analysis.sets import Ints, Sets
 from ame_sql.analysis.variables import Variable, weighted_rows
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, require
 from ame_sql.settings.inference import Regression
 
 COLUMNS = {
@@ -39,8 +38,7 @@ class _Fit(NamedTuple):
 def check_model(sets: Sets, options: Regression) -> None:
     """All that can be refused before any column is read."""
     model, _ = options.model, sets.outcome
-    if not find_spec("statsmodels"):
-        raise InputError('regress needs an extra: in the checkout, pip install ".[models]"')
+    require("models", "regress", "statsmodels")
     if options.correlation and model != "gee":
         raise InputError("correlation applies only to 'gee'. Leave it out.")
     if model == "conditional_logit":

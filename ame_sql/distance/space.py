@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Self
 
 import numpy as np
@@ -14,7 +13,7 @@ from ame_sql.distance.points import Arm, Constraints, fetch_arms
 from ame_sql.distance.scores import Scores, score_units, unscored
 from ame_sql.distance.solvers.problem import Floats, Ints, Problem
 from ame_sql.distance.terms import Terms
-from ame_sql.errors import InputError
+from ame_sql.errors import require
 from ame_sql.settings import Distance, Nearest
 
 
@@ -56,8 +55,7 @@ class Space:
 
 
 def check_numba(method: str) -> None:
-    if not find_spec("numba"):
-        raise InputError(f'{method} needs an extra: in the checkout, pip install ".[distance]"')
+    require("distance", method, "numba")
 
 
 def priority_of(focal: Arm, arm: int, order: str) -> Floats | Ints | None:

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
-from ame_sql.errors import InputError, listing
+from ame_sql.errors import InputError, listing, require
 from ame_sql.policy.features import Feature, describe, with_bins
 from ame_sql.policy.optimal import optimal_trees
 from ame_sql.policy.rules import to_plain
@@ -83,10 +82,7 @@ def learn(
 
 def _fit(db: Database, task: Task, features: Sequence[Feature], method: str, depth: int) -> Fitted:
     if method == "tree":
-        if not find_spec("numba"):
-            raise InputError(
-                'Optimal trees need an extra: in the checkout, pip install ".[policy]"'
-            )
+        require("policy", "An optimal tree", "numba")
         return optimal_trees(db, task, features, depth)
     from ame_sql.policy.classifiers import lasso_rules, pruned_trees
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import textwrap
-from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
 from ame_sql.policy.rules import Linear, Tree, from_plain
+from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.policy import question
 from ame_sql.report.summary import printable
 
@@ -30,8 +30,7 @@ def draw(details: Record, path: str | os.PathLike[str] | None) -> Figure:
         raise InputError("A lasso rule is not a tree, so it cannot be drawn. Use text.")
     if path is not None and Path(path).suffix.lower() not in _FORMATS:
         raise InputError(f"path must be a {', '.join(_FORMATS)} file; got {str(path)!r}.")
-    if not find_spec("matplotlib"):
-        raise InputError('Drawing needs an extra: in the checkout, pip install ".[plots]"')
+    check_matplotlib()
     from matplotlib.figure import Figure
 
     figure = Figure()

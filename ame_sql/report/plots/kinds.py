@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from ame_sql.errors import InputError, listing
+from ame_sql.errors import InputError, listing, require
 from ame_sql.options import Option, choice
 
 if TYPE_CHECKING:
@@ -88,8 +87,7 @@ KINDS = {
 
 
 def check_matplotlib() -> None:
-    if not find_spec("matplotlib"):
-        raise InputError('Plots and reports need an extra: in the checkout, pip install ".[plots]"')
+    require("plots", "A plot or report", "matplotlib")
 
 
 def applicable(subject: Subject) -> list[str]:
