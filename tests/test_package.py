@@ -44,14 +44,19 @@ def test_help_needs_no_heavy_library():
     assert not loaded & {"duckdb", "numpy", "pandas", "scipy", "sklearn", "sqlalchemy", "numba"}
 
 
-@pytest.mark.parametrize("prefix", ["dame", "nearest"])
-def test_a_result_in_format_1_opens_whole(engine, prefix):
-    """These files are the tables as format 1 stored them. They are never regenerated."""
-    stored = json.loads((DATA / "format_1" / f"{prefix}.json").read_text())
+def restore(engine, name):
+    """Make the tables old_* as format 1 stored them. These files are never regenerated."""
+    stored = json.loads((DATA / "format_1" / f"{name}.json").read_text())
     for table, content in stored["tables"].items():
         columns = ", ".join(f'"{name}" {type}' for name, type in content["columns"].items())
         rows = ", ".join(f"({', '.join(map(literal, row))})" for row in content["rows"])
         engine.sql(f"CREATE TABLE old_{table} ({columns}); INSERT INTO old_{table} VALUES {rows}")
+    return stored
+
+
+@pytest.mark.parametrize("method", ["dame", "nearest"])
+def test_a_result_in_format_1_opens_whole(engine, method):
+    stored = restore(engine, method)
     engine.put("data", read()[:150])
 
     result = check_invariants(ame_sql.load("old", db=engine.db))
@@ -62,6 +67,35 @@ def test_a_result_in_format_1_opens_whole(engine, prefix):
     assert list(by_plan.std_error) == pytest.approx(stored["errors_by_plan"])
     assert len(result.matched_data()) == (result.units().status == "matched").sum()
     assert "It describes the" in str(result)
+
+
+def test_scores_in_format_1_open_whole(engine):
+    stored = restore(engine, "aipw")
+
+    scores = ame_sql.load("old", db=engine.db)
+    assert scores.run().format_version[0] == 1
+    assert list(scores.effects().estimate) == stored["estimates"]
+    by_plan = scores.effects(by="plan")
+    assert list(by_plan.estimate) == pytest.approx(stored["estimates_by_plan"])
+    assert list(by_plan.std_error) == pytest.approx(stored["errors_by_plan"])
+    assert list(scores.scores().cohort) == list(read("ame_data_missing.csv").cohort[:150])
+    assert scores.policy(depth=1, cost=2.5).text() == stored["rule"]
+    assert "150 of 150 rows scored" in str(scores)
+
+
+@pytest.mark.parametrize("method", ["policy_tree", "cart", "lasso"])
+def test_a_rule_in_format_1_opens_whole(engine, method):
+    stored = restore(engine, method)
+    engine.put("data", read("ame_data_missing.csv")[:150])
+
+    policy = ame_sql.load("old", db=engine.db)
+    assert policy.run().format_version[0] == 1
+    assert (policy.reward, policy.text()) == (stored["reward"], stored["rule"])
+    assert list(policy.value().estimate) == stored["values"]
+    assert list(policy.predict("data", id="id")) == stored["actions"]
+    by_sql = engine.sql(f"SELECT {policy.sql()} FROM data ORDER BY id")
+    assert [action for (action,) in by_sql] == stored["actions"]
+    assert "cross-fitted over 5 folds" in str(policy)
 
 
 def literal(value):
