@@ -30,6 +30,16 @@ class Kind:
     metavar: str = "TEXT"
     repeatable: bool = False
 
+    def check(self, name: str, value: Any) -> Any:
+        """The cleaned value of the option or argument `name`."""
+        if not self.accepts(value):
+            raise self.refusal(name, value)
+        return self.clean(value)
+
+    def refusal(self, name: str, value: object) -> InputError:
+        shown = repr(value).splitlines()[0][:80]
+        return InputError(f"{name} must be {self.expected}; got {shown}.")
+
 
 @dataclass(frozen=True)
 class Option:
@@ -44,11 +54,7 @@ class Option:
         return self.default is MISSING
 
     def check(self, value: Any) -> Any:
-        if value is None and self.nullable:
-            return None
-        if not self.kind.accepts(value):
-            raise self._refusal(value)
-        return self.kind.clean(value)
+        return None if value is None and self.nullable else self.kind.check(self.name, value)
 
     def parse(self, text: str) -> Any:
         if self.nullable and text.lower() == "none":
@@ -56,11 +62,7 @@ class Option:
         try:
             return self.kind.parse(text)
         except ValueError:
-            raise self._refusal(text) from None
-
-    def _refusal(self, value: object) -> InputError:
-        shown = repr(value).splitlines()[0][:80]
-        return InputError(f"{self.name} must be {self.kind.expected}; got {shown}.")
+            raise self.kind.refusal(self.name, text) from None
 
 
 def option(kind: Kind, help: str, *, default: Any = MISSING, **layout: Any) -> Any:
@@ -130,6 +132,12 @@ def is_number(value: object) -> bool:
 
 def is_whole(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a collection, or else the one value."""
+    is_many = isinstance(value, Collection) and getattr(value, "ndim", None) != 0
+    return list(value) if is_many and not isinstance(value, str) else [value]
 
 
 def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:

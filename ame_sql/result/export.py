@@ -12,7 +12,6 @@ from ame_sql.db.database import Database
 from ame_sql.db.folders import Folder, sweep
 from ame_sql.db.values import Sql
 from ame_sql.errors import AmeError, InputError
-from ame_sql.options import Option
 from ame_sql.result.layout import PUBLIC_TABLES
 from ame_sql.result.outlet import PATH, Outlet
 
@@ -97,8 +96,7 @@ def _as_text(name: str) -> str:
 
 
 def _path(given: Any, option: str = "out") -> Path:
-    checked = Option(option, PATH, "", None, nullable=False).check(given)
-    return Path(os.path.abspath(os.path.expanduser(checked)))
+    return Path(os.path.abspath(os.path.expanduser(PATH.check(option, given))))
 
 
 def _reads(source: str | os.PathLike[str], path: Path) -> bool:

@@ -17,7 +17,6 @@ from ame_sql.db.database import Database
 from ame_sql.db.duck import DuckDialect
 from ame_sql.db.values import Column, Name, Record
 from ame_sql.errors import InputError
-from ame_sql.options import Option
 from ame_sql.policy import apply
 from ame_sql.policy.learn import Learned, learn
 from ame_sql.policy.rules import from_plain
@@ -135,7 +134,7 @@ class Policy(Stored):
         return summarize_policy(self._small, self._prefix)
 
     def _judge(self, source: Any, truth: Any, db: Any) -> list[Record]:
-        names = Option("truth", COLUMNS, "", None, nullable=False).check(truth)
+        names = COLUMNS.check("truth", truth)
         options = RuleOptions(cost=self._settings["cost"], minimize=self._settings["minimize"])
         with self._opening(source, db, names) as opened:
             return self._rule.judge(opened, names, options)

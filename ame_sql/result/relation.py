@@ -5,18 +5,18 @@ from typing import Any
 
 from ame_sql.db.connect import opened
 from ame_sql.db.values import Record
-from ame_sql.options import Option, choice
+from ame_sql.options import choice
 from ame_sql.result.home import Home
 from ame_sql.result.layout import PUBLIC_TABLES
 from ame_sql.result.reading import matched_rows, public_rows
 
-_TABLE = Option("table", choice(*PUBLIC_TABLES, "matched_data"), "", None, nullable=False)
+_TABLE = choice(*PUBLIC_TABLES, "matched_data")
 
 
 def relation_of(home: Home, run: Record, source: Any, table: str, lent: ExitStack) -> Any:
     """It reads a temporary copy, so it locks no file and a rerun does not change it.
     Closing `lent` ends a connection that was opened for it."""
-    table = _TABLE.check(table)
+    table = _TABLE.check("table", table)
     with ExitStack() as stack:
         if home.held:
             db = stack.enter_context(home.open())

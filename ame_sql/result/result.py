@@ -18,7 +18,7 @@ from ame_sql.db import store
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, free_names
 from ame_sql.errors import InputError
-from ame_sql.options import Option, whole
+from ame_sql.options import whole
 from ame_sql.report.summary import summarize
 from ame_sql.result import audit, dbt_sources, export
 from ame_sql.result.cates import cate_rewards
@@ -114,7 +114,7 @@ class Result(Inference, Visuals):
 
     def best_groups(self, n: int = 10) -> pd.DataFrame:
         """The groups that agree on the most covariates; among those, the most precise."""
-        most = Option("n", whole(1), "", None, nullable=False).check(n)
+        most = whole(1).check("n", n)
         with self._home.open() as db:
             return db.frame("result/best_groups", groups=self._home.tables["groups"], most=most)
 

@@ -11,7 +11,7 @@ from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Sql, free_names
 from ame_sql.errors import InputError, suggestion
-from ame_sql.options import NAME, Option
+from ame_sql.options import NAME
 from ame_sql.policy.scores import EFFECT_COLUMNS, effects
 from ame_sql.policy.task import Rewards
 from ame_sql.report.policy import summarize_scores
@@ -41,7 +41,7 @@ class Scores(Stored):
         """Each arm's effects and mean outcome: overall, or by a covariate or kept column."""
         if by is None:
             return self._small_frame("effects")
-        Option("by", NAME, "", None, nullable=False).check(by)
+        NAME.check("by", by)
         with self._home.open() as db:
             (column,) = self._carried(db, "by", [by])
             rows = effects(db, self._home.tables["scores"], self._details["arms"], column)

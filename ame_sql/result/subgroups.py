@@ -12,14 +12,14 @@ from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
 from ame_sql.errors import InputError
-from ame_sql.options import NAME, Option
+from ame_sql.options import NAME
 from ame_sql.result.origin import further_columns
 
 
 def effects_by(
     db: Database, tables: Mapping[str, Name], run: Record, design: Design, by: str, source: Any
 ) -> list[Record]:
-    by = Option("by", NAME, "", None, nullable=False).check(by)
+    by = NAME.check("by", by)
     values, labels = None, dict[str, Label]()
     if by != "iteration":
         values, labels = _subgroups(db, tables, run, design, by, source)

@@ -12,7 +12,7 @@ from ame_sql.analysis.variables import outcome_label
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
-from ame_sql.options import Option, choice
+from ame_sql.options import choice
 from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.repeats import CAVEAT, Runs, describe_runs
 from ame_sql.result.frames import jsonable
@@ -114,7 +114,7 @@ class Shuffles:
     __repr__ = __str__
 
     def _check(self, kind: str) -> str:
-        kind = str(Option("kind", choice(*KINDS), "", None, nullable=False).check(kind))
+        kind = str(choice(*KINDS).check("kind", kind))
         if kind != "histogram" and not self._runs.time:
             raise InputError(f"{kind!r} needs time and event. This shuffle has 'histogram'.")
         return kind

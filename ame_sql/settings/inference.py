@@ -1,7 +1,7 @@
 """The options of the analyses that follow a match."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ame_sql.options import (
@@ -10,28 +10,24 @@ from ame_sql.options import (
     NAMES,
     Kind,
     Options,
+    as_list,
     choice,
-    is_number,
     number,
     option,
+    shared,
     whole,
 )
 
 
 def _numbers(least: float, most: float, count: int) -> Kind:
-    def listed(value: object) -> list[object]:
-        is_many = isinstance(value, Collection) and getattr(value, "ndim", None) != 0
-        return list(value) if is_many else [value]  # type: ignore[call-overload]
-
     each = number(least, most)
     return Kind(
         f"{each.expected}, or a list of up to {count:,} of them",
         lambda v: (
-            1 <= len(listed(v)) <= count
-            and not isinstance(v, str)
-            and all(is_number(x) and x != math.inf and each.accepts(x) for x in listed(v))
+            1 <= len(as_list(v)) <= count
+            and all(each.accepts(x) and x != math.inf for x in as_list(v))
         ),
-        lambda v: tuple(map(each.clean, listed(v))),
+        lambda v: tuple(map(each.clean, as_list(v))),
         lambda text: [float(item) for item in text.split(",")],
         "NUMBER,...",
         repeatable=True,
@@ -139,7 +135,7 @@ class Regression(Options):
     covariates: Sequence[str] = option(
         NAMES, "Columns to adjust for, or 'all' for those matched on.", default=()
     )
-    categorical: Sequence[str] = option(NAMES, "Number columns to read as categories.", default=())
+    categorical: Sequence[str] = shared(Described, "categorical")
     cluster: str | None = option(
         choice("group", "unit"),
         "What errors are clustered by. Default: group, or unit where groups overlap.",

@@ -6,7 +6,7 @@ from itertools import islice, product
 from typing import Any, NamedTuple
 
 from ame_sql.errors import InputError, listing, suggestion
-from ame_sql.options import FLAG, NAME, Kind, Option, Options, choice, option, whole
+from ame_sql.options import FLAG, NAME, Kind, Option, Options, as_list, choice, option, whole
 from ame_sql.settings.ame import Dame, Exact, Flame
 from ame_sql.settings.common import Settings
 from ame_sql.settings.distance import Nearest, Optimal
@@ -138,17 +138,13 @@ def _has(kind: type[Settings], name: str) -> bool:
 
 
 def _as_axis(one: Option) -> Option:
-    def listed(value: Any) -> list[Any]:
-        is_one = isinstance(value, str) or not hasattr(value, "__iter__")
-        return [value] if is_one else list(value)
-
     def parse(text: str) -> Any:
         return ["false", "true"].index(text.lower()) == 1 if one.kind is FLAG else one.parse(text)
 
     kind = Kind(
         f"{one.kind.expected}, or a list of such",
-        lambda value: not isinstance(value, Iterator) and bool(listed(value)),
-        lambda value: list(dict.fromkeys(map(one.check, listed(value)))),
+        lambda value: bool(as_list(value)),
+        lambda value: list(dict.fromkeys(map(one.check, as_list(value)))),
         lambda text: [parse(each.strip()) for each in text.split(",")],
         f"{'true|false' if one.kind is FLAG else one.kind.metavar},...",
         repeatable=True,

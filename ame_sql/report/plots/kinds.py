@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from ame_sql.errors import InputError, listing, require
-from ame_sql.options import Option, choice
+from ame_sql.options import choice
 
 if TYPE_CHECKING:
     from ame_sql.report.plots.canvas import Plot
@@ -95,7 +95,7 @@ def applicable(subject: Subject) -> list[str]:
 
 
 def draw(subject: Subject, kind: str) -> Plot:
-    kind = Option("kind", choice(*KINDS), "", None, nullable=False).check(kind)
+    kind = choice(*KINDS).check("kind", kind)
     for obstacle in _obstacles(subject, kind):
         raise InputError(
             f"The plot {kind!r} does not apply: {obstacle}. "
