@@ -1,6 +1,7 @@
 """Doubly robust scores, and the effects that they give."""
 
 import json
+import logging
 
 import numpy as np
 import pandas as pd
@@ -93,6 +94,26 @@ def test_a_sample_and_batches_serve_a_large_table(engine, monkeypatch):
     assert scores.gamma1.notna().sum() == len(data)
     assert scores.e1.mean() == pytest.approx(data.treated.mean(), abs=0.02)
     assert effect(result, "ATE").estimate == pytest.approx(1, abs=0.1)
+
+
+def test_more_batches_give_the_same_scores_from_no_more_scans(postgres, monkeypatch, caplog):
+    source = postgres.put(
+        "d", confounded(3000).assign(outcome=lambda d: d.outcome.mask(d.id < 700))
+    )
+    options = {"db": postgres.db, "covariates": "all", "missing_outcome": "drop", **LINEAR}
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+
+    def run():
+        caplog.clear()
+        with ame_sql.aipw(source, **options) as result:
+            return result.scores(), sum('_read"' in statement for statement in caplog.messages)
+
+    whole, scans = run()
+    monkeypatch.setattr(nuisance, "BATCH_NUMBERS", 4000)
+    batched, batched_scans = run()
+    pd.testing.assert_frame_equal(batched, whole, rtol=1e-9)
+    assert batched.gamma1.count() == 2300
+    assert batched_scans == scans > 0
 
 
 def test_three_named_arms_are_compared_with_the_control(engine):

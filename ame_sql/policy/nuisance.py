@@ -19,6 +19,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, Table
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.arms import Study
+from ame_sql.policy.batches import by_place
 from ame_sql.policy.boosting import MANY_UNITS, Predictor, outcome_model, propensity_model
 from ame_sql.policy.features import describe
 from ame_sql.policy.terms import Terms, count_terms
@@ -54,19 +55,16 @@ def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[s
     most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(study.arms)
     values = {"rows": rows, "features": features, "id_kind": columns.id.kind}
     cuts = draw_cuts(columns.id, study.sizes, most)
-    sample = download(db, "policy/batch", cuts=cuts, **values)
+    sample = download(db, "policy/coded", cuts=cuts, **values)
     terms = Terms.of(features, sample)
     matrix = terms.matrix(sample)
 
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
         step = BATCH_NUMBERS // (width + 2 * len(study.arms))
-        for start in range(0, study.table.rows, step):
-            log.info("Scoring the units", extra={"share": start / study.table.rows})
-            found = download(
-                db, "policy/batch", cuts=None, start=start, stop=start + step, **values
-            )
-            if len(found["place"]):
-                yield _predict(models, terms.matrix(found), found)
+        everyone = db.sql("policy/coded", cuts=None, **values)
+        for done, found in enumerate(by_place(db, everyone, study.table.rows, step)):
+            log.info("Scoring the units", extra={"share": done * step / study.table.rows})
+            yield _predict(models, terms.matrix(found), found)
 
     with threadpool_limits(1 if len(matrix) < MANY_UNITS else settings.threads):
         models = [_fit(study, settings, matrix, sample, fold) for fold in range(settings.folds)]

@@ -1,15 +1,2 @@
-{# Units for the models in Python: a seeded sample of each arm to fit on, or a run to score. #}
-{% import "macros/rules.sql" as rules %}
-{% import "macros/values.sql" as values %}
-SELECT place, fold, arm,
-{% for feature in features %}
-    {{ rules.code(feature) }} AS f{{ loop.index0 }},
-{% endfor %}
-    y
-FROM {{ rows }} AS units
-{% if cuts %}
-WHERE draw <= ({{ cuts|array("bigint") }})[arm + 1]
-ORDER BY draw, {{ values.sortable("unit_id"|name, id_kind) }}
-{% else %}
-WHERE place >= {{ start }} AND place < {{ stop }}
-{% endif %}
+{# A run of places. #}
+SELECT * FROM {{ rows }} AS units WHERE place >= {{ start }} AND place < {{ stop }}
