@@ -13,7 +13,7 @@ from ame_sql.cli.flags import keywords_of
 from ame_sql.cli.main import commands
 from ame_sql.settings import METHODS, Flame
 from tests.server import free_port
-from tests.support import COMMAND, COVARIATES, DATA, cli, read
+from tests.support import COMMAND, COVARIATES, DATA, cli, printed, read
 
 
 def test_a_study_from_simulation_to_drop(engine):
@@ -118,6 +118,14 @@ def test_a_long_run_on_a_terminal_shows_a_progress_bar(tmp_path):
             while block := stream.read(4096):
                 shown += block
     assert "━" in shown.decode()
+
+
+def test_propensity_prints_the_coefficients_of_a_stored_match(engine):
+    source = engine.put("data", read())
+    stored = ame_sql.nearest(source, db=engine.db, covariates=["region", "tenure"], into="m")
+    rows = printed("propensity", "m", "--db", engine.db)["propensity"]
+    assert rows == stored.propensity().to_dict("records")
+    assert rows[-1]["term"] == "tenure"
 
 
 def test_users_text_cannot_steer_the_terminal():

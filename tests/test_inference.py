@@ -1,13 +1,11 @@
 """Tests, bounds and models beyond pairs: against brute force, and on designs they must refuse."""
 
 import itertools
-import json
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -16,9 +14,8 @@ import ame_sql
 from ame_sql import InputError
 from ame_sql.analysis import survival
 from ame_sql.analysis.hypergeometric import Margins
-from ame_sql.cli.main import commands
 from benchmarks.null_rates import rejection_rates
-from tests.support import effect
+from tests.support import effect, printed
 
 SHAPES = [(1, 1), (1, 2), (2, 1), (2, 3)]
 
@@ -283,21 +280,54 @@ def test_one_group_does_not_make_a_hazard_ratio_certain(engine):
     assert fit.p_value > 0.05
 
 
+def test_a_seed_that_no_draw_needs_is_said_to_have_no_effect(engine):
+    m = adopt(engine, sets())
+    seeded = m.test(seed=1)
+    assert (seeded.method, seeded.p_value) == ("exact", m.test().p_value)
+    assert "seed had no effect" in str(seeded)
+    drawn = m.test(seed=1, method="monte_carlo")
+    assert (drawn.details["seed"], drawn.notes) == (1, [])
+    with pytest.raises(InputError, match="seed applies only to the Monte Carlo test"):
+        m.test(seed=1, method="normal")
+
+
+@pytest.mark.parametrize("covariates", [["plan", "x", "flag"], ["days"]], ids=["matched", "kept"])
+def test_a_model_has_a_term_for_null_where_null_is_a_level(engine, covariates):
+    data = sets([(1, 1)] * 40)
+    data = data.assign(
+        plan=[["a", "b", None][at % 3] for at in data.id],
+        x=data.x.mask(data.id % 7 == 0),
+        flag=np.where(data.id % 5, 1, np.nan),
+    )
+    m = adopt(engine, data, covariates=covariates, keep=["plan", "x", "flag"], missing="level")
+    terms = {
+        "treated": data.treated,
+        "plan=b": data.plan == "b",
+        "plan=(missing)": data.plan.isna(),
+        "x": data.x.fillna(0),
+        "x=(missing)": data.x.isna(),
+        "flag=(missing)": data.flag.isna(),
+        "(intercept)": 1,
+    }
+    expected = np.linalg.lstsq(pd.DataFrame(terms).astype(float), data.outcome)[0]
+    table = m.regress(covariates=["plan", "x", "flag"])
+    assert list(table.term) == list(terms)
+    assert list(table.estimate) == pytest.approx(expected)
+
+
 def test_the_commands_print_what_the_methods_give(engine):
     m = adopt(engine, sets([(1, 1)] * 300))
 
-    def printed(*arguments):
-        done = CliRunner().invoke(commands, [*arguments, "m", "--db", engine.db, "--json"])
-        assert done.exit_code == 0, done.exception
-        return json.loads(done.stdout)
+    def shown(*arguments):
+        return printed(*arguments, "m", "--db", engine.db)
 
-    bounds = pd.DataFrame(printed("sensitivity", "--gamma", "1,2")["bounds"])
+    bounds = pd.DataFrame(shown("sensitivity", "--gamma", "1,2")["bounds"])
     assert bounds.to_numpy() == pytest.approx(m.sensitivity([1, 2]).bounds.to_numpy(), abs=0)
-    found = printed("survival", "--time", "days", "--event", "died")
+    found = shown("survival", "--time", "days", "--event", "died")
     assert found["hazard_ratio"] == pytest.approx(m.survival("days", "died").hazard_ratio)
-    assert printed("test", "--kind", "paired_t")["statistic"] == pytest.approx(
+    assert shown("test", "--kind", "paired_t")["statistic"] == pytest.approx(
         m.test("paired_t").statistic
     )
-    assert printed("regress", "--covariates", "x")["coefficients"][1]["term"] == "x"
-    assert printed("balance", "--columns", "days")["balance"][0]["covariate"] == "days"
-    assert printed("sample-sizes")["sample_sizes"][0]["matched"] == 300
+    assert shown("regress", "--covariates", "x")["coefficients"][1]["term"] == "x"
+    assert shown("balance", "--columns", "days")["balance"][0]["covariate"] == "days"
+    assert shown("sample-sizes")["sample_sizes"][0]["matched"] == 300

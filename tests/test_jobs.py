@@ -4,13 +4,11 @@ import json
 import secrets
 
 import pytest
-from click.testing import CliRunner
 from sqlalchemy import make_url
 
 import ame_sql
-from ame_sql.cli.main import commands
 from ame_sql.settings import METHODS
-from tests.support import COVARIATES, assert_same, cli, read
+from tests.support import COVARIATES, assert_same, cli, invoke, read
 
 
 @pytest.fixture
@@ -26,13 +24,6 @@ def job(tmp_path):
         return path
 
     return write
-
-
-def invoke(*arguments):
-    """The command's output, without the second that a new process takes. Errors are raised."""
-    done = CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done
 
 
 def test_a_job_gives_what_its_keywords_give(engine, job, monkeypatch):

@@ -10,12 +10,10 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import ame_sql
-from ame_sql.cli.main import commands
 from ame_sql.policy import learn, optimal
-from tests.support import DATA, ROOT, read
+from tests.support import DATA, ROOT, printed, read
 
 REWARDS = {"features": "all", "rewards": ["r0", "r1"]}
 GIVEN = {"propensity": "e", "predictions": ["zero", "zero"]}
@@ -232,32 +230,30 @@ def test_scores_and_rules_are_stored_loaded_and_dropped(engine):
 
 
 def test_commands_and_job_files(engine, tmp_path):
-    def run(*arguments):
-        done = CliRunner().invoke(
-            commands, [*map(str, arguments), "--json"], catch_exceptions=False
-        )
-        return json.loads(done.stdout)
-
     data = trial(pd.DataFrame({"id": range(80), "x": np.arange(80) % 4}), np.arange(80) % 4 - 1.5)
     db, job = ["--db", engine.db], tmp_path / "job.toml"
     flags = ["--covariates", "x", "--propensity", "e", "--predictions", "zero,zero", "--into", "s"]
-    assert len(run("aipw", engine.put("data", data), *flags, *db, "--dry-run")["creates"]) == 3
-    assert len(run("aipw", "data", *flags, *db, "--out", tmp_path / "out")["files"]) == 3
-    assert len(run("effects", "s", "--by", "x", *db)["effects"]) == 20
+    assert len(printed("aipw", engine.put("data", data), *flags, *db, "--dry-run")["creates"]) == 3
+    assert len(printed("aipw", "data", *flags, *db, "--out", tmp_path / "out")["files"]) == 3
+    assert len(printed("effects", "s", "--by", "x", *db)["effects"]) == 20
     job.write_text(f'method = "tree"\nsource = "s"\ndb = "{engine.db}"\ndepth = 1\ninto = "p"')
-    assert run("run", job, "--dry-run")["creates"]
-    rule = run("run", job)["sql"]
-    assert run("policy", "s", "--method", "cart", *db)["sql"] == run("sql", "p", *db)["sql"] == rule
+    assert printed("run", job, "--dry-run")["creates"]
+    rule = printed("run", job)["sql"]
     assert (
-        run("policy_tree", "data", "--features", "x", "--rewards", "zero,effect", *db)["sql"]
+        printed("policy", "s", "--method", "cart", *db)["sql"]
+        == printed("sql", "p", *db)["sql"]
         == rule
     )
-    assert run("value", "p", *db)["value"][0]["estimate"] == pytest.approx(
-        run("show", "p", *db)["value"][0]["estimate"]
+    assert (
+        printed("policy_tree", "data", "--features", "x", "--rewards", "zero,effect", *db)["sql"]
+        == rule
     )
-    assert run("predict", "p", "data", *db)["actions"][2] == {"unit_id": 2, "action": 1}
-    assert run("regret", "p", "data", "--truth", "effect", *db)["regret"][0]["accuracy"] == 1
-    cells = run("confusion", "p", "data", "--truth", "effect", *db)["confusion"]
+    assert printed("value", "p", *db)["value"][0]["estimate"] == pytest.approx(
+        printed("show", "p", *db)["value"][0]["estimate"]
+    )
+    assert printed("predict", "p", "data", *db)["actions"][2] == {"unit_id": 2, "action": 1}
+    assert printed("regret", "p", "data", "--truth", "effect", *db)["regret"][0]["accuracy"] == 1
+    cells = printed("confusion", "p", "data", "--truth", "effect", *db)["confusion"]
     assert [cell["n_units"] for cell in cells] == [40, 0, 0, 40]
 
 

@@ -11,14 +11,12 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import ame_sql
 from ame_sql import InputError
-from ame_sql.cli.main import commands
 from ame_sql.report.plots.kinds import KINDS
 from tests.browser import CHROMIUM, browser
-from tests.support import effect, match, study
+from tests.support import effect, invoke, match, printed, study
 
 NASTY = '<script>alert("$x_$")</script>'
 
@@ -38,10 +36,6 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
-
-
-def run(*arguments):
-    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def line(figure, label):
@@ -278,13 +272,13 @@ def test_the_commands_write_reports_and_plots(duck, data, tmp_path, monkeypatch)
         "outcome = 'none'\ninto = 'stored'\nreport = 'r.html'\n"
     )
     monkeypatch.chdir(tmp_path)
-    plan = json.loads(run("run", "jobs/job.toml", "--dry-run", "--json", "--report", "flag.html"))
+    plan = printed("run", "jobs/job.toml", "--dry-run", "--report", "flag.html")
     assert plan["report"] == str(tmp_path / "flag.html")
-    written = json.loads(run("run", "jobs/job.toml", "--json"))["report"]
+    written = printed("run", "jobs/job.toml")["report"]
     assert written == str(tmp_path / "jobs" / "r.html")
-    run("report", "stored", "--db", duck.db)
+    invoke("report", "stored", "--db", duck.db)
     assert (tmp_path / "report.html").read_text() == (tmp_path / written).read_text()
-    assert "balance.png" in run("plot", "stored", "balance", "--db", duck.db)
+    assert "balance.png" in invoke("plot", "stored", "balance", "--db", duck.db).stdout
     assert (tmp_path / "balance.png").read_bytes().startswith(b"\x89PNG")
     assert not (tmp_path / "flag.html").exists()
 
@@ -295,7 +289,7 @@ def test_a_report_that_cannot_be_written_is_refused_before_the_match(duck, data,
     (tmp_path / "folder.html").mkdir()
     flags = "--covariates", "x1", "--db", duck.db, "--into", "stored", "--report", tmp_path / path
     with pytest.raises(InputError, match=r"report: .* Choose another"):
-        run("exact", "data", *flags)
+        invoke("exact", "data", *flags)
     assert duck.tables() == {"data"}
 
 

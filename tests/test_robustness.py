@@ -1,26 +1,20 @@
 """Repeated matching: `shuffle` over orders, and `compare` over designs."""
 
-import json
 from itertools import permutations
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
-from click.testing import CliRunner
 from PIL import Image
 
 import ame_sql
 from ame_sql import InputError
-from ame_sql.cli.main import commands
 from ame_sql.robustness import shuffling
-from tests.support import DATA, effect, study
+from tests.support import COVARIATES, DATA, effect, invoke, printed, read, study
 
 FIGURES = ["estimate", "std_error", "ci_low", "ci_high", "unadjusted", "n_treated", "n_control"]
 SYNTH = [DATA / "synth.csv", "--treatment", "treat", "--outcome", "y", "--covariates", "x1,x2"]
-
-
-def run(*arguments):
-    return CliRunner().invoke(commands, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def figures_of(result, estimand="ATT"):
@@ -205,21 +199,28 @@ def test_a_grid_is_checked_before_the_source_is_opened(options, message):
         ame_sql.compare("no_such_table", covariates="all", **options)
 
 
+def test_every_design_gets_all_the_rows_of_a_stream():
+    data, holdout = read(), read("ame_holdout.csv")
+    grid = {"method": ["flame", "exact"], "epsilon": [0.1, 1], "covariates": COVARIATES[:4]}
+    stream, other = (pa.table(frame).to_reader(100) for frame in (data, holdout))
+    streamed = ame_sql.compare(stream, holdout=other, **grid).table
+    assert len(streamed) == 3
+    pd.testing.assert_frame_equal(streamed, ame_sql.compare(data, holdout=holdout, **grid).table)
+
+
 def test_the_commands_print_and_draw(tmp_path):
     picture = tmp_path / "picture.svg"
     grid = "--caliper", "0,none", "--replace", "true"
-    nobody, everyone = json.loads(run("compare", *SYNTH, *grid, "--json", "--plot", picture))[
-        "effects"
-    ]
+    nobody, everyone = printed("compare", *SYNTH, *grid, "--plot", picture)["effects"]
     assert (nobody["estimate"], nobody["matched_share"]) == (None, 0)
     assert (everyone["replace"], everyone["caliper"], everyone["matched_share"]) == (True, None, 1)
     assert "no estimate" in picture.read_text()
-    assert "nearest, replace=True, caliper=None" in run("compare", *SYNTH, *grid)
+    assert "nearest, replace=True, caliper=None" in invoke("compare", *SYNTH, *grid).stdout
 
     files = "--plot", picture, "--gif", tmp_path / "runs.gif"
-    printed = json.loads(run("shuffle", *SYNTH, "--runs", 3, "--json", *files))
-    assert [each["run"] for each in printed["runs"]] == [1, 2, 3]
+    shuffled = printed("shuffle", *SYNTH, "--runs", 3, *files)
+    assert [each["run"] for each in shuffled["runs"]] == [1, 2, 3]
     assert "3 random orders" in picture.read_text()
     assert (tmp_path / "runs.gif").read_bytes().startswith(b"GIF")
     with pytest.raises(InputError, match=r"gif: .* must be a \.gif file"):
-        run("shuffle", "no_such_table", "--covariates", "all", "--gif", picture)
+        invoke("shuffle", "no_such_table", "--covariates", "all", "--gif", picture)

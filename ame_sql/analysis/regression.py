@@ -52,11 +52,12 @@ def check_model(sets: Sets, options: Regression) -> None:
 
 
 def regress(
-    sets: Sets, treatment: str, variables: Sequence[Variable], options: Regression
+    sets: Sets, variables: Sequence[Variable], options: Regression
 ) -> tuple[list[Record], Record]:
     """The coefficients, with the treatment's first; and facts about the fit."""
+    treatment, missing = sets.settings["treatment"], sets.settings["missing"]
     rows = weighted_rows(sets.db, sets.units, variables, with_outcome=True)
-    names, x, back = regressors(rows, treatment, variables)
+    names, x, back = regressors(rows, treatment, variables, marks_nulls=missing == "level")
     y, weight, group = rows["outcome"], rows["weight"], clusters.numbered(rows["group_id"])
     if not np.ptp(y):
         raise InputError(f"The outcome {sets.outcome.name!r} is constant among the matched units.")

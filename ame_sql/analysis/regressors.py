@@ -28,12 +28,12 @@ def check_size(units: int, terms: int) -> None:
 
 
 def regressors(
-    rows: Mapping[str, Floats], treatment: str, variables: Sequence[Variable]
+    rows: Mapping[str, Floats], treatment: str, variables: Sequence[Variable], *, marks_nulls: bool
 ) -> Regressors:
     size = len(rows["treated"])
     columns = [("(intercept)", np.ones(size)), (treatment, rows["treated"])]
     for place, variable in enumerate(variables):
-        for column in _columns(variable, rows[f"v{place}"]):
+        for column in _columns(variable, rows[f"v{place}"], marks_nulls):
             columns.append(column)
             check_size(size, len(columns))
     x = np.column_stack([values for _, values in columns])
@@ -54,20 +54,25 @@ def check_independent(names: Sequence[str], x: Floats, where: str) -> None:
             )
 
 
-def _columns(variable: Variable, values: Floats) -> Iterator[tuple[str, Floats]]:
-    """A category has a term for each level but the first that occurs."""
-    if missing := np.count_nonzero(np.isnan(values)):
+def _columns(variable: Variable, values: Floats, marks_nulls: bool) -> Iterator[tuple[str, Floats]]:
+    """A category has a term for each level but the first that occurs. NULL has an indicator,
+    beside which a number counts as zero."""
+    is_null = np.isnan(values)
+    if is_null.any() and not marks_nulls:
         raise InputError(
-            f"covariates: {variable.name!r} is missing for {missing:,} matched unit(s). Leave it "
-            "out, or match with missing set to 'drop' or 'impute'."
+            f"covariates: {variable.name!r} is missing for {is_null.sum():,} matched unit(s). "
+            "Leave it out, or match with missing set to 'level', 'drop' or 'impute'."
         )
-    if not np.ptp(values):
+    distinct = np.unique(values[~is_null])
+    if len(distinct) + is_null.any() == 1:
         raise InputError(
             f"covariates: {variable.name!r} is constant among the matched units. Leave it out."
         )
-    if variable.labels is None:
-        yield variable.name, values
-        return
-    for code in np.unique(values)[1:]:
-        label = level_text(variable.labels[int(code) - 1])
-        yield f"{variable.name}={label}", (values == code).astype(float)
+    if variable.labels is not None:
+        for code in distinct[1:]:
+            label = level_text(variable.labels[int(code) - 1])
+            yield f"{variable.name}={label}", (values == code).astype(float)
+    elif len(distinct) > 1:
+        yield variable.name, np.where(is_null, 0, values)
+    if is_null.any():
+        yield f"{variable.name}={level_text(None)}", is_null.astype(float)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,13 +21,7 @@ if TYPE_CHECKING:
 
 _GAMMAS = (1.0, 1.25, 1.5, 2.0, 2.5, 3.0)
 _MOST_DRAWN = 1_000_000
-_FURTHER = (
-    4.0,
-    5.0,
-    6.0,
-    8.0,
-    *(step * 10.0**power for power in range(1, 9) for step in (1, 2, 5)),
-)
+_FURTHER = (4.0, 5.0, 6.0, 8.0, *(s * 10.0**power for power in range(1, 9) for s in (1, 2, 5)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,7 +74,7 @@ def sensitivity(sets: Sets, options: Bounding, *, as_curve: bool = False) -> Sen
         p_value(1.0),
         options.alpha,
         direction,
-        outcome_label(outcome.name, json.loads(sets.run["settings"])["positive"]),
+        outcome_label(outcome.name, sets.settings["positive"]),
         bound.test,
         bound.method,
         sets.caveats(),

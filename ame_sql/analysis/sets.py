@@ -1,5 +1,6 @@
 """The matched groups of a stored result, as the tests and models see them."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,13 +42,25 @@ class Sets:
     units: Name
     run: Record
     known_outcome: Outcome | None
-    estimand: str
-    effect: Record  # the stored row of that estimand, if there is one
+    effects: Sequence[Record]
     balance: Sequence[Record]
 
     def __post_init__(self) -> None:
         if not self.run["n_groups"]:
             raise InputError("Nothing matched, so there is nothing to analyse. Loosen the match.")
+
+    @cached_property
+    def settings(self) -> Record:
+        return dict(json.loads(self.run["settings"]))
+
+    @property
+    def estimand(self) -> str:
+        return str(self.settings["estimand"])
+
+    @property
+    def effect(self) -> Record:
+        """The stored row of the estimand, if there is one."""
+        return next((row for row in self.effects if row["estimand"] == self.estimand), {})
 
     @property
     def count(self) -> int:

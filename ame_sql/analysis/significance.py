@@ -53,23 +53,21 @@ class Significance:
     __repr__ = __str__
 
 
-def test_effect(sets: Sets, options: EffectTest, seed: int) -> Significance:
-    """`seed` is the match's."""
+def test_effect(sets: Sets, options: EffectTest) -> Significance:
     _refuse_idle(options)
     _ = sets.outcome
     if options.kind == "randomization":
         sets.require_disjoint("The randomization test")
-        found = _randomization(sets, options, seed if options.seed is None else options.seed)
+        found = _randomization(sets, options)
     else:
         sets.require_pairs(options.kind)
         paired = {"paired_t": _paired_t, "wilcoxon": _wilcoxon, "mcnemar": _mcnemar}
         found = paired[options.kind](sets, options)
+    notes = [*found.notes, *sets.caveats()]
+    if options.seed is not None and found.method != "monte_carlo":
+        notes.append("seed had no effect, since this p-value needs no draws.")
     return replace(
-        found,
-        kind=options.kind,
-        alternative=options.alternative,
-        n_groups=sets.count,
-        notes=[*found.notes, *sets.caveats()],
+        found, kind=options.kind, alternative=options.alternative, n_groups=sets.count, notes=notes
     )
 
 
@@ -95,7 +93,7 @@ def _sided(tail: Callable[[int], float], alternative: str) -> float:
     return tail(1 if alternative == "greater" else -1)
 
 
-def _randomization(sets: Sets, options: EffectTest, seed: int) -> Significance:
+def _randomization(sets: Sets, options: EffectTest) -> Significance:
     totals, method, draws = sets.totals, options.method, options.draws or _DRAWS
     difference = totals["difference"]
     if options.draws:
@@ -119,6 +117,7 @@ def _randomization(sets: Sets, options: EffectTest, seed: int) -> Significance:
             p_value = min(1.0, float(extreme(every[0]) @ every[1]))
             return Significance(difference, p_value, "exact", difference)
         if method != "exact":
+            seed = sets.settings["seed"] if options.seed is None else options.seed
             beyond = int(extreme(deals.drawn(draws, seed)).sum())
             notes = [] if beyond else [f"No smaller p can come of {draws:,} draws."]
             details = {"draws": draws, "seed": seed}

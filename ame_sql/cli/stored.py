@@ -79,6 +79,15 @@ def best_groups(prefix: str, n: int, db: str | None, as_json: bool) -> None:
 
 @click.command()
 @prefix_argument
+@db_flag
+@json_flag
+def propensity(prefix: str, db: str | None, as_json: bool) -> None:
+    """Print the coefficients of a stored match's logistic propensity model."""
+    print_frame("propensity", ame_sql.load(prefix, db).propensity(), as_json)
+
+
+@click.command()
+@prefix_argument
 @click.option("--into", metavar="NAME", help="The [schema.]table to make.")
 @click.option("--view", is_flag=True, help="Make a view of the source in place of a table.")
 @click.option("--out", metavar="FILE", help="A .parquet or .csv file to write.")
@@ -119,4 +128,15 @@ def dbt_sources(prefix: str, db: str | None) -> None:
     click.echo(ame_sql.load(prefix, db).dbt_sources())
 
 
-COMMANDS = [show, drop, effects, group_of, cate, best_groups, matched_data, sql, dbt_sources]
+COMMANDS = [
+    show,
+    drop,
+    effects,
+    group_of,
+    cate,
+    best_groups,
+    propensity,
+    matched_data,
+    sql,
+    dbt_sources,
+]

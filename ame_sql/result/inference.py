@@ -46,7 +46,7 @@ class Inference:
         asked = declared.Balance.of({"columns": columns} | options)
         if asked == declared.Balance():
             return typed(balance.COLUMNS, self._small["balance"])
-        own = TARGETS[self._setting("estimand")]
+        own = TARGETS[json.loads(self._run["settings"])["estimand"]]
         targets = balance.DENOMINATORS[asked.denominator] if asked.denominator else own
         with self._home.open() as db:
             rows = [
@@ -103,7 +103,7 @@ class Inference:
         """
         asked = declared.EffectTest.of({"kind": kind, "alternative": alternative} | options)
         with self._sets() as sets:
-            return test_effect(sets, asked, self._setting("seed"))
+            return test_effect(sets, asked)
 
     def regress(
         self,
@@ -117,15 +117,14 @@ class Inference:
         Options: categorical, cluster, correlation.
         """
         asked = declared.Regression.of({"model": model, "covariates": covariates} | options)
-        treatment = self._setting("treatment")
         with self._sets() as sets:
             regression.check_model(sets, asked)
             for name in asked.covariates:
-                if places_of(name, [treatment, sets.outcome.name]):
+                if places_of(name, [sets.settings["treatment"], sets.outcome.name]):
                     raise InputError(f"covariates: {name!r} is in the model already. Leave it out.")
             names = self._named(asked.covariates)
             variables = self._finder(sets.db).variables(names, "covariates", asked.categorical)
-            rows, about = regression.regress(sets, treatment, variables, asked)
+            rows, about = regression.regress(sets, variables, asked)
         table = typed(regression.COLUMNS, rows)
         table.attrs = about
         return table
@@ -157,9 +156,6 @@ class Inference:
         with self._sets() as sets:
             return sensitivity(sets, declared.Bounding(), as_curve=True)
 
-    def _setting(self, name: str) -> Any:
-        return json.loads(self._run["settings"])[name]
-
     def _named(self, names: Sequence[str] | None) -> Sequence[str]:
         return self._design.book.names if names is None or names == ("all",) else names
 
@@ -173,8 +169,8 @@ class Inference:
 
     @contextmanager
     def _sets(self) -> Iterator[Sets]:
-        estimand = self._setting("estimand")
-        effect = next((row for row in self._small["effects"] if row["estimand"] == estimand), {})
         with self._home.open() as db:
             units, outcome = self._home.tables["units"], self._design.outcome
-            yield Sets(db, units, self._run, outcome, estimand, effect, self._small["balance"])
+            yield Sets(
+                db, units, self._run, outcome, self._small["effects"], self._small["balance"]
+            )

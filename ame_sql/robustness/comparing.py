@@ -67,7 +67,10 @@ def compare(source: Any, **options: Any) -> Comparison:
     method, distance, replace, ratio, caliper, order, full, trim, C and epsilon each take a value
     or a list of them. Any other option of a method takes one, and goes to each method that has it.
     """
-    designs = variants({"source": source, **options})
+    keywords = {"source": source, **options}
+    for name in keywords.keys() & {"source", "holdout"}:
+        keywords[name] = _rereadable(keywords[name])
+    designs = variants(keywords)
     axes = [name for name in ("method", *AXES) if any(name in each.values for each in designs)]
     first, rows = designs[0].settings, list[Record]()
     for done, design in enumerate(designs):
@@ -76,6 +79,18 @@ def compare(source: Any, **options: Any) -> Comparison:
             values = {name: design.values.get(name) for name in axes}
             rows += ({"design": str(design), **values, **row} for row in _estimates(design))
     return Comparison(rows, outcome_label(first.outcome, first.positive))
+
+
+def _rereadable(source: Any) -> Any:
+    """Every design reads the source, but an Arrow stream, unlike a frame, gives its rows once."""
+    if not hasattr(source, "__arrow_c_stream__") or hasattr(source, "columns"):
+        return source
+    import pyarrow
+
+    try:
+        return pyarrow.table(source)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"Could not read the {type(source).__name__} given: {error}") from None
 
 
 def _estimates(design: Variant) -> Iterator[Record]:
