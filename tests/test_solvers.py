@@ -7,7 +7,8 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 from ame_sql.distance.solvers.greedy import greedy
-from ame_sql.distance.solvers.optimal import MAX_ELIGIBLE_PAIRS, full, optimal
+from ame_sql.distance.solvers.limit import MAX_ELIGIBLE_PAIRS
+from ame_sql.distance.solvers.optimal import full, optimal
 from ame_sql.distance.solvers.problem import Points, Problem
 from ame_sql.errors import InputError
 

@@ -47,6 +47,15 @@ def without_overlap(arms: Mapping[int, ArmSums], book: Codebook) -> list[str]:
     ]
 
 
+def worst_imbalance(balance: Sequence[Record]) -> Record | None:
+    known = [row for row in balance if row["smd_after"] is not None]
+    return max(
+        known,
+        key=lambda row: (round(abs(row["smd_after"]), 9), round(abs(row["smd_before"] or 0), 9)),
+        default=None,
+    )
+
+
 def _rows(
     arms: Mapping[int, ArmSums], covariate: Covariate, targets: Sequence[int]
 ) -> Iterator[Record]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from ame_sql.analysis.weighing import TARGETS, ArmSums
+from ame_sql.analysis.balance import worst_imbalance
+from ame_sql.analysis.estimands import arms_of
+from ame_sql.analysis.weighing import ArmSums
 from ame_sql.db.values import Record
 from ame_sql.errors import GateError
 from ame_sql.settings import Settings
@@ -14,7 +16,7 @@ def check_gates(
     balance: Sequence[Record],
     settings: Settings,
 ) -> None:
-    targets = [arm for arm in (0, 1) if TARGETS[settings.estimand][arm]]
+    targets = arms_of(settings.estimand)
     share = sum(arms[a].totals["n_matched"] for a in targets) / sum(eligible[a] for a in targets)
     failures = []
     if settings.min_matched_share is not None and share < settings.min_matched_share:
@@ -32,12 +34,3 @@ def check_gates(
             )
     if failures:
         raise GateError(f"A quality gate failed: {' and '.join(failures)}. Nothing was stored.")
-
-
-def worst_imbalance(balance: Sequence[Record]) -> Record | None:
-    known = [row for row in balance if row["smd_after"] is not None]
-    return max(
-        known,
-        key=lambda row: (round(abs(row["smd_after"]), 9), round(abs(row["smd_before"] or 0), 9)),
-        default=None,
-    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ame_sql.analysis import clusters, survival
-from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.analysis.balance import worst_imbalance
 from ame_sql.analysis.sets import Sets
 from ame_sql.analysis.variables import Variable, weighted_rows
 from ame_sql.data.responses import truth_of

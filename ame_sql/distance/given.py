@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 
+from ame_sql.analysis.estimands import arms_of
 from ame_sql.analysis.matching import Matching, Round, Stop
+from ame_sql.analysis.weighing import TARGETS
 from ame_sql.data.source import Source
-from ame_sql.data.units import Units
+from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql
 from ame_sql.errors import InputError, listing
@@ -38,14 +40,14 @@ def adopt_groups(
     found = db.record("distance/check_members", listed=listed, members=members)
     if found["unknown"] is not None:
         raise InputError(f"members: no unit has the id {found['unknown']!r}. Remove that row.")
-    arms = {"ATT": ["treated"], "ATC": ["control"], "ATE": ["treated", "control"]}
-    for arm in arms[settings.estimand]:
-        if found[f"unclear_{arm}"] is not None:
+    unclear = [found[f"unclear_{arm}"] for arm in Arms._fields]  # an example of each arm
+    for arm in arms_of(settings.estimand):
+        if unclear[arm] is not None:
             raise InputError(
-                f"members: the {arm} unit {found[f'unclear_{arm}']!r} is in several sets, and the "
-                f"{settings.estimand} compares it within one. Merge them, or mark one in is_main."
+                f"members: the {Arms._fields[arm]} unit {unclear[arm]!r} is in several sets, and "
+                f"the {settings.estimand} compares it within one. Merge them, or mark one in "
+                "is_main."
             )
-    unclear = {arm for arm in arms["ATE"] if found[f"unclear_{arm}"] is not None}
     key = len(units.book.words)
     left_out = found["n_one_armed"]
     return Matching(
@@ -54,7 +56,7 @@ def adopt_groups(
         [Round(frozenset(units.book.names))],
         Stop("complete", f"The sets are those of {group.name!r}."),
         overlapping=bool(found["is_overlapping"]),
-        estimands=[name for name in ("ATT", "ATE", "ATC") if not unclear & {*arms[name]}],
+        estimands=[e for e in TARGETS if all(unclear[arm] is None for arm in arms_of(e))],
         labels=db.sql(
             "distance/labels", members=members, name=json.dumps(group.name, ensure_ascii=False)
         ),

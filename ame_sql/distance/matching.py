@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ame_sql.analysis.estimands import arms_of
 from ame_sql.analysis.matching import Matching, Round, Stop
 from ame_sql.data.transfer import Arrays, upload
 from ame_sql.data.units import Units
@@ -31,7 +32,7 @@ def match_by_distance(db: Database, units: Units, settings: Distance) -> Matchin
     space = Space.of(db, units, constraints, settings)
     scores, width = space.scores, space.width
     # The arms whose units each get a group of their own.
-    focal = [1] if is_full else {"ATT": [1], "ATC": [0], "ATE": [1, 0]}[settings.estimand]
+    focal = [1] if is_full else arms_of(settings.estimand)
 
     log.info("Matching %s treated units and %s controls", *(f"{n:,}" for n in scores.sizes[::-1]))
     if in_sql:

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from ame_sql.data.transfer import Arrays, in_batches, upload
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record, Sql
+from ame_sql.db.values import Column, Name, Record, Sql
 from ame_sql.distance.logistic import fit_logistic
 from ame_sql.distance.terms import Terms
 from ame_sql.errors import InputError, listing
@@ -84,11 +83,11 @@ def score_units(db: Database, units: Units, terms: Terms | None, settings: Dista
     return scores
 
 
-def _score_column(units: Units) -> Any:
+def _score_column(units: Units) -> Column:
     column = units.columns.extras["score"]
     if not column.is_number:
         raise InputError(f"score: {column.name!r} is not a number column. Cast it to one.")
-    return replace(column, ref=replace(column.ref, name="given_score"))
+    return replace(column, ref=Name("given_score"))
 
 
 def _predictions(db: Database, units: Units, terms: Terms, settings: Distance) -> Iterator[Arrays]:

@@ -1,1 +1,1 @@
-"""What a person reads: the summary and the progress of a run."""
+"""What a person reads: summaries, plots, the HTML report, and the progress of a run."""

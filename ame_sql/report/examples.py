@@ -2,11 +2,13 @@
 
 import json
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from ame_sql.analysis.balance import level_text
 from ame_sql.data.codebook import Covariate
 from ame_sql.db.values import Record
 from ame_sql.report.subject import Subject
+from ame_sql.report.text import number
 from ame_sql.settings import METHODS
 
 _GROUPS, _COVARIATES = 3, 8
@@ -38,23 +40,17 @@ def _example(subject: Subject, group: Record, treated: Record, control: Record) 
     if METHODS[subject.run["method"]].reads_numbers:
         rows = [(c.name, _value(c, treated), _value(c, control)) for c in subject.design.book]
     else:
-        rows = [(name, _text(value)) for name, value in json.loads(group["covariates"]).items()]
+        rows = [
+            (name, level_text(value)) for name, value in json.loads(group["covariates"]).items()
+        ]
     means = treated["mean"], control["mean"]
     return Example(group, means, rows[:_COVARIATES], len(rows[_COVARIATES:]))
 
 
 def _value(covariate: Covariate, unit: Record) -> str:
     if not covariate.bins or (raw := unit[f"r{covariate.place}"]) is None:
-        return _text(covariate.label(int(covariate.codes_in(unit[f"k{covariate.word}"]))))
+        return level_text(covariate.label(int(covariate.codes_in(unit[f"k{covariate.word}"]))))
     value = raw + covariate.bins.origin
     if covariate.bins.is_time:
         return str((_EPOCH + timedelta(seconds=round(value))).date())
     return number(0 if abs(value) < 1e-12 * abs(raw) else value)
-
-
-def number(value: float) -> str:
-    return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"
-
-
-def _text(label: Any) -> str:
-    return "(missing)" if label is None else label if isinstance(label, str) else json.dumps(label)

@@ -5,10 +5,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.analysis.balance import worst_imbalance
+from ame_sql.analysis.estimands import arms_of
 from ame_sql.db.values import Record
 from ame_sql.report.subject import Subject
-from ame_sql.report.summary import LOOSER, WHOM, decimals, percent
+from ame_sql.report.summary import LOOSER, WHOM
+from ame_sql.report.text import decimals, percent
 
 _MOST, _HALF = 0.9, 0.5  # of the estimand's units
 _STURDY_GAMMA = 2.0
@@ -123,7 +125,7 @@ def is_clear(row: Record) -> bool:
 
 def _coverage(subject: Subject) -> Check:
     run, estimand = subject.run, subject.settings["estimand"]
-    arms = {"ATT": [1], "ATC": [0], "ATE": [0, 1]}[estimand]
+    arms = arms_of(estimand)
     matched = sum(run[("n_control_matched", "n_treated_matched")[arm]] for arm in arms)
     eligible = sum(json.loads(run["details"])["eligible"][arm] for arm in arms)
     share, whom = matched / eligible, WHOM[estimand]

@@ -9,11 +9,12 @@ import jinja2
 from markupsafe import Markup
 
 from ame_sql.db.values import Record
-from ame_sql.report.examples import examples, number
+from ame_sql.report.examples import examples
 from ame_sql.report.finding import amount, checks, finding, hidden_bias, is_clear
 from ame_sql.report.plots.kinds import KINDS, applicable, draw
 from ame_sql.report.subject import Subject
-from ame_sql.report.summary import TITLES, printable
+from ame_sql.report.summary import TITLES
+from ame_sql.report.text import number, printable
 from ame_sql.settings import METHODS
 
 

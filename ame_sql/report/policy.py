@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from ame_sql.db.values import Record
 from ame_sql.policy.rules import Linear, Test, Tree, from_plain
-from ame_sql.report.summary import _names, _Verbatim, printable, section, text_table
+from ame_sql.report.text import Verbatim, named, printable, sectioned, source_of, text_table
 
 Small = Mapping[str, Sequence[Record]]
 _DEFAULT_MODEL = "additive fit and gradient boosting"
@@ -36,14 +36,14 @@ def summarize_scores(small: Small, prefix: str | None) -> str:
     is_fitted = not (settings["propensity"] and settings["predictions"])
     covariates = details["covariates"]
     return _page(
-        f"AIPW on {_source(run)}: the effect of {settings['treatment']} on {settings['outcome']}",
+        f"AIPW on {source_of(run)}: the effect of {settings['treatment']} on {settings['outcome']}",
         {
             "Effects": text_table(["", "estimate", "std. error", "95% interval"], effects),
             "Units": [
                 f"{sum(details['sizes']):,} of {details['n_rows']:,} rows scored: "
                 + ", ".join(f"{size:,} {name}" for name, size in sizes)
             ],
-            "Covariates": [f"{_names(covariates)} (assumed pre-treatment)"] * bool(covariates),
+            "Covariates": [f"{named(covariates)} (assumed pre-treatment)"] * bool(covariates),
             "Models": [". ".join(models + [f"{settings['folds']} folds"] * is_fitted) + "."],
             "Overlap": [details["overlap"]],
         },
@@ -60,16 +60,16 @@ def summarize_policy(small: Small, prefix: str | None) -> str:
     net = f", net of the cost {settings['cost']}" if settings["cost"] else ""
     better = "lower" if settings["minimize"] else "higher"
     return _page(
-        f"{_TITLES.get(run['method'], 'Optimal policy tree')} on {_source(run)}",
+        f"{_TITLES.get(run['method'], 'Optimal policy tree')} on {source_of(run)}",
         {
-            "Rule": list(map(_Verbatim, rule_lines(details))),
+            "Rule": list(map(Verbatim, rule_lines(details))),
             "Value": [
                 f"The mean per unit{net}, cross-fitted over {details['folds']} folds; "
                 f"{better} is better.",
                 *text_table(["", "value", "95% interval", "rule minus this"], rows),
             ],
             "Actions": [", ".join(f"{name}: {count:,}" for name, count in shares)],
-            "Features": [_names(list(details["features"]))],
+            "Features": [named(list(details["features"]))],
         },
         run,
         prefix,
@@ -129,13 +129,8 @@ def _gain(row: Record) -> str:
     return f"{row['gain']:+.4g} ({row['gain_ci_low']:.4g} to {row['gain_ci_high']:.4g})"
 
 
-def _source(run: Record) -> str:
-    return f"a {run['source_kind']}" if run["source_kind"] in ("query", "frame") else run["source"]
-
-
 def _page(
     title: str, sections: Mapping[str, Sequence[str]], run: Record, prefix: str | None
 ) -> str:
     last = {"Notes": json.loads(run["notes"]), "Stored": [f"{prefix}_*"] if prefix else []}
-    filled = (section(*each) for each in {**sections, **last}.items() if each[1])
-    return "\n\n".join([printable(title), *filled])
+    return sectioned(title, {**sections, **last})

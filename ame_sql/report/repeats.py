@@ -7,7 +7,8 @@ import numpy as np
 
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
-from ame_sql.report.summary import WHOM, decimals, percent, printable, section, text_table
+from ame_sql.report.summary import WHOM
+from ame_sql.report.text import decimals, percent, printable, sectioned, text_table
 
 CAVEAT = (
     "This spread is not a standard error. Every run uses the same data, so it shows only how much "
@@ -46,7 +47,7 @@ def describe_runs(runs: Runs) -> str:
         "Notes": [CAVEAT, *runs.notes],
     }
     title = f"Greedy matching in {runs.extent} of the {WHOM[runs.estimand]}"
-    return "\n\n".join([title, *(section(*each) for each in sections.items() if each[1])])
+    return sectioned(title, sections)
 
 
 def _estimates(runs: Runs) -> Iterator[str]:

@@ -1,15 +1,13 @@
 """A match in words: who matched, on what, why it stopped, the effect, the worst imbalance."""
 
 import json
-import math
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.analysis.balance import worst_imbalance
 from ame_sql.db.values import Record
+from ame_sql.report.text import decimals, named, percent, sectioned, source_of, text_table
 
-_WIDTH, _MARGIN = 100, 12
-_MOST_ROUNDS, _MOST_NAMES = 16, 60
+_MOST_ROUNDS = 16
 TITLES = {
     "flame": "FLAME",
     "dame": "DAME",
@@ -27,16 +25,9 @@ LOOSER = {
 WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
 
 
-class _Verbatim(str):
-    """A line of a table, which is never wrapped."""
-
-
 def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str:
     (run,) = tables["run"]
     settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
-    source = (
-        f"a {run['source_kind']}" if run["source_kind"] in ("query", "frame") else run["source"]
-    )
     question = f"the effect of {settings['treatment']} on {settings['outcome']}"
     if settings["outcome"] is None:
         question = f"groups for {settings['treatment']}"
@@ -44,7 +35,7 @@ def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str
     sections = {
         "Effect": list(_effect(tables["effects"], run, settings, columns["outcome_type"])),
         "Units": _units(run),
-        "Covariates": [f"{_names(columns['matched_on'])} (assumed pre-treatment)"],
+        "Covariates": [f"{named(columns['matched_on'])} (assumed pre-treatment)"],
         "Rounds": _rounds(tables["iterations"], run["method"], len(columns["matched_on"]))
         if has_rounds
         else [],
@@ -54,8 +45,7 @@ def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str
         "Notes": json.loads(run["notes"]),
         "Stored": [f"{prefix}_*"] if prefix else [],
     }
-    title = printable(f"{TITLES[run['method']]} on {source}: {question}")
-    return "\n\n".join([title, *(section(*each) for each in sections.items() if each[1])])
+    return sectioned(f"{TITLES[run['method']]} on {source_of(run)}: {question}", sections)
 
 
 def _effect(
@@ -69,7 +59,7 @@ def _effect(
     for row in rows:
         name = estimand if outcome_type == "continuous" else f"{estimand} risk difference"
         name += f" of {row['outcome_class']}" if row["outcome_class"] is not None else ""
-        yield f"{name}: {estimate_text(row)}"
+        yield f"{name}: {_estimate(row)}"
         if outcome_type == "binary" and row["risk_ratio"] is not None:
             low, high = row["risk_ratio_low"], row["risk_ratio_high"]
             yield f"Risk ratio: {row['risk_ratio']:.3f} (95% interval {low:.3f} to {high:.3f})"
@@ -82,14 +72,7 @@ def _effect(
         )
 
 
-def decimals(row: Record) -> int:
-    """As many as an effect's standard error warrants."""
-    size = row["std_error"] or abs(row["estimate"]) / 100 or 1
-    size = max(size, abs(row["estimate"]) * 1e-6)
-    return min(12, max(0, 1 - math.floor(math.log10(size))))
-
-
-def estimate_text(row: Record) -> str:
+def _estimate(row: Record) -> str:
     digits = decimals(row)
 
     def show(name: str) -> str:
@@ -131,9 +114,7 @@ def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[
         before.update(new)
         on = f"{covariates - len(dropped)}, " if dropped else f"all {covariates}"
         if dropped:
-            on += (
-                f"dropping {_names(new)}" if method == "flame" else f"without {_names(dropped, 6)}"
-            )
+            on += f"dropping {named(new)}" if method == "flame" else f"without {named(dropped, 6)}"
         rows.append(
             (
                 row["iteration"],
@@ -150,7 +131,7 @@ def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[
     return [
         f"{len(rows):,} rounds; these matched the most:",
         *text_table(header, busiest),
-        f"Order of {'dropping' if method == 'flame' else 'first leaving out'}: {_names(order)}",
+        f"Order of {'dropping' if method == 'flame' else 'first leaving out'}: {named(order)}",
     ]
 
 
@@ -167,39 +148,3 @@ def _balance(balance: Sequence[Record]) -> list[str]:
         f"The worst standardized difference is {abs(worst['smd_after']):.3f} ({worst['verdict']}), "
         f"for {what}; it was {before} before matching."
     ]
-
-
-def text_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [header, *([f"{v:,}" if isinstance(v, int) else str(v) for v in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    aligns = [">" if isinstance(v, int) else "<" for v in rows[0]]
-    lines = (
-        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True))
-        for row in cells
-    )
-    return [_Verbatim(line.rstrip()) for line in lines]
-
-
-def section(heading: str, lines: Sequence[str]) -> str:
-    wrapped = []
-    for line in lines:
-        text = printable(line)
-        is_table = isinstance(line, _Verbatim)
-        wrapped += (
-            [text] if is_table else textwrap.wrap(text, _WIDTH - _MARGIN, break_on_hyphens=False)
-        )
-    return heading.ljust(_MARGIN) + ("\n" + " " * _MARGIN).join(wrapped)
-
-
-def _names(names: Sequence[str], most: int = _MOST_NAMES) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
-def percent(share: float) -> str:
-    return f"{min(share, 0.999):.1%}" if share < 1 else "100%"
-
-
-def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

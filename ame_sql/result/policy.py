@@ -19,13 +19,15 @@ from ame_sql.db.values import Column, Name, Record
 from ame_sql.errors import InputError
 from ame_sql.policy import apply
 from ame_sql.policy.learn import Learned, learn
-from ame_sql.policy.rules import from_plain
+from ame_sql.policy.rules import Linear, from_plain
 from ame_sql.policy.task import Rewards
+from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.policy import rule_lines, summarize_policy
 from ame_sql.report.progress import showing_progress
 from ame_sql.result import export, kinds
 from ame_sql.result.home import Home
 from ame_sql.result.stored import Deferred, Small, Stored, run_record, selects_of
+from ame_sql.result.visuals import saved
 from ame_sql.settings import Roles
 from ame_sql.settings.policy import COLUMNS, Rule, RuleOptions
 
@@ -123,9 +125,12 @@ class Policy(Stored):
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draw the tree, and save it if a .png, .svg or .pdf file is named."""
-        from ame_sql.report.policy_tree import draw
+        if isinstance(rule := self._rule.rule, Linear):
+            raise InputError("A lasso rule is not a tree, so it cannot be drawn. Use text.")
+        check_matplotlib()
+        from ame_sql.report.plots.policy_tree import draw
 
-        return draw(self._details, path)
+        return saved(draw(rule, self._details), path, "path")
 
     def to_dict(self) -> Record:
         return super().to_dict() | {"sql": self.sql()}

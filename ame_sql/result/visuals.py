@@ -54,9 +54,9 @@ def check_picture(path: Any, option: str = "out", formats: Sequence[str] = FORMA
     return check_file(path, (), option, formats)
 
 
-def saved(figure: Plot, out: FilePath | None) -> Plot:
+def saved(figure: Plot, out: FilePath | None, option: str = "out") -> Plot:
     if out is not None:
-        path = check_picture(out)
+        path = check_picture(out, option)
         write_file(path, figure.to_bytes(path.suffix[1:]))
     return figure
 

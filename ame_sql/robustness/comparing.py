@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ame_sql import study
-from ame_sql.analysis.gates import worst_imbalance
+from ame_sql.analysis.balance import worst_imbalance
 from ame_sql.analysis.variables import outcome_label
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError

@@ -5,15 +5,13 @@ import numpy as np
 from ame_sql.compiled import kernel
 from ame_sql.distance.solvers.arms import Arm, Links, Rules, arrange, as_pairs, distances, linked
 from ame_sql.distance.solvers.assignment import assign, most_pairs
-from ame_sql.distance.solvers.limit import MAX_ELIGIBLE_PAIRS, check_size
+from ame_sql.distance.solvers.limit import check_size
 from ame_sql.distance.solvers.line import run_starts
 from ame_sql.distance.solvers.line_cores import line_cores
 from ame_sql.distance.solvers.line_pairs import line_pairs
 from ame_sql.distance.solvers.ordering import grouped
 from ame_sql.distance.solvers.pool import share
 from ame_sql.distance.solvers.problem import Flags, Floats, Ints, Pairs, Problem
-
-__all__ = ["MAX_ELIGIBLE_PAIRS", "full", "optimal"]
 
 
 def optimal(problem: Problem, *, ratio: int) -> Pairs:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from ame_sql.data.sample import Floats
-from ame_sql.report.summary import printable
+from ame_sql.report.text import printable
 
 INK, MUTED, RULE, PALE = "#1d2733", "#5b6775", "#e3e7ec", "#b9c2cc"
 TREATED, CONTROL = "#d1662b", "#2a6f9e"

@@ -4,11 +4,12 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy.ndimage import gaussian_filter1d
 
-from ame_sql.analysis.weighing import TARGETS
+from ame_sql.analysis.estimands import arms_of
 from ame_sql.db.values import Record
 from ame_sql.report.plots import canvas as c
 from ame_sql.report.subject import Subject
-from ame_sql.report.summary import WHOM, decimals
+from ame_sql.report.summary import WHOM
+from ame_sql.report.text import decimals
 
 _UNCORRECTED = "This is of the difference before correction, which is not the estimate."
 _REACH = 4  # SDs; a few far groups must not squeeze the rest into a line
@@ -16,7 +17,7 @@ _REACH = 4  # SDs; a few far groups must not squeeze the rest into a line
 
 def cate_density(subject: Subject) -> c.Plot:
     effect = _overall(subject)
-    arms = [bool(arm) for arm in (0, 1) if TARGETS[effect["estimand"]][arm]]
+    arms = [bool(arm) for arm in arms_of(effect["estimand"])]
     (spread,) = subject.query("report/spread", arms=arms)
     bandwidth = 0.9 * spread["sd"] * subject.run["n_groups"] ** -0.2
     low = max(spread["low"], spread["mean"] - _REACH * spread["sd"]) - 3 * bandwidth

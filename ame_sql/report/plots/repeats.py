@@ -13,7 +13,7 @@ from ame_sql.db.values import Record
 from ame_sql.errors import InputError
 from ame_sql.report.plots import canvas as c
 from ame_sql.report.repeats import Runs, design_name
-from ame_sql.report.summary import percent
+from ame_sql.report.text import percent
 
 Reveal = Callable[[int], None]  # shows only that many of the runs
 _FRAMES = 30

@@ -1,39 +1,22 @@
 """A tree, drawn."""
 
-from __future__ import annotations
-
-import os
 import textwrap
 from itertools import count
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ame_sql.db.values import Record
-from ame_sql.errors import InputError
-from ame_sql.policy.rules import Linear, Tree, from_plain
-from ame_sql.report.plots.kinds import check_matplotlib
+from ame_sql.policy.rules import Tree
+from ame_sql.report.plots.canvas import Plot
 from ame_sql.report.policy import question
-from ame_sql.report.summary import printable
+from ame_sql.report.text import printable
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_FORMATS = (".png", ".svg", ".pdf")
 _FILLS = ("#e4e4e4", "#b3d7f2", "#fbd9a5", "#bfe5c7", "#e7c6e0", "#f5f0a9")
 _LEAF_INCHES, _LEVEL_INCHES = 1.7, 1.15
 _LINE = 24  # characters
 
 
-def draw(details: Record, path: str | os.PathLike[str] | None) -> Figure:
-    rule = from_plain(details["rule"])
-    if isinstance(rule, Linear):
-        raise InputError("A lasso rule is not a tree, so it cannot be drawn. Use text.")
-    if path is not None and Path(path).suffix.lower() not in _FORMATS:
-        raise InputError(f"path must be a {', '.join(_FORMATS)} file; got {str(path)!r}.")
-    check_matplotlib()
-    from matplotlib.figure import Figure
-
-    figure = Figure()
+def draw(rule: Tree, details: Record) -> Plot:
+    figure = Plot()
     axes = figure.add_axes((0, 0, 1, 1))
     leaves, levels = count(), [0]
 
@@ -61,9 +44,4 @@ def draw(details: Record, path: str | os.PathLike[str] | None) -> Figure:
     axes.set(xlim=(-0.6, width - 0.4), ylim=(-depth - 0.4, 0.4))
     axes.set_axis_off()
     figure.set_size_inches(_LEAF_INCHES * (width + 0.2), _LEVEL_INCHES * (depth + 0.8))
-    if path is not None:
-        try:
-            figure.savefig(Path(path).expanduser(), dpi=150)
-        except OSError as error:
-            raise InputError(f"path: could not write {str(path)!r}: {error.strerror}.") from None
     return figure

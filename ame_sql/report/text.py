@@ -1,0 +1,70 @@
+"""Numbers, names, tables and sections as every summary lays them out."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from ame_sql.db.values import Record
+
+_WIDTH, _MARGIN = 100, 12
+_MOST_NAMES = 60
+
+
+class Verbatim(str):
+    """A line of a table, which is never wrapped."""
+
+
+def sectioned(title: str, sections: Mapping[str, Sequence[str]]) -> str:
+    """A section without lines is left out."""
+    return "\n\n".join([printable(title), *(_section(*s) for s in sections.items() if s[1])])
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [header, *([f"{v:,}" if isinstance(v, int) else str(v) for v in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    aligns = [">" if isinstance(v, int) else "<" for v in rows[0]]
+    lines = (
+        "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, aligns, widths, strict=True))
+        for row in cells
+    )
+    return [Verbatim(line.rstrip()) for line in lines]
+
+
+def _section(heading: str, lines: Sequence[str]) -> str:
+    wrapped = []
+    for line in lines:
+        text = printable(line)
+        is_table = isinstance(line, Verbatim)
+        wrapped += (
+            [text] if is_table else textwrap.wrap(text, _WIDTH - _MARGIN, break_on_hyphens=False)
+        )
+    return heading.ljust(_MARGIN) + ("\n" + " " * _MARGIN).join(wrapped)
+
+
+def named(names: Sequence[str], most: int = _MOST_NAMES) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def percent(share: float) -> str:
+    return f"{min(share, 0.999):.1%}" if share < 1 else "100%"
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def decimals(row: Record) -> int:
+    """As many as an effect's standard error warrants."""
+    size = row["std_error"] or abs(row["estimate"]) / 100 or 1
+    size = max(size, abs(row["estimate"]) * 1e-6)
+    return min(12, max(0, 1 - math.floor(math.log10(size))))
+
+
+def number(value: float) -> str:
+    return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"
+
+
+def source_of(run: Record) -> str:
+    return f"a {run['source_kind']}" if run["source_kind"] in ("query", "frame") else run["source"]
