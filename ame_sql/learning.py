@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ame_sql import record
-from ame_sql.data.inputs import check_not_replaced
 from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db import store
 from ame_sql.db.connect import opened
@@ -92,7 +91,5 @@ def _reading(
         db.work(settings),
     ):
         prefix = kinds.claim(db, into, kind) if into else None
-        source = open_for(db, settings)
-        if prefix:
-            check_not_replaced(db, [source], [store.table_of(prefix, t) for t in kind.tables])
-        yield source, prefix
+        outputs = [store.table_of(prefix, table) for table in kind.tables] if prefix else []
+        yield open_for(db, settings, outputs), prefix

@@ -235,6 +235,8 @@ def test_commands_and_job_files(engine, tmp_path):
     flags = ["--covariates", "x", "--propensity", "e", "--predictions", "zero,zero", "--into", "s"]
     assert len(printed("aipw", engine.put("data", data), *flags, *db, "--dry-run")["creates"]) == 3
     assert len(printed("aipw", "data", *flags, *db, "--out", tmp_path / "out")["files"]) == 3
+    with pytest.raises(ame_sql.InputError, match="which into would replace"):
+        printed("aipw", "s_scores", *flags, *db, "--dry-run")
     assert len(printed("effects", "s", "--by", "x", *db)["effects"]) == 20
     job.write_text(f'method = "tree"\nsource = "s"\ndb = "{engine.db}"\ndepth = 1\ninto = "p"')
     assert printed("run", job, "--dry-run")["creates"]

@@ -10,6 +10,7 @@ import click
 
 from ame_sql.options import FLAG, Option, Options
 
+prefix_argument = click.argument("prefix")
 db_flag = click.option(
     "--db", metavar="URL|FILE", help="A Postgres URL or a DuckDB file. Default: $AME_SQL_DB."
 )

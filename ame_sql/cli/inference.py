@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 import ame_sql
-from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of
+from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of, prefix_argument
 from ame_sql.cli.output import json_rows, print_frame, print_json
 from ame_sql.options import Options
 from ame_sql.settings.inference import ANALYSES
@@ -19,7 +19,7 @@ def _command(
     method: str, options: type[Options], show: Callable[[str, Any, bool], None]
 ) -> click.Command:
     @click.command(method.replace("_", "-"), params=flags_of(options), help=options.__doc__)
-    @click.argument("prefix")
+    @prefix_argument
     @db_flag
     @json_flag
     def command(prefix: str, db: str | None, as_json: bool, **given: Any) -> None:

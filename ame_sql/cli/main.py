@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from ame_sql.cli import inference, matching, pictures, policy, robustness, stored
+from ame_sql.cli import inference, pictures, policy, robustness, running, stored
 from ame_sql.cli.simulate import simulate
 from ame_sql.errors import AmeError, redact
 from ame_sql.version import __version__
@@ -14,7 +14,7 @@ from ame_sql.version import __version__
 
 @click.group(
     commands=[
-        *matching.COMMANDS,
+        *running.COMMANDS,
         *stored.COMMANDS,
         *inference.COMMANDS,
         *pictures.COMMANDS,
@@ -25,9 +25,7 @@ from ame_sql.version import __version__
     context_settings={
         "help_option_names": ["-h", "--help"],
         "max_content_width": 100,
-        "token_normalize_func": lambda word: word.replace(
-            "_", "-"
-        ),  # the Python spelling works too
+        "token_normalize_func": lambda word: word.replace("_", "-"),  # as Python spells it
     },
 )
 @click.version_option(__version__, prog_name="ame-sql")

@@ -23,6 +23,13 @@ def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
 
+def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
+    if as_json:
+        print_json(value)
+    else:
+        click.echo(text)
+
+
 def deliver(result: Result | Stored, outlet: Outlet, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(outlet.out, outlet.format) if outlet.out else []

@@ -3,9 +3,8 @@
 import click
 
 import ame_sql
-from ame_sql.cli.flags import db_flag, json_flag
-from ame_sql.cli.output import print_json
-from ame_sql.cli.stored import prefix_argument
+from ame_sql.cli.flags import db_flag, json_flag, prefix_argument
+from ame_sql.cli.output import announce
 from ame_sql.report.plots.kinds import KINDS
 
 
@@ -21,7 +20,7 @@ def plot(prefix: str, kind: str, out: str | None, db: str | None, as_json: bool)
 
     path = check_picture(f"{kind}.png" if out is None else out)
     ame_sql.load(prefix, db).plot(kind, path)
-    _announce("plot", str(path), as_json)
+    _wrote("plot", str(path), as_json)
 
 
 @click.command()
@@ -31,14 +30,11 @@ def plot(prefix: str, kind: str, out: str | None, db: str | None, as_json: bool)
 @json_flag
 def report(prefix: str, out: str, db: str | None, as_json: bool) -> None:
     """Write the HTML report of a stored result."""
-    _announce("report", str(ame_sql.load(prefix, db).report(out)), as_json)
+    _wrote("report", str(ame_sql.load(prefix, db).report(out)), as_json)
 
 
-def _announce(what: str, path: str, as_json: bool) -> None:
-    if as_json:
-        print_json({what: path})
-    else:
-        click.echo(f"Wrote the {what} to {path}.")
+def _wrote(what: str, path: str, as_json: bool) -> None:
+    announce({what: path}, f"Wrote the {what} to {path}.", as_json)
 
 
 COMMANDS = [plot, report]

@@ -1,11 +1,11 @@
 """A dry run: every check that needs no rows, and what the run would do."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ame_sql import record, study
+from ame_sql import methods, record, study
 from ame_sql.cli.job import Job
 from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
@@ -13,15 +13,17 @@ from ame_sql.data.inputs import open_inputs
 from ame_sql.data.roles import Columns, assign_roles
 from ame_sql.data.source import Source, places_of
 from ame_sql.db import store
-from ame_sql.db.connect import opened
-from ame_sql.db.values import Record
+from ame_sql.db.connect import lasting, opened
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name, Record
 from ame_sql.errors import InputError, redact, suggestion
+from ame_sql.policy.columns import ScoreColumns, open_for, score_columns, tree_columns
 from ame_sql.result import kinds
 from ame_sql.result.export import check_folder
-from ame_sql.result.layout import TABLES
+from ame_sql.result.layout import PUBLIC_TABLES
 from ame_sql.result.visuals import check_report
 from ame_sql.settings import Flame, Limits, Settings
-from ame_sql.settings.policy import Learning
+from ame_sql.settings.policy import Aipw, Learning, PolicyTree, StoredRule
 
 _GATES = ("min_matched_share", "max_smd")
 
@@ -29,38 +31,36 @@ _GATES = ("min_matched_share", "max_smd")
 def check_out(job: Job) -> list[Path]:
     """The files that a job will export, if it can write them and its report."""
     settings, extras = job.settings, job.extras
-    inputs = [settings.source, settings.other_source()]
+    inputs, tables = [settings.source], _kind(settings).tables
+    if isinstance(settings, Settings):
+        inputs, tables = [*inputs, settings.other_source()], PUBLIC_TABLES
     if extras.report:
         check_report(extras.report, inputs)
     if not extras.out:
         return []
-    return list(check_folder(extras.out, extras.format, inputs).values())
+    return list(check_folder(extras.out, extras.format, inputs, tables).values())
 
 
 def make_plan(job: Job) -> Record:
-    settings, files, into = job.settings, check_out(job), job.settings.into
-    with opened(existing(settings), write=bool(into)) as db, db.work(settings):
+    settings, files, kind = job.settings, check_out(job), _kind(job.settings)
+    if isinstance(settings, StoredRule):
+        _ = methods.load(settings.source, settings.db).policy  # it is there, and can give a rule
+        target, limits = lasting(settings.db), None
+    else:
+        target, limits = _existing(settings), settings
+    with opened(target, write=bool(settings.into)) as db, db.work(limits):
         tables = []
-        if into:
-            prefix = kinds.claim(db, into, kinds.MATCH)
-            tables = [store.table_of(prefix, table) for table in TABLES]
-        else:
+        if settings.into:
+            prefix = kinds.claim(db, settings.into, kind)
+            tables = [store.table_of(prefix, table) for table in kind.tables]
+        elif kind != kinds.POLICY:
             db.check_temporary_tables()
         db.check_scratch()
-        source, other = open_inputs(db, settings, tables)
-        columns = assign_roles(source, settings)
-        _check_columns(source, columns, settings)
         return {
             "dry_run": True,
             "method": settings.method,
             "engine": db.dialect.name,
-            "source": redact(source.label),
-            "source_kind": source.kind,
-            "id": columns.id and columns.id.name,
-            "treatment": columns.treatment.name,
-            "outcome": columns.outcome and columns.outcome.name,
-            "covariates": [column.name for column in columns.covariates],
-            "holdout": _holdout(other, columns, settings),
+            **_reading(db, settings, tables),
             "creates": [str(table) for table in tables if not db.find(table)],
             "replaces": [str(table) for table in tables if db.find(table)],
             "files": list(map(str, files)),
@@ -85,7 +85,13 @@ def plan_lines(plan: Record) -> Iterator[str]:
             yield f"  {name:<11}{', '.join(value) if isinstance(value, list) else value}"
 
 
-def existing(settings: Settings | Learning) -> Any:
+def _kind(settings: object) -> kinds.StoredKind:
+    if isinstance(settings, Settings):
+        return kinds.MATCH
+    return kinds.SCORES if isinstance(settings, Aipw) else kinds.POLICY
+
+
+def _existing(settings: Settings | Learning) -> Any:
     """The run's database. An empty one in memory stands in for a file that the run would make."""
     target = study.target_of(settings)
     if not settings.into or not isinstance(target, Path) or target.exists():
@@ -93,6 +99,37 @@ def existing(settings: Settings | Learning) -> Any:
     if not target.parent.is_dir() or not os.access(target.parent, os.W_OK):
         raise InputError(f"db: {str(target.parent)!r} is not a folder you can write to.")
     return None
+
+
+def _reading(
+    db: Database, settings: Settings | Aipw | PolicyTree | StoredRule, outputs: Sequence[Name]
+) -> Record:
+    """The source, and which of its columns plays which part."""
+    if isinstance(settings, StoredRule):
+        return {"source": settings.source, "features": list(settings.features or ())}
+    if isinstance(settings, Settings):
+        source, other = open_inputs(db, settings, outputs)
+        columns = assign_roles(source, settings)
+        _check_columns(source, columns, settings)
+        parts = _roles(columns) | {"holdout": _holdout(other, columns, settings)}
+    elif isinstance(settings, Aipw):
+        source = open_for(db, settings, outputs)
+        parts = _roles(score_columns(source, settings))
+    else:
+        source = open_for(db, settings, outputs)
+        rewards = tree_columns(source, settings)
+        parts = {"id": rewards.id.name, "rewards": list(rewards.names)}
+        parts["features"] = [column.name for column in rewards.features]
+    return {"source": redact(source.label), "source_kind": source.kind, **parts}
+
+
+def _roles(columns: Columns | ScoreColumns) -> Record:
+    return {
+        "id": columns.id and columns.id.name,
+        "treatment": columns.treatment.name,
+        "outcome": columns.outcome and columns.outcome.name,
+        "covariates": [column.name for column in columns.covariates],
+    }
 
 
 def _check_columns(source: Source, columns: Columns, settings: Settings) -> None:

@@ -1,16 +1,14 @@
-"""The commands that score units, learn a rule, and use a stored one."""
+"""The commands that use a stored rule."""
 
 from typing import Any
 
 import click
 
 import ame_sql
-from ame_sql.cli.flags import db_flag, json_flag
-from ame_sql.cli.matching import command_of
-from ame_sql.cli.output import print_frame, print_json
-from ame_sql.cli.stored import prefix_argument
+from ame_sql.cli.flags import db_flag, json_flag, prefix_argument
+from ame_sql.cli.output import announce, print_frame
 from ame_sql.errors import InputError
-from ame_sql.settings.policy import COLUMNS, LEARNERS, PolicyTree, StoredRule
+from ame_sql.settings.policy import COLUMNS
 
 source_argument = click.argument("source")
 truth_flag = click.option(
@@ -54,10 +52,8 @@ def predict(
     if not out:
         frame = actions.reset_index() if actions.index.name else actions.to_frame()
         print_frame("actions", frame, as_json)
-    elif as_json:
-        print_json({"files": [out]})
     else:
-        click.echo(f"Made {out}.")
+        announce({"files": [out]}, f"Made {out}.", as_json)
 
 
 @click.command()
@@ -93,10 +89,4 @@ def draw(prefix: str, path: str, db: str | None) -> None:
     click.echo(f"Made {path}.")
 
 
-_DASHED = command_of(PolicyTree, "policy-tree")
-_DASHED.hidden = True  # the other commands' spelling works too
-COMMANDS = [
-    _DASHED,
-    *(command_of(kind, name) for name, kind in {**LEARNERS, "policy": StoredRule}.items()),
-    *(value, predict, regret, confusion, draw),
-]
+COMMANDS = [value, predict, regret, confusion, draw]

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
-from ame_sql.cli.output import print_json
+from ame_sql.cli.output import announce
 from ame_sql.errors import InputError
 from ame_sql.settings import Simulation
 
@@ -23,9 +23,5 @@ def simulate(out: Path | None, as_json: bool, show_sql: bool, **given: Any) -> N
 
     with showing_sql(show_sql):
         made = str(simulation.write(settings, out) if out else simulation.run(settings))
-    if as_json:
-        print_json({"source": made, "rows": settings.rows, "effect": settings.effect})
-    else:
-        click.echo(
-            f"Made {made}: {settings.rows:,} rows with a true effect of {settings.effect:g}."
-        )
+    text = f"Made {made}: {settings.rows:,} rows with a true effect of {settings.effect:g}."
+    announce({"source": made, "rows": settings.rows, "effect": settings.effect}, text, as_json)

@@ -5,12 +5,10 @@ from typing import Any
 import click
 
 import ame_sql
-from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of
-from ame_sql.cli.output import deliver, print_frame, print_json
+from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of, prefix_argument
+from ame_sql.cli.output import announce, deliver, print_frame
 from ame_sql.errors import InputError
 from ame_sql.result.outlet import Outlet
-
-prefix_argument = click.argument("prefix")
 
 
 @click.command(params=flags_of(Outlet))
@@ -61,10 +59,7 @@ def group_of(prefix: str, id: str, all: bool, db: str | None, as_json: bool) -> 
 def cate(prefix: str, id: str, db: str | None, as_json: bool) -> None:
     """Print the CATE of a unit's main group."""
     found = ame_sql.load(prefix, db).cate(id)
-    if as_json:
-        print_json({"cate": found})
-    else:
-        click.echo("The unit is not matched." if found is None else found)
+    announce({"cate": found}, "The unit is not matched." if found is None else found, as_json)
 
 
 @click.command()
@@ -114,10 +109,7 @@ def matched_data(
 def sql(prefix: str, source: str | None, db: str | None, as_json: bool) -> None:
     """Print one SELECT that repeats a match without Python, or a policy's CASE expression."""
     query = ame_sql.load(prefix, db).sql(source)
-    if as_json:
-        print_json({"sql": query})
-    else:
-        click.echo(query)
+    announce({"sql": query}, query, as_json)
 
 
 @click.command()

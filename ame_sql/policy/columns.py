@@ -1,9 +1,10 @@
 """Which column of the source plays which part, for scores and for a tree on given rewards."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from ame_sql.data import limits
+from ame_sql.data.inputs import check_not_replaced
 from ame_sql.data.roles import distinct_roles, find_id
 from ame_sql.data.source import ROW_NUMBER, Source, check_file_options, open_source
 from ame_sql.data.units import check_ids
@@ -32,8 +33,8 @@ class ScoreColumns:
         return [*roles, *self.carried, *self.propensity, *self.predictions]
 
 
-def open_for(db: Database, settings: Learning) -> Source:
-    """The source. A file is read by the roles that its columns will play."""
+def open_for(db: Database, settings: Learning, outputs: Collection[Name]) -> Source:
+    """The source, unless it is among the `outputs`. A file is read by its columns' roles."""
     given = {f.name: getattr(settings, f.name) for f in fields(Roles) if hasattr(settings, f.name)}
     if isinstance(settings, PolicyTree):
         first, second, *_ = settings.rewards
@@ -41,7 +42,9 @@ def open_for(db: Database, settings: Learning) -> Source:
     given.pop("bins", None)
     roles = Roles(**given)
     check_file_options(roles)
-    return open_source(db, settings.source, roles)
+    source = open_source(db, settings.source, roles)
+    check_not_replaced(db, [source], outputs)
+    return source
 
 
 def named(source: Source, option: str, names: Iterable[str]) -> list[Column]:

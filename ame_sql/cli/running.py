@@ -1,4 +1,4 @@
-"""The commands that match: one for each method, and one for job files."""
+"""The commands that run a job: one for each method or learner, and one for job files."""
 
 import os
 from contextlib import chdir
@@ -10,31 +10,41 @@ import click
 from ame_sql.cli.environment import Environment
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.job import Extras, Job, read_job
-from ame_sql.cli.learning import perform_learning
-from ame_sql.cli.output import deliver, print_json
+from ame_sql.cli.output import announce, deliver
 from ame_sql.options import Options
 from ame_sql.settings import METHODS, Settings
+from ame_sql.settings.policy import LEARNERS, Aipw, PolicyTree, Rule, StoredRule
 
 dry_run_flag = click.option(
     "--dry-run", is_flag=True, help="Check columns and privileges, print the plan, change nothing."
 )
 
 
-def perform(job: Job, dry_run: bool, as_json: bool, show_sql: bool) -> None:
-    from ame_sql import study
+def _perform(job: Job, dry_run: bool, as_json: bool, show_sql: bool) -> None:
     from ame_sql.cli.plan import check_out, make_plan, plan_lines
 
     with showing_sql(show_sql):
-        if not isinstance(job.settings, Settings):
-            perform_learning(job, dry_run, as_json)
-        elif not dry_run:
-            check_out(job)
-            with study.run(job.settings) as result:
-                deliver(result, job.extras, as_json)
-        elif as_json:
-            print_json(make_plan(job))
+        if dry_run:
+            plan = make_plan(job)
+            announce(plan, "\n".join(plan_lines(plan)), as_json)
         else:
-            click.echo("\n".join(plan_lines(make_plan(job))))
+            check_out(job)
+            with _result(job.settings) as result:
+                deliver(result, job.extras, as_json)
+
+
+def _result(settings: Settings | Aipw | PolicyTree | StoredRule) -> Any:
+    from ame_sql import learning, methods, study
+
+    match settings:
+        case Aipw():
+            return learning.aipw(settings)
+        case PolicyTree():
+            return learning.policy_tree(settings)
+        case StoredRule():
+            options = {each.name: getattr(settings, each.name) for each in Rule.declared()}
+            return methods.load(settings.source, settings.db).policy(**options)
+    return study.run(settings)
 
 
 @click.command(params=flags_of(Extras))
@@ -60,10 +70,10 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
         if "db" not in keywords and isinstance(default := locate(None), Path):
             os.environ["AME_SQL_DB"] = str(default)
         with chdir(job.absolute().parent):
-            perform(Job.of(kind, keywords | flags), dry_run, as_json, show_sql)
+            _perform(Job.of(kind, keywords | flags), dry_run, as_json, show_sql)
 
 
-def command_of(kind: type[Options], name: str) -> click.Command:
+def _command(kind: type[Options], name: str) -> click.Command:
     params = [*flags_of(kind, "source"), *flags_of(Extras)]
 
     @click.command(name.replace("_", "-"), help=kind.__doc__, params=params)
@@ -72,9 +82,10 @@ def command_of(kind: type[Options], name: str) -> click.Command:
     @show_sql_flag
     def command(dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -> None:
         keywords = keywords_of(kind, given) | keywords_of(Extras, given)
-        perform(Job.of(kind, keywords), dry_run, as_json, show_sql)
+        _perform(Job.of(kind, keywords), dry_run, as_json, show_sql)
 
     return command
 
 
-COMMANDS = [*(command_of(kind, name) for name, kind in METHODS.items()), run]
+_KINDS: dict[str, type[Options]] = {**METHODS, **LEARNERS, "policy": StoredRule}
+COMMANDS = [*(_command(kind, name) for name, kind in _KINDS.items()), run]
