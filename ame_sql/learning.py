@@ -9,17 +9,16 @@ from ame_sql import record
 from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db import store
 from ame_sql.db.connect import opened
-from ame_sql.db.database import Database
 from ame_sql.db.values import Name
-from ame_sql.errors import InputError
 from ame_sql.policy.columns import open_for, read_rewards
+from ame_sql.policy.effects import effects
 from ame_sql.policy.learn import learn
-from ame_sql.policy.scores import effects, score
+from ame_sql.policy.scores import score
 from ame_sql.report.progress import showing_progress
 from ame_sql.result import kinds
-from ame_sql.result.home import Home, find_tables, read_run
-from ame_sql.result.policy import Policy, deliver
-from ame_sql.result.reading import ordered
+from ame_sql.result.home import Home
+from ame_sql.result.learned import deliver
+from ame_sql.result.policy import Policy
 from ame_sql.result.scores import Scores
 from ame_sql.result.stored import run_record, selects_of
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
@@ -65,18 +64,6 @@ def policy_tree(settings: PolicyTree) -> Policy:
             started,
             settings.progress,
         )
-
-
-def load(
-    db: Database, prefix: str, kind: kinds.StoredKind, target: Any, source: Any
-) -> Scores | Policy:
-    if source is not None:
-        raise InputError(f"{prefix!r} holds {kind.called}, which never need source. Leave it out.")
-    tables = find_tables(db, prefix, kind.tables)
-    run = read_run(db, prefix, tables, kind.tables)
-    home, name = Home(tables, run["run_id"], target), "value" if kind == kinds.POLICY else "effects"
-    small = {name: db.records("db/copy", select=ordered(db, home, name)), "run": [run]}
-    return Policy(small, home, target) if kind == kinds.POLICY else Scores(small, home)
 
 
 @contextmanager

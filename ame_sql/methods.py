@@ -5,11 +5,14 @@ from typing import Any
 from ame_sql import learning, study
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, opened
+from ame_sql.errors import InputError
 from ame_sql.options import as_function
 from ame_sql.result import kinds
 from ame_sql.result.home import Home, find_tables, read_run
+from ame_sql.result.policy import Policy
 from ame_sql.result.reading import ordered
 from ame_sql.result.result import Result
+from ame_sql.result.scores import Scores
 from ame_sql.robustness import comparing, shuffling
 from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal
 from ame_sql.settings.policy import Aipw, PolicyTree
@@ -34,17 +37,23 @@ def load(prefix: str, db: Any = None, source: Any = None) -> Any:
     """
     target = lasting(db)
     with opened(target) as database, database.work(), database.atomic():
-        if (kind := kinds.stored_under(database, prefix)) != kinds.MATCH:
-            return learning.load(database, prefix, kind, target, source)
-        tables = find_tables(database, prefix)
-        run = read_run(database, prefix, tables)
+        kind = kinds.stored_under(database, prefix)
+        if source is not None and kind != kinds.MATCH:
+            raise InputError(
+                f"{prefix!r} holds {kind.called}, which never need source. Leave it out."
+            )
+        tables = find_tables(database, prefix, kind.tables)
+        run = read_run(database, prefix, tables, kind.tables)
         home = Home(tables, run["run_id"], target)
         small = {
             name: database.records("db/copy", select=ordered(database, home, name))
-            for name in ("iterations", "effects", "balance")
-        }
+            for name in ("iterations", "effects", "balance", "value")
+            if name in kind.tables
+        } | {"run": [run]}
         home.check_current(database)
-    return Result(home, small | {"run": [run]}, source)
+    if kind == kinds.MATCH:
+        return Result(home, small, source)
+    return Scores(small, home) if kind == kinds.SCORES else Policy(small, home, target)
 
 
 def drop(prefix: str, db: Any = None) -> None:

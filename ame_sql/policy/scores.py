@@ -1,19 +1,13 @@
-"""Each unit's doubly robust scores, the check of overlap, and the effects that they give."""
+"""Each unit's doubly robust scores, and the check of overlap."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ame_sql.data import limits
-from ame_sql.data.levels import Category, Label, label_of, spelling
 from ame_sql.data.source import ROW_NUMBER, Source
-from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Table, free_names
+from ame_sql.db.values import Record, Table, free_names
 from ame_sql.errors import InputError
 from ame_sql.policy.arms import read_study
-from ame_sql.policy.moments import ESTIMATE, estimate
 from ame_sql.settings.policy import Aipw
-
-EFFECT_COLUMNS = {"estimand": str, "arm": str, **ESTIMATE, "n_treated": int, "n_control": int}
 
 
 @dataclass(frozen=True)
@@ -88,50 +82,3 @@ def _overlap(found: Record, sizes: Sequence[int], settings: Aipw) -> str:
         f"narrow. {found['n_capped']:,} weight(s) were clipped to {1 / floor:.4g}. "
         "overlap='trim' leaves such units out."
     )
-
-
-def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None) -> list[Record]:
-    """With `by`, each row has its `subgroup`: in order of value, NULL last."""
-    found = db.records(
-        "policy/effects", scores=scores, arms=range(len(arms)), by=by, most=limits.SUBGROUPS + 1
-    )
-    if by is None:
-        return list(_effects(found[0], arms))
-    if len(found) > limits.SUBGROUPS:
-        raise InputError(
-            f"by: {by.name!r} has over {limits.SUBGROUPS:,} values. Give a coarser column."
-        )
-
-    def order(row: Record) -> tuple[bool, float | str]:
-        if row["subgroup"] is None:
-            return True, 0
-        return False, float(row["text"]) if by.is_number else row["text"]
-
-    for row in found:
-        row["subgroup"] = None if row["text"] is None else label_of(Category(by), row["text"])
-    return [
-        {"subgroup": row["subgroup"], **effect}
-        for row in sorted(found, key=order)
-        for effect in _effects(row, arms)
-    ]
-
-
-def _effects(found: Record, arms: Sequence[Label]) -> Iterator[Record]:
-    """Each arm against the control, then each arm's mean outcome were everyone in it."""
-
-    def row(estimand: str, moments: str, arm: int, needed: Sequence[int]) -> Record:
-        # Without units of an arm there is only the model's guess, whose error is not known.
-        is_known = min(found[f"n{each}"] for each in needed) >= 2
-        return {
-            "estimand": estimand,
-            "arm": spelling(arms[arm]),
-            **(estimate(found, f"{moments}{arm}") if is_known else dict.fromkeys(ESTIMATE)),
-            "n_treated": found[f"n{arm}"] if arm else found["n"] - found["n0"],
-            "n_control": found["n0"],
-        }
-
-    for arm in range(1, len(arms)):
-        for estimand in ("ATE", "ATT", "ATC"):
-            yield row(estimand, estimand, arm, (0, arm))
-    for arm, label in enumerate(arms):
-        yield row(f"E[Y({spelling(label)})]", "mean", arm, (arm,)) | {"p_value": None}

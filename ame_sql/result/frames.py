@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from ame_sql.db.values import Record
+from ame_sql.db.values import Record, free_names
 from ame_sql.result.reading import INTERNAL
 
 if TYPE_CHECKING:
@@ -18,6 +18,12 @@ def typed(columns: Mapping[str, type], rows: Iterable[Record]) -> pd.DataFrame:
 
     frame = pd.DataFrame(list(rows), columns=list(columns))
     return frame.astype({name: of for name, of in columns.items() if of in (int, float)})
+
+
+def by_subgroup(by: str, columns: Mapping[str, type], rows: Iterable[Record]) -> pd.DataFrame:
+    """The rows' `subgroup` comes first, under the name of the column that it is a value of."""
+    (name,) = free_names([by], list(columns)) if by in columns else [by]
+    return typed({"subgroup": object, **columns}, rows).rename(columns={"subgroup": name})
 
 
 def jsonable(row: Record) -> Record:

@@ -7,7 +7,7 @@ from ame_sql.db import store
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, parse_name
 from ame_sql.errors import InputError
-from ame_sql.policy.scores import EFFECT_COLUMNS
+from ame_sql.policy.effects import EFFECT_COLUMNS
 from ame_sql.policy.value import VALUE_COLUMNS
 from ame_sql.result.layout import TABLES
 from ame_sql.settings.policy import RULE_METHODS, Aipw, PolicyTree

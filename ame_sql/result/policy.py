@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from ame_sql.data.roles import find_id
 from ame_sql.data.source import Source, kind_of, open_source
-from ame_sql.db import store
 from ame_sql.db.connect import locate, opened
-from ame_sql.db.database import Database
 from ame_sql.db.duck import DuckDialect
 from ame_sql.db.values import Column, Name, Record
 from ame_sql.errors import InputError
 from ame_sql.policy import apply
-from ame_sql.policy.learn import Learned, learn
 from ame_sql.policy.rules import Linear, from_plain
-from ame_sql.policy.task import Rewards
 from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.policy import rule_lines, summarize_policy
-from ame_sql.report.progress import showing_progress
 from ame_sql.result import export, kinds
 from ame_sql.result.home import Home
-from ame_sql.result.stored import Deferred, Small, Stored, run_record, selects_of
+from ame_sql.result.stored import Small, Stored
 from ame_sql.result.visuals import saved
 from ame_sql.settings import Roles
-from ame_sql.settings.policy import COLUMNS, Rule, RuleOptions
+from ame_sql.settings.policy import COLUMNS, RuleOptions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,15 +75,15 @@ class Policy(Stored):
         With `out`, the actions go to that .parquet or .csv file.
         """
         path = None if out is None else export.check_file(out, [source])
-        with self._opening(source, db) as opened:
+        with self._opening(source, db) as rows:
             usual = self._details["id"]
-            name = id or (usual if usual and opened.find(usual) else None)
-            by_id = id or path or not opened.is_local
-            select = self._rule.predictions(opened, find_id(opened, name) if by_id else None)
+            name = id or (usual if usual and rows.find(usual) else None)
+            by_id = id or path or not rows.is_local
+            select = self._rule.predictions(rows, find_id(rows, name) if by_id else None)
             if path:
-                export.write(opened.db, {path: select})
+                export.write(rows.db, {path: select})
                 return None
-            frame = opened.db.frame("db/copy", select=select)
+            frame = rows.db.frame("db/copy", select=select)
         if "unit_id" in frame:
             return frame.set_index("unit_id")["action"]
         is_indexed = hasattr(source, "reset_index")
@@ -141,8 +134,8 @@ class Policy(Stored):
     def _judge(self, source: Any, truth: Any, db: Any) -> list[Record]:
         names = COLUMNS.check("truth", truth)
         options = RuleOptions(cost=self._settings["cost"], minimize=self._settings["minimize"])
-        with self._opening(source, db, names) as opened:
-            return self._rule.judge(opened, names, options)
+        with self._opening(source, db, names) as rows:
+            return self._rule.judge(rows, names, options)
 
     @contextmanager
     def _opening(self, source: Any, db: Any, others: Sequence[str] = ()) -> Iterator[Source]:
@@ -159,69 +152,3 @@ class Policy(Stored):
             raise InputError("db says where a table or query is. Leave it out for a frame or file.")
         with opened(target) as database, database.work(), database.atomic():
             yield open_source(database, source, roles)
-
-
-def learn_policy(
-    home: Home,
-    parent: Record,
-    rewards_of: Callable[[Database, Sequence[str] | None], Rewards],
-    keywords: Record,
-) -> Policy:
-    """A rule from the scores or the match at `home`, whose run is `parent`."""
-    options, started = Rule.of(keywords), datetime.now(UTC)
-    if options.into and home.held:
-        raise InputError(
-            "A rule is stored beside what it is learned from. Store that with into too."
-        )
-    features = None if tuple(options.features or ()) == ("all",) else options.features
-    if features is not None and not features:
-        raise InputError("features names no column. Name some, or leave it out for the covariates.")
-    with showing_progress(options.progress), home.open(write=bool(options.into)) as db:
-        prefix = kinds.claim(db, options.into, kinds.POLICY) if options.into else None
-        learned = learn(
-            db, rewards_of(db, features), options, options.method, options.depth, home.limits
-        )
-        learned.details.update(learned_from=parent["run_id"], id=id_of(parent))
-        source = (parent["source"], parent["source_kind"])
-        return deliver(
-            db,
-            prefix,
-            home.target,
-            learned,
-            options.method,
-            vars(options),
-            source,
-            started,
-            options.progress,
-        )
-
-
-def id_of(run: Record) -> str | None:
-    """The name of the id column of a match or of scores."""
-    name: str | None = json.loads(run.get("columns") or run["details"])["id"]
-    return name
-
-
-def deliver(
-    db: Database,
-    prefix: Name | None,
-    target: Any,
-    learned: Learned,
-    method: str,
-    settings: Record,
-    source: tuple[str, str],
-    started: datetime,
-    progress: bool | None,
-) -> Policy:
-    """Write a learned rule down, and store it if there is a prefix."""
-
-    def value() -> Sequence[Record]:
-        with showing_progress(progress):
-            return learned.value()
-
-    rows = learned.value() if prefix else None
-    run = run_record(method, settings, source, learned.details, learned.notes, started)
-    small, home = Deferred(value=rows or value, run=[run]), None
-    if prefix:
-        home = Home(store.publish(db, prefix, selects_of(db, small)), run["run_id"], target)
-    return Policy(small, home, target)

@@ -5,28 +5,26 @@ from __future__ import annotations
 import json
 import os
 from contextlib import ExitStack
-from datetime import datetime
-from decimal import Decimal, InvalidOperation
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ame_sql.analysis import effects
 from ame_sql.analysis.weighing import Design
-from ame_sql.data.levels import spelling
 from ame_sql.db import store
-from ame_sql.db.database import Database
-from ame_sql.db.values import Record, free_names
+from ame_sql.db.values import Record
 from ame_sql.errors import InputError
 from ame_sql.options import whole
 from ame_sql.report.summary import summarize
 from ame_sql.result import audit, dbt_sources, export
 from ame_sql.result.cates import cate_rewards
-from ame_sql.result.frames import jsonable, typed
+from ame_sql.result.frames import by_subgroup, jsonable, typed
 from ame_sql.result.home import Home
 from ame_sql.result.inference import Inference
 from ame_sql.result.layout import COLUMNS, design_from_text
-from ame_sql.result.policy import Policy, learn_policy
+from ame_sql.result.learned import learn_policy
+from ame_sql.result.lookup import find_unit
+from ame_sql.result.policy import Policy
 from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
 from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
@@ -83,18 +81,15 @@ class Result(Inference, Visuals):
         if self._design.outcome:
             with self._home.open() as db:
                 rows = effects_by(db, self._home.tables, self._run, self._design, by, self._source)
-        (name,) = free_names([by], list(effects.COLUMNS)) if by in effects.COLUMNS else [by]
-        return typed({"subgroup": object, **effects.COLUMNS}, rows).rename(
-            columns={"subgroup": name}
-        )
+        return by_subgroup(by, effects.COLUMNS, rows)
 
     # Units and groups
 
     def group_of(self, id: Any, all: bool = False) -> pd.DataFrame:
         """The members of a unit's main group, or of all its groups. Empty if it is unmatched."""
         with self._home.open() as db:
-            text, _ = self._unit(db, id)
             kind = self._design.id_kind
+            text, _ = find_unit(db, self._home.tables["units"], kind, id)
             return db.frame(
                 "result/group_of", tables=self._home.tables, id=text, kind=kind, all=all
             )
@@ -104,7 +99,7 @@ class Result(Inference, Visuals):
         if not (outcome := self._design.outcome):
             raise InputError("This match has no outcome, so it has no CATE.")
         with self._home.open() as db:
-            _, unit = self._unit(db, id)
+            _, unit = find_unit(db, self._home.tables["units"], self._design.id_kind, id)
             if unit["group_id"] is None or not outcome.classes:
                 return None if unit["cate"] is None else float(unit["cate"])
             found = db.records(
@@ -217,32 +212,3 @@ class Result(Inference, Visuals):
     def _small_frame(self, table: str) -> pd.DataFrame:
         columns = {name: of for name, of in COLUMNS[table].items() if name not in INTERNAL}
         return typed(columns, self._small[table])
-
-    def _unit(self, db: Database, id: Any) -> tuple[str, Record]:
-        kind, text = self._design.id_kind, str(id)
-        if kind in ("integer", "float", "decimal"):
-            text = _as_number(spelling(id), is_whole=kind == "integer")
-        if kind in ("time", "instant"):
-            text = _as_moment(text)
-        units = self._home.tables["units"]
-        for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
-            return text, unit
-        raise InputError(f"No unit has the id {id!r}.")
-
-
-def _as_moment(text: str) -> str:
-    try:
-        return str(datetime.fromisoformat(text))
-    except ValueError:
-        return ""
-
-
-def _as_number(text: str, *, is_whole: bool) -> str:
-    """The text if a number column could hold it, else nothing."""
-    try:
-        value = Decimal(text)
-    except InvalidOperation:
-        return ""
-    if not value.is_finite() or (is_whole and (value != int(value) or abs(value) >= 2**63)):
-        return ""
-    return str(int(value)) if value == int(value) else str(value)

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Sql, free_names
+from ame_sql.db.values import Column, Sql
 from ame_sql.errors import InputError, suggestion
 from ame_sql.options import NAME
-from ame_sql.policy.scores import EFFECT_COLUMNS, effects
+from ame_sql.policy.effects import EFFECT_COLUMNS, effects
 from ame_sql.policy.task import Rewards
 from ame_sql.report.policy import summarize_scores
 from ame_sql.result import export, kinds
-from ame_sql.result.frames import typed
+from ame_sql.result.frames import by_subgroup
 from ame_sql.result.home import Home
-from ame_sql.result.policy import Policy, learn_policy
+from ame_sql.result.learned import learn_policy
+from ame_sql.result.policy import Policy
 from ame_sql.result.reading import ordered
 from ame_sql.result.stored import Stored
 
@@ -45,9 +46,7 @@ class Scores(Stored):
         with self._home.open() as db:
             (column,) = self._carried(db, "by", [by])
             rows = effects(db, self._home.tables["scores"], self._details["arms"], column)
-        (name,) = free_names([by], list(EFFECT_COLUMNS)) if by in EFFECT_COLUMNS else [by]
-        frame = typed({"subgroup": object, **EFFECT_COLUMNS}, rows)
-        return frame.rename(columns={"subgroup": name})
+        return by_subgroup(by, EFFECT_COLUMNS, rows)
 
     def policy(self, method: str = "tree", **options: Any) -> Policy:
         """Learn whom to treat, by "tree", "cart" or "lasso".
