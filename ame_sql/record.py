@@ -19,6 +19,7 @@ from ame_sql.errors import listing, redact
 from ame_sql.options import Options, is_number
 from ame_sql.result import layout
 from ame_sql.settings import Settings
+from ame_sql.settings.missing import missing_notes
 from ame_sql.version import __version__
 
 _GAPS = {
@@ -188,11 +189,8 @@ def _notes(units: Units, arms: Mapping[int, ArmSums], settings: Settings) -> Ite
             f"No overlap on {listing(apart, 10)}: no value occurs in both arms, so the effect "
             "cannot be told apart from that covariate's."
         )
-    if census["n_no_treatment"]:
-        yield f"{census['n_no_treatment']:,} row(s) have a missing treatment, and were left out."
-    if units.outcome and census["n_no_outcome"]:
-        fate = "counted as zero" if settings.missing_outcome == "zero" else "left out"
-        yield f"{census['n_no_outcome']:,} row(s) have a missing outcome, and were {fate}."
+    no_outcome = census["n_no_outcome"] if units.outcome else 0
+    yield from missing_notes(census["n_no_treatment"], no_outcome, settings.missing_outcome)
     if census["n_incomplete"]:
         how = (
             "indicator"

@@ -17,6 +17,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table
 from ame_sql.errors import InputError
 from ame_sql.settings import Roles
+from ame_sql.settings.missing import check_outcomes
 
 
 class Arms(NamedTuple):
@@ -93,18 +94,9 @@ def encode_units(
     units = Units(table, encoding, book, outcome, required, {})
     census = db.record("data/census", units=units)
 
-    if outcome and census["n_no_outcome"]:
-        problem = (
-            f"The outcome {outcome.name!r} is NULL, NaN or infinite in "
-            f"{census['n_no_outcome']:,} row(s) of the {what}."
-        )
-        if roles.missing_outcome == "error":
-            raise InputError(
-                f"{problem} Set missing_outcome to 'drop' to leave them out, or to 'zero' if "
-                "no value means zero, as after a LEFT JOIN."
-            )
-        if roles.missing_outcome == "zero" and outcome.classes:
-            raise InputError(f"{problem} Classes have no zero: set missing_outcome to 'drop'.")
+    if outcome:
+        lacking, has_classes = census["n_no_outcome"], bool(outcome.classes)
+        check_outcomes(outcome.name, lacking, roles.missing_outcome, what, has_classes=has_classes)
     for arm in ("treated", "control"):
         if not census[f"n_{arm}"]:
             raise InputError(

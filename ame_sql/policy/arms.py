@@ -12,6 +12,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Sql, Table
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.columns import ScoreColumns, check_unique, score_columns
+from ame_sql.settings.missing import check_outcomes, missing_notes
 from ame_sql.settings.policy import Aipw
 
 TWO_ARMS = ("control", "treat")
@@ -58,12 +59,8 @@ def read_study(source: Source, settings: Aipw) -> Study:
             f"The arm {arms[sizes.index(min(sizes))]!r} of {columns.treatment.name!r} has "
             f"{min(sizes)} usable unit(s). Check treatment, and any rows dropped as missing."
         )
-    notes = []
-    if lacking := table.rows - totals["n_rows"]:
-        notes.append(f"{lacking:,} row(s) have a missing treatment, and were left out.")
-    if lacking := totals["n_no_outcome"]:
-        fate = "counted as zero" if settings.missing_outcome == "zero" else "left out"
-        notes.append(f"{lacking:,} row(s) have a missing outcome, and were {fate}.")
+    lacking = table.rows - totals["n_rows"], totals["n_no_outcome"]
+    notes = list(missing_notes(*lacking, settings.missing_outcome))
     return Study(table, columns, arms, sizes, not totals["n_not_binary"], notes)
 
 
@@ -110,12 +107,7 @@ def _check_given(columns: ScoreColumns, arms: Sequence[Label]) -> None:
 
 
 def _check_values(totals: Record, columns: ScoreColumns, settings: Aipw) -> None:
-    if totals["n_no_outcome"] and settings.missing_outcome == "error":
-        raise InputError(
-            f"The outcome {columns.outcome.name!r} is NULL, NaN or infinite in "
-            f"{totals['n_no_outcome']:,} row(s). Set missing_outcome to 'drop' to leave them "
-            "out, or to 'zero' if no value means zero, as after a LEFT JOIN."
-        )
+    check_outcomes(columns.outcome.name, totals["n_no_outcome"], settings.missing_outcome)
     if bad := totals.get("bad_propensity"):
         raise InputError(
             f"propensity: {listing(settings.propensity)} must be from 0 to 1, and sum to 1 over "
