@@ -6,21 +6,19 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ame_sql import record
-from ame_sql.data.inputs import check_not_replaced
 from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db import store
 from ame_sql.db.connect import opened
-from ame_sql.db.database import Database
 from ame_sql.db.values import Name
-from ame_sql.errors import InputError
 from ame_sql.policy.columns import open_for, read_rewards
+from ame_sql.policy.effects import effects
 from ame_sql.policy.learn import learn
-from ame_sql.policy.scores import effects, score
+from ame_sql.policy.scores import score
 from ame_sql.report.progress import showing_progress
 from ame_sql.result import kinds
-from ame_sql.result.home import Home, find_tables, read_run
-from ame_sql.result.policy import Policy, deliver
-from ame_sql.result.reading import ordered
+from ame_sql.result.home import Home
+from ame_sql.result.learned import deliver
+from ame_sql.result.policy import Policy
 from ame_sql.result.scores import Scores
 from ame_sql.result.stored import run_record, selects_of
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
@@ -68,18 +66,6 @@ def policy_tree(settings: PolicyTree) -> Policy:
         )
 
 
-def load(
-    db: Database, prefix: str, kind: kinds.StoredKind, target: Any, source: Any
-) -> Scores | Policy:
-    if source is not None:
-        raise InputError(f"{prefix!r} holds {kind.called}, which never need source. Leave it out.")
-    tables = find_tables(db, prefix, kind.tables)
-    run = read_run(db, prefix, tables, kind.tables)
-    home, name = Home(tables, run["run_id"], target), "value" if kind == kinds.POLICY else "effects"
-    small = {name: db.records("db/copy", select=ordered(db, home, name)), "run": [run]}
-    return Policy(small, home, target) if kind == kinds.POLICY else Scores(small, home)
-
-
 @contextmanager
 def _reading(
     settings: Learning, target: Any, kind: kinds.StoredKind
@@ -92,7 +78,5 @@ def _reading(
         db.work(settings),
     ):
         prefix = kinds.claim(db, into, kind) if into else None
-        source = open_for(db, settings)
-        if prefix:
-            check_not_replaced(db, [source], [store.table_of(prefix, t) for t in kind.tables])
-        yield source, prefix
+        outputs = [store.table_of(prefix, table) for table in kind.tables] if prefix else []
+        yield open_for(db, settings, outputs), prefix

@@ -4,7 +4,6 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from ame_sql.analysis.sets import Ints, Sets
 from ame_sql.analysis.variables import Variable, weighted_rows
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, require
 from ame_sql.settings.inference import Regression
 
 COLUMNS = {
@@ -39,8 +38,7 @@ class _Fit(NamedTuple):
 def check_model(sets: Sets, options: Regression) -> None:
     """All that can be refused before any column is read."""
     model, _ = options.model, sets.outcome
-    if not find_spec("statsmodels"):
-        raise InputError('regress needs an extra: in the checkout, pip install ".[models]"')
+    require("models", "regress", "statsmodels")
     if options.correlation and model != "gee":
         raise InputError("correlation applies only to 'gee'. Leave it out.")
     if model == "conditional_logit":
@@ -54,11 +52,12 @@ def check_model(sets: Sets, options: Regression) -> None:
 
 
 def regress(
-    sets: Sets, treatment: str, variables: Sequence[Variable], options: Regression
+    sets: Sets, variables: Sequence[Variable], options: Regression
 ) -> tuple[list[Record], Record]:
     """The coefficients, with the treatment's first; and facts about the fit."""
+    treatment, missing = sets.settings["treatment"], sets.settings["missing"]
     rows = weighted_rows(sets.db, sets.units, variables, with_outcome=True)
-    names, x, back = regressors(rows, treatment, variables)
+    names, x, back = regressors(rows, treatment, variables, marks_nulls=missing == "level")
     y, weight, group = rows["outcome"], rows["weight"], clusters.numbered(rows["group_id"])
     if not np.ptp(y):
         raise InputError(f"The outcome {sets.outcome.name!r} is constant among the matched units.")

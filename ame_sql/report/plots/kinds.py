@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from ame_sql.errors import InputError, listing
-from ame_sql.options import Option, choice
+from ame_sql.errors import InputError, listing, require
+from ame_sql.options import choice
 
 if TYPE_CHECKING:
     from ame_sql.report.plots.canvas import Plot
@@ -88,8 +87,7 @@ KINDS = {
 
 
 def check_matplotlib() -> None:
-    if not find_spec("matplotlib"):
-        raise InputError('Plots and reports need an extra: in the checkout, pip install ".[plots]"')
+    require("plots", "A plot or report", "matplotlib")
 
 
 def applicable(subject: Subject) -> list[str]:
@@ -97,7 +95,7 @@ def applicable(subject: Subject) -> list[str]:
 
 
 def draw(subject: Subject, kind: str) -> Plot:
-    kind = Option("kind", choice(*KINDS), "", None, nullable=False).check(kind)
+    kind = choice(*KINDS).check("kind", kind)
     for obstacle in _obstacles(subject, kind):
         raise InputError(
             f"The plot {kind!r} does not apply: {obstacle}. "
