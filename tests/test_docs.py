@@ -1,4 +1,4 @@
-"""The examples in the docs run, and the reference page lists today's options."""
+"""The examples in the docs run, and print what they quote, and the reference is today's."""
 
 import os
 import re
@@ -12,18 +12,23 @@ import pytest
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(python|sh|toml)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
+)
 
 
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
-def test_examples_run(page, tmp_path, monkeypatch):
-    """A page's blocks run in order in an empty folder. A TOML block may name its file first."""
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    """A page's blocks run in order in an empty folder. A TOML block may name its file first.
+
+    A text block straight after an example is all that the example prints.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     names = {}
-    for language, code in BLOCK.findall(page.read_text()):
+    for language, code, quoted in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(code, names)
         elif language == "toml":
@@ -33,15 +38,36 @@ def test_examples_run(page, tmp_path, monkeypatch):
         else:
             done = subprocess.run(["bash", "-ec", code], capture_output=True, text=True)
             assert done.returncode == 0, f"{code}\n{done.stderr}"
+            print(done.stdout, end="")
+        printed = capsys.readouterr().out
+        if quoted:
+            assert [line.rstrip() for line in printed.splitlines()] == quoted.splitlines()
+
+
+def links(page):
+    """The file and the anchor of each link within the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in links(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors(file)
 
 
-def test_the_options_page_is_current():
+def test_the_readme_links_every_page():
+    readme, *pages = PAGES
+    assert set(pages) <= {file for file, _ in links(readme)}
+
+
+def test_the_reference_is_current():
     made = subprocess.check_output([sys.executable, ROOT / "docs" / "options.py"], text=True)
     assert made == (ROOT / "docs" / "options.md").read_text(), "Run `make docs`."
 
