@@ -34,6 +34,7 @@ class Planner:
         self._variety = {c.name: -math.log(max(c.agreement, 1e-300)) for c in book}
         self._all_variety = math.fsum(self._variety.values())
         self._surprise = 0.0  # the log of how far a join has exceeded its forecast
+        self._least_ratio = 1.0  # of a join to its forecast; it falls as close pairs leave
         self._parts = 1  # where the halving starts, going by the last plan
 
     def look_at(self, patterns: Table, size: Arms) -> None:
@@ -71,7 +72,9 @@ class Planner:
 
     def observe(self, dropped: Dropped, pairs: float) -> None:
         if pairs > 10:
-            self._surprise = max(self._surprise, math.log(pairs) - self._log_forecast(dropped))
+            excess = math.log(pairs) - self._log_forecast(dropped)
+            self._surprise = max(self._surprise, excess)
+            self._least_ratio = min(self._least_ratio, math.exp(min(excess, 0)))
 
     def _split(
         self, sets: list[Dropped], halves: Halves, expendable: Sequence[str], fewest: int
@@ -85,7 +88,7 @@ class Planner:
         while parts := [part for part in parts if len(part) >= fewest]:
             unions = [self._widened(frozenset().union(*part), expendable) for part in parts]
             too_large = []
-            for block in map(Block, unions, parts, self._sampled(unions)):
+            for block in map(Block, unions, parts, self._sizes(unions)):
                 if block.pairs <= self._pass * min(1.2, max(0.5, (len(block.sets) - 1) / 4)):
                     blocks.append(block)
                 elif len(block.sets) > 1:
@@ -107,10 +110,16 @@ class Planner:
             more.append(name)
         return dropped.union(more)
 
+    def _sizes(self, blocks: Sequence[Dropped]) -> list[float]:
+        """About how many pairs each block has. A hopeless one is not worth a sample."""
+        sizes = {block: self._forecast(block) * self._least_ratio for block in blocks}
+        hopeful = [block for block in sizes if sizes[block] < 3 * self._pass]
+        if hopeful and self._all_pairs > STATEMENT / 10:
+            sizes |= zip(hopeful, self._sampled(hopeful), strict=True)
+        return [sizes[block] for block in blocks]
+
     def _sampled(self, blocks: Sequence[Dropped]) -> list[float]:
-        """About how many pairs each block has. The sample sees 50 where there is one a pattern."""
-        if not blocks or self._all_pairs < STATEMENT / 10:
-            return [self._forecast(block) for block in blocks]
+        """The sample is of a size to see 50 pairs where there is one for each pattern."""
         share = min(1.0, math.sqrt(50 / self._pass))
         masks = [self._book.masks(block) for block in blocks]
         rows = self._db.records(

@@ -88,10 +88,12 @@ def weigh(
     """`key` numbers the links' columns g0, g1, ... that identify a group. `carried` names any
     others that the caller wants back."""
     expected = design.model.expected(design.book) if design.model else []
-    given = {"links": links, "design": design, "key": key}
-    groups = db.create("analysis/groups", expected=expected, **given)
+    series = db.create("analysis/series", links=links, design=design, expected=expected)
+    given = {"links": series, "design": design, "key": key}
+    groups = db.create("analysis/groups", **given)
     carried = list(dict.fromkeys([*carried, *["unit_id", "y"] * design.overlapping]))
     units = weighted = db.create("analysis/weights", groups=groups, carried=carried, **given)
+    db.discard(series)
     if design.overlapping:
         units = db.create("analysis/pooled", links=weighted, design=design)
 

@@ -79,10 +79,9 @@ def _teams(db: Database, rows: Name | Sql, categories: Sequence[Category]) -> li
     """Neighbouring columns that seem to have few combinations, so that one scan can count them."""
     teams: list[list[int]] = []
     combinations = math.inf
-    for place, seen in enumerate(
-        db.record("data/variety", rows=rows, categories=categories).values()
-    ):
-        size = max(3, seen + 1)
+    seen = db.records("data/variety", rows=rows, categories=categories)
+    for place in range(len(categories)):
+        size = max(3, seen[place]["n_levels"] + 1 if seen else 0)
         if (combinations := combinations * size) > _COMBINATIONS:
             teams.append([])
             combinations = size

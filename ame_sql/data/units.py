@@ -74,7 +74,7 @@ def check_ids(db: Database, rows: Name | Sql, id: Column) -> None:
     """`rows` have the id as `unit_id`."""
     if id == ROW_NUMBER:
         return
-    if id.kind != "integer" or not db.record("data/ascending_ids", rows=rows)["are_ascending"]:
+    if id.kind != "integer" or not db.record("data/distinct_ids", rows=rows)["are_distinct"]:
         for bad in db.records("data/bad_id", rows=rows, kind=id.kind):
             problem = "is NULL in" if bad["id"] is None else f"has the value {bad['id']!r} in"
             raise InputError(

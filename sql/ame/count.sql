@@ -19,6 +19,6 @@ UNION ALL
 {% endif %}
 SELECT {{ round.place }} AS place, {{ arm_sizes() }}
 FROM (
-{{ grouped(round) }}
+{{ grouped(round, apart=engine.avoids_ctes) }}
 ) AS grouped
 {% endfor %}

@@ -1,5 +1,5 @@
 {# Each group with both arms: its sizes, its CATE, and the noise of a unit in each arm.
-   The series s0, s1, ... are the outcome's columns, then each one's residual from the model.
+   The series are the outcome's columns, then each one's residual from the model.
 
    An arm of two or more shows its noise by its own spread. A lone unit shows it by how far its
    group's contrast lies from the typical one, less what the other arm's noise accounts for.
@@ -18,49 +18,36 @@ CASE
             - coalesce(spread{{ s }}_{{ 1 - arm }} / {{ n_other }}, 0)
     END
 {%- endmacro %}
-WITH series AS (
-    SELECT {{ keys.group_words(key) }}, treated, iteration, part, is_main, unit_id
-{%- for column in range(design.n_columns) %},
-        {{ unit.target(design.outcome, column) }} AS s{{ column }}
-{%- endfor %}
-{%- for control, treated in expected %},
-        {{ unit.target(design.outcome, loop.index0) }} - CASE
-            WHEN treated = 1 THEN {{ keys.predict(treated) }}
-            ELSE {{ keys.predict(control) }}
-        END AS s{{ design.n_columns + loop.index0 }}
-{%- endfor +%}
-    FROM (
-{{ links }}
-    ) AS links
-    WHERE iteration IS NOT NULL
-    {{ engine.evaluate_once() }}
-),
-arms AS {{ engine.once() }} (
-    SELECT {{ keys.group_words(key) }}, iteration, part, treated,
+{% macro series(s) -%}
+{% if s < design.n_columns %}{{ unit.target(design.outcome, s) }}{% else %}residual{{ s - design.n_columns }}{% endif %}
+{%- endmacro %}
+{% macro of_arm(arm, s) %}CASE WHEN treated = {{ arm }} THEN {{ series(s) }} END{% endmacro %}
+WITH cells AS (
+    SELECT {{ keys.group_words(key) }}, iteration, part,
 {% for s in design.series %}
-        sum(s{{ s }}) / count(*) AS mean{{ s }},
-        var_samp(s{{ s }}) AS spread{{ s }},
+{% for arm in (0, 1) %}
+        avg({{ of_arm(arm, s) }}) AS mean{{ s }}_{{ arm }},
+        var_samp({{ of_arm(arm, s) }}) AS spread{{ s }}_{{ arm }},
+{% endfor %}
 {% endfor %}
         min({{ values.sortable("unit_id"|name, design.id_kind) }}) AS first_unit,
-        count({% if design.overlapping %}CASE WHEN is_main THEN 1 END{% else %}*{% endif %}) AS n_main,
-        count(*) AS n_units
-    FROM series
-    GROUP BY {{ keys.group_words(key) }}, iteration, part, treated
+{% if design.overlapping %}
+        count(CASE WHEN is_main AND treated = 1 THEN 1 END) AS main_treated,
+        count(CASE WHEN is_main AND treated = 0 THEN 1 END) AS main_control,
+{% endif %}
+        CAST(sum(treated) AS bigint) AS n_treated,
+        CAST(count(*) - sum(treated) AS bigint) AS n_control
+    FROM {{ links }}
+    WHERE iteration IS NOT NULL
+    GROUP BY {{ keys.group_words(key) }}, iteration, part
 ),
 groups AS {{ engine.once() }} (
-    SELECT {{ keys.group_words(key) }}, t.iteration, t.part,
-{% for s in design.series %}
-        c.mean{{ s }} AS mean{{ s }}_0, c.spread{{ s }} AS spread{{ s }}_0,
-        t.mean{{ s }} AS mean{{ s }}_1, t.spread{{ s }} AS spread{{ s }}_1,
-{% endfor %}
-        least(t.first_unit, c.first_unit) AS first_unit,
-        t.n_units AS n_treated,
-        c.n_units AS n_control,
-        CAST(t.n_main AS double precision) / c.n_units AS lent_0,
-        CAST(c.n_main AS double precision) / t.n_units AS lent_1,
-        CAST(t.n_units AS double precision) * c.n_units / (t.n_units + c.n_units) AS information
-    FROM (SELECT * FROM arms WHERE treated = 1) AS t
-    JOIN (SELECT * FROM arms WHERE treated = 0) AS c USING ({{ keys.group_words(key) }})
+    SELECT *,
+        CAST({% if design.overlapping %}main_treated{% else %}n_treated{% endif %} AS double precision) / n_control AS lent_0,
+        CAST({% if design.overlapping %}main_control{% else %}n_control{% endif %} AS double precision) / n_treated AS lent_1,
+        CAST(n_treated AS double precision) * n_control / (n_treated + n_control) AS information
+    FROM cells
+    WHERE n_treated > 0 AND n_control > 0
 ),
 parts AS (
     SELECT part,

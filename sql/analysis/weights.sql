@@ -10,7 +10,5 @@ SELECT treated, {{ keys.coded(design.book) }}, in_pool, part, is_main,
     group_id,
     cate,
     coalesce(CASE treated WHEN 1 THEN lent_1 ELSE lent_0 END, 0) AS lent
-FROM (
-{{ links }}
-) AS links
+FROM {{ links }} AS links
 LEFT JOIN {{ groups }} AS groups USING ({{ keys.group_words(key) }})

@@ -1,7 +1,15 @@
 {# How many values each categorical column has in a few rows. #}
 {% import "macros/values.sql" as values %}
-SELECT
+SELECT place, count(*) AS n_levels
+FROM (
+    SELECT place, CASE place
 {% for category in categories %}
-    count(DISTINCT {{ values.category(category) }}) AS n{{ loop.index0 }}{% if not loop.last %},{% endif +%}
+        WHEN {{ loop.index0 }} THEN CAST({{ values.category(category) }} AS text)
 {% endfor %}
-FROM (SELECT * FROM {{ rows }} AS source LIMIT 500) AS source
+    END AS text
+    FROM (SELECT * FROM {{ rows }} AS source LIMIT 100) AS source
+    CROSS JOIN (VALUES {% for _ in categories %}({{ loop.index0 }}){% if not loop.last %}, {% endif %}{% endfor %}) AS places (place)
+    GROUP BY 1, 2
+) AS seen
+GROUP BY place
+ORDER BY place

@@ -145,6 +145,9 @@ SELECT * FROM read_csv({{ path|text }}, auto_detect = false, header = false, del
 {# Keeps the rows for which no row of `other` meets the condition. #}
 {% macro without(other, condition) %}ANTI JOIN {{ other }} AS other ON {{ condition }}{% endmacro %}
 
+{# Do branches of a UNION run side by side only if they read no CTE? #}
+{% set avoids_ctes = false %}
+
 {# Marks a CTE that is read several times. #}
 {% macro once() %}MATERIALIZED{% endmacro %}
 

@@ -135,8 +135,10 @@ ORDER BY attnum
 
 {# Tables #}
 
+{# Workers that share a scan each build the whole hash table of its join. The pool's tables are
+   joined for many sets in a statement, where a worker does better to take a whole join. #}
 {% macro create_unlogged(step, table, select) %}
-CREATE UNLOGGED TABLE {{ table }} AS
+CREATE UNLOGGED TABLE {{ table }}{% if step.startswith("ame/") %} WITH (parallel_workers = 0){% endif %} AS
 {{ select }}
 {% endmacro %}
 
@@ -229,6 +231,9 @@ EXISTS (SELECT 1 FROM {{ other }} AS other WHERE
 {% macro without(other, condition) -%}
 WHERE NOT EXISTS (SELECT 1 FROM {{ other }} AS other WHERE {{ condition }})
 {%- endmacro %}
+
+{# Do branches of a UNION run side by side only if they read no CTE? #}
+{% set avoids_ctes = true %}
 
 {# Marks a CTE that is read several times. #}
 {% macro once() %}MATERIALIZED{% endmacro %}

@@ -2,8 +2,9 @@
 {% import "macros/keys.sql" as keys %}
 
 {# The unmatched patterns whose group, on a covariate set, has both arms.
-   Semi-joining the arms on the masked key is a GROUP BY ... HAVING, at a third of the cost. #}
-{% macro grouped(round) %}
+   Semi-joining the arms on the masked key is a GROUP BY ... HAVING, at a third of the cost.
+   Unless the arms are to run `apart`, the second looks only among what the first found. #}
+{% macro grouped(round, apart=false) %}
 {% set unmatched, masks = round.unmatched, round.kept.masks %}
 {% set complete = keys.has_values(round.kept.needed) %}
 {# The smaller arm goes in the hash table. #}
@@ -13,14 +14,22 @@
 {# On every covariate, each pattern is a group. #}
 SELECT * FROM {{ unmatched }} WHERE n_treated > 0 AND n_control > 0 AND {{ complete }}
 {%- else %}
+{% set first %}
+SELECT * FROM {{ unmatched }} AS pool
+WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, arm(few)) }}
+{%- endset %}
+{% set is_apart = apart or round.everyone %}
+{% if is_apart %}
+{{ first }}
+{% else %}
 WITH found AS {{ engine.once() }} (
-    SELECT * FROM {{ unmatched }} AS pool
-    WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, arm(few)) }}
+{{ first }}
 )
 SELECT * FROM found
+{% endif %}
 UNION ALL
 SELECT * FROM {{ unmatched }} AS pool
-WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, arm(many) if round.everyone else "found"|name) }}
+WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, arm(many) if is_apart else "found"|name) }}
 {%- endif %}
 {%- endmacro %}
 
