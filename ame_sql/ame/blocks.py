@@ -41,11 +41,11 @@ class Planner:
         self._patterns, self._pass = patterns, patterns.rows + STATEMENT
         self._all_pairs = max(1.0, math.prod(size) * (patterns.rows / sum(size)) ** 2)
 
-    def for_candidates(self, sets: Sequence[Dropped]) -> list[Block]:
-        """Blocks for those of FLAME's candidates, best first, that are cheaper together."""
-        if len(sets) * self._pass < 16 * STATEMENT:
+    def for_candidates(self, sets: Sequence[Dropped], among: Sequence[Dropped]) -> list[Block]:
+        """Blocks for such `sets` as are cheaper together, `among` FLAME's candidates, best first."""
+        if not sets or len(among) * self._pass < 16 * STATEMENT:
             return []
-        own = _own(sets)
+        own = _own(among)
         # Correlated covariates stand in for each other, so each block gets some of every kind.
         by_variety = sorted(sets, key=lambda dropped: self._variety_of(own[dropped]))
         expendable = [name for names in own.values() for name in names]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ame_sql.ame.linear_fit import NO_PENALTY, LinearFit
+from ame_sql.ame.linear_fit import NO_PENALTY, LinearFit, loss_of
 from ame_sql.data.sample import Floats, Sample
 
 FOLDS = 5
@@ -50,7 +50,7 @@ class LeastSquares:
         self._penalty = self._best_penalty() if ridge else NO_PENALTY * self._rows
 
     def error(self, kept: Sequence[int]) -> float:
-        return self._fit(kept, self._penalty).loss / self._rows
+        return self._loss(kept, self._penalty) / self._rows
 
     def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
         losses = self._reused(kept).losses_without([p for p in each if p in self._columns])
@@ -65,7 +65,7 @@ class LeastSquares:
 
     def _best_penalty(self) -> float:
         """Walk the grid from its middle for as long as the cross-validated error falls."""
-        loss = lru_cache(lambda at: self._fit(range(len(self._codes)), _PENALTIES[at]).loss)
+        loss = lru_cache(lambda at: self._loss(range(len(self._codes)), _PENALTIES[at]))
         at = _PENALTIES.index(3.0)
         for step in (1, -1):
             while 0 <= at + step < len(_PENALTIES) and loss(at + step) < loss(at) * (1 - 1e-7):
@@ -84,17 +84,22 @@ class LeastSquares:
         ):
             fit.leave_out(gone[0])
         else:
-            fit = self._fit(kept, self._penalty)
+            fit = LinearFit(*self._cut(kept, self._penalty), self._penalty)
         self._latest = set(kept), fit
         return fit
 
-    def _fit(self, kept: Sequence[int], penalty: float) -> LinearFit:
+    def _loss(self, kept: Sequence[int], penalty: float) -> float:
+        train, test, sizes = self._cut(kept, penalty)
+        return loss_of(train, test, 1 + sum(sizes.values()), penalty)
+
+    def _cut(self, kept: Sequence[int], penalty: float) -> tuple[Floats, Floats, dict[int, int]]:
+        """The training and test Gram matrices of a set, and each dense covariate's columns."""
         grams = self._system(tuple(p for p in kept if p not in self._columns), penalty)
         dense = {place: self._columns[place] for place in kept if place in self._columns}
         outcome = np.arange(-self._targets.shape[1], 0)
         used = np.concatenate([[0], *dense.values(), outcome])
-        train, test = (gram[:, used[:, None], used] for gram in grams)
-        return LinearFit(train, test, {place: len(own) for place, own in dense.items()}, penalty)
+        train, test = (gram.take(used, 1).take(used, 2) for gram in grams)
+        return train, test, {place: len(own) for place, own in dense.items()}
 
     def _training(self, by_fold: Sequence[Any]) -> list[Any]:
         """Ridge trains on the other folds; least squares on its one fold."""

@@ -25,14 +25,10 @@ class LinearFit:
         self.columns = {place: np.arange(*ends[at : at + 2]) for at, place in enumerate(sizes)}
         self.width = int(ends[-1])
         x, y = slice(self.width), slice(self.width, None)
-        penalties = np.diag([NO_PENALTY, *[penalty] * (self.width - 1)])
-        self._inverse = np.linalg.inv(train[:, x, x] + penalties)
+        self._inverse = np.linalg.inv(_penalised(train[:, x, x], penalty))
         self._gram, self._beta = test[:, x, x], self._inverse @ train[:, x, y]
-        slope = self._gram @ self._beta - test[:, x, y]
-        self._pull = self._inverse @ slope
-        self.loss = float(
-            np.einsum("fyy->", test[:, y, y]) + np.sum(self._beta * (slope - test[:, x, y]))
-        )
+        self._pull = self._inverse @ (self._gram @ self._beta - test[:, x, y])
+        self.loss = _test_loss(test, self._beta)
 
     @cached_property
     def _curvature(self) -> Floats:
@@ -65,3 +61,19 @@ class LinearFit:
         for fold in range(len(rows)):  # one at a time, to stay in the cache
             self._inverse[fold] -= rows[fold].T @ share[fold]
             curvature[fold] -= left[fold].T @ right[fold]
+
+
+def loss_of(train: Floats, test: Floats, width: int, penalty: float) -> float:
+    """The loss of a `LinearFit` of `width` columns, at a third of its cost."""
+    x, y = slice(width), slice(width, None)
+    return _test_loss(test, np.linalg.solve(_penalised(train[:, x, x], penalty), train[:, x, y]))
+
+
+def _penalised(gram: Floats, penalty: float) -> Floats:
+    return gram + np.diag([NO_PENALTY, *[penalty] * (gram.shape[-1] - 1)])
+
+
+def _test_loss(test: Floats, beta: Floats) -> float:
+    x, y = slice(beta.shape[1]), slice(beta.shape[1], None)
+    slope = test[:, x, x] @ beta - test[:, x, y]
+    return float(np.einsum("fyy->", test[:, y, y]) + np.sum(beta * (slope - test[:, x, y])))

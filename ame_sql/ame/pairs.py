@@ -47,7 +47,7 @@ class PairFinder:
         """For some of FLAME's candidates, which come best first."""
         self._look_at(pool, size)
         served, rest = self._served(sets)
-        self._add(served, self._planner.for_candidates(rest))
+        self._add(served, self._planner.for_candidates(rest, among=sets))
         return self._found([dropped for block in served.values() for dropped in block], served)
 
     def for_rounds(self, sets: Sequence[Dropped], pool: Patterns, size: Arms) -> Found:

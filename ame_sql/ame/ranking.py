@@ -1,9 +1,10 @@
 """Ranks covariate sets by predictive error (PE), on a scale free of the outcome's units."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,10 @@ from ame_sql.errors import InputError, listing, suggestion
 from ame_sql.settings import Flame
 
 TIE = 1e-9  # sets this close, in units of the scale, are equal
+_WIDE = 150  # levels in all; with more, the arms' linear algebra repays a thread each
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 class Predictor(Protocol):
@@ -47,6 +52,8 @@ class Ranking:
         self._places = {covariate.name: covariate.place for covariate in units.book}
         self._floor, self._copies, self.is_flat = 0.0, 1, False
         self._predictors: Sequence[Predictor]
+        is_wide = sum(len(covariate.labels) for covariate in units.book) > _WIDE
+        self._in_threads = is_wide and _is_linear(settings) and settings.threads != 1
         if settings.weights is not None or holdout is None:
             self._predictors = [_Weights(_shares(units, settings.weights or {}))]
             self.full, self.scale, self.limit = 0.0, 1.0, settings.epsilon
@@ -55,7 +62,7 @@ class Ranking:
         copies = _completed(holdout, units.book, settings)
         self._copies = len(copies)
         arms = [arm for copy in copies for arm in copy.arms()]
-        self._predictors = [_predictor(arm, units.book, settings) for arm in arms]
+        self._predictors = self._each(lambda arm: _predictor(arm, units.book, settings), arms)
         self.is_flat = all(np.ptp(arm.y) == 0 for arm in arms)
         none = self._error([])
         self._floor = 1e-9 * none
@@ -75,15 +82,26 @@ class Ranking:
             return []
         kept = [place for name, place in self._places.items() if name not in dropped]
         each = [self._places[name] for name in names]
-        total = np.sum([p.errors_without(kept, each) for p in self._predictors], axis=0)
+        total = np.sum(self._each(lambda p: p.errors_without(kept, each), self._predictors), axis=0)
         return [max(float(pe), self._floor) for pe in total / self._copies]
 
     def _error(self, kept: Sequence[int]) -> float:
-        return max(sum(p.error(kept) for p in self._predictors) / self._copies, self._floor)
+        total = sum(self._each(lambda p: p.error(kept), self._predictors))
+        return max(total / self._copies, self._floor)
+
+    def _each(self, work: Callable[[A], B], arms: Sequence[A]) -> list[B]:
+        if not self._in_threads:
+            return [work(arm) for arm in arms]
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(work, arms))
+
+
+def _is_linear(settings: Flame) -> bool:
+    return settings.weights is None and settings.pe in ("ridge", "linear")
 
 
 def _predictor(arm: Sample, book: Codebook, settings: Flame) -> Predictor:
-    if isinstance(settings.pe, str) and settings.pe in ("ridge", "linear"):
+    if _is_linear(settings):
         return LeastSquares(arm, ridge=settings.pe == "ridge")
     from ame_sql.ame.learners import Learner
 

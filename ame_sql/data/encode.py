@@ -10,6 +10,7 @@ from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.levels import Category, Level, Tally
 from ame_sql.data.responses import Codes, Outcome, check_few_values, outcome_codes, treatment_codes
 from ame_sql.data.roles import Columns
+from ame_sql.data.source import Source
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, Table
 from ame_sql.errors import DatabaseError, InputError
@@ -40,20 +41,21 @@ class Encoding:
 
 
 def plan_encoding(
-    db: Database,
+    source: Source,
     rows: Name | Sql,
     columns: Columns,
     bins: Mapping[str, Bins],
     roles: Roles,
     like: Encoding | None = None,
 ) -> Encoding:
-    """Learn and check the columns' values. A holdout is read `like` the data."""
+    """Learn and check the values of the `rows` selected from a source. A holdout is read `like` the data."""
     categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
     outcome = columns.outcome
     as_classes = bool(outcome and outcome.name in columns.categorical)
     is_coded = outcome and (as_classes or not outcome.is_number or roles.positive is not None)
     responses = [columns.treatment, *([outcome] if outcome and is_coded else [])]
-    tally = Tally(db, rows, [*map(Category, responses), *categories.values()])
+    select = None if isinstance(rows, Table) else source.select
+    tally = Tally(source.db, rows, [*map(Category, responses), *categories.values()], select)
     if not tally.rows:
         raise InputError(f"The {'holdout' if like else 'source'} has no rows.")
 

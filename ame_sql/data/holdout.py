@@ -51,7 +51,7 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
         roles = replace(roles, positive=None)  # it names a value of the source's outcome
     with db.atomic():
         rows = source.select(columns.used)
-        encoding = plan_encoding(db, rows, columns, bins, roles, like=units.encoding)
+        encoding = plan_encoding(source, rows, columns, bins, roles, like=units.encoding)
         _check_size(encoding.rows)
         holdout = encode_units(db, rows, encoding, roles, "holdout")
     sample = fetch(db, holdout, None)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -34,12 +34,21 @@ class Level:
 class Tally:
     """Counts every level in the database, so that sizes can be checked before any is fetched."""
 
-    def __init__(self, db: Database, rows: Name | Sql, categories: Sequence[Category]) -> None:
+    def __init__(
+        self,
+        db: Database,
+        rows: Name | Sql,
+        categories: Sequence[Category],
+        select: Callable[[list[Column]], Name | Sql] | None = None,
+    ) -> None:
+        """`select` gives just some columns of `rows`, so that no team pays to plan for them all."""
         self._db, self._categories = db, categories
         self._places = {category.column: place for place, category in enumerate(categories)}
-        self._table = db.create(
-            "data/levels", rows=rows, categories=categories, teams=_teams(db, rows, categories)
-        )
+        teams = [
+            (team, select([categories[place].column for place in team]) if select else rows)
+            for team in _teams(db, rows, categories)
+        ]
+        self._table = db.create("data/levels", categories=categories, teams=teams)
         self._sizes = {row["place"]: row for row in db.records("data/sizes", levels=self._table)}
         self._fetched: dict[int, list[Level]] = {}
 
@@ -77,6 +86,8 @@ class Tally:
 
 def _teams(db: Database, rows: Name | Sql, categories: Sequence[Category]) -> list[list[int]]:
     """Neighbouring columns that seem to have few combinations, so that one scan can count them."""
+    if len(categories) < 3:
+        return [[place] for place in range(len(categories))]
     teams: list[list[int]] = []
     combinations = math.inf
     seen = db.records("data/variety", rows=rows, categories=categories)

@@ -34,7 +34,7 @@ class Sample:
     def __getitem__(self, rows: Any) -> Self:
         return replace(
             self,
-            codes=self.codes[:, rows],
+            codes=self.codes.take(np.arange(len(self))[rows], axis=1),
             raw={place: values[rows] for place, values in self.raw.items()},
             treated=self.treated[rows],
             y=self.y[rows],
@@ -69,8 +69,10 @@ def draw_cuts(id: Column, sizes: Iterable[int], most: int) -> list[int]:
 
 def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
     found = db.arrays("data/sample", units=units, cuts=cuts)
-    sample = to_sample(found, units)
-    return sample[_order(sample, found["draw"])]
+    order = np.argsort(found["draw"])
+    sample = to_sample({name: column[order] for name, column in found.items()}, units)
+    draws = found["draw"][order]
+    return sample if np.diff(draws).all() else sample[_order(sample, draws)]
 
 
 def to_sample(found: Mapping[str, NDArray[Any]], units: Units) -> Sample:
@@ -89,8 +91,5 @@ def to_sample(found: Mapping[str, NDArray[Any]], units: Units) -> Sample:
 def _order(sample: Sample, draws: NDArray[np.int64]) -> NDArray[np.intp]:
     """By draw. Without ids to tell rows apart, by outcome and then by how common each level is,
     which does not change when categories are renamed."""
-    order = np.argsort(draws)
-    if np.diff(draws[order]).all():
-        return order
     frequencies = [np.bincount(codes)[codes] for codes in sample.codes]
     return np.lexsort([*sample.raw.values(), *sample.codes, *frequencies, sample.y, draws])

@@ -64,7 +64,7 @@ def read_units(source: Source, roles: Roles) -> Units:
         rows = source.select(columns.used)
         bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
         bins |= whole_ranges(db, rows, columns.numbers)
-        units = encode_units(db, rows, plan_encoding(db, rows, columns, bins, roles), roles)
+        units = encode_units(db, rows, plan_encoding(source, rows, columns, bins, roles), roles)
     if columns.id:
         check_ids(db, units.table, columns.id)
     return units

@@ -1,7 +1,7 @@
 {# Every value of each categorical column, with its number of rows. One scan counts the
    combinations of a team of columns, and each column's own counts are sums of those. #}
 {% import "macros/values.sql" as values %}
-{% for team in teams %}
+{% for team, rows in teams %}
 SELECT place,
     CASE place{% for place in team %} WHEN {{ place }} THEN {{ values.as_text(("v" ~ place)|name) }}{% endfor %} END AS text,
     CAST(sum(n_rows) AS bigint) AS n_rows
