@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint linters docs bench coverage
+.PHONY: demo test test-spark lint linters docs bench coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/fertility.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# Needs Java 17.
+test-spark: $(VENV)/.test-spark
+	$(BIN)/python -m pytest --spark marked $(ARGS)
 
 # The linters have an environment of their own, since dbt holds back a package that mypy needs.
 lint:

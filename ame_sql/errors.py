@@ -10,6 +10,7 @@ from itertools import islice
 _PASSWORDS = (
     re.compile(r"(\bpostgres[\w+]*:/+[^:/\s]*:).*(?=@)"),
     re.compile(r"(://[^:/@\s]*:)\S*(?=@)"),
+    re.compile(r"(\bsc://\S*?;)\S+"),  # any parameter of a Spark Connect URL may be a secret
     re.compile(r"([?&](?:ssl)?password=)\S+", re.IGNORECASE),
     re.compile(r"""(password\s*=\s*)(?:'(?:[^'\\]|\\.)*'|[^\s'"]+)""", re.IGNORECASE),
 )
@@ -47,7 +48,10 @@ class GateError(AmeError):
 def require(extra: str, purpose: str, *modules: str) -> None:
     """Refuse `purpose` unless the top-level modules that an extra installs are there."""
     if not all(map(find_spec, modules)):
-        raise InputError(f'{purpose} needs an extra: in the checkout, pip install ".[{extra}]"')
+        raise InputError(
+            f'{purpose} needs an extra: pip install ".[{extra}]" in a clone, or '
+            f'"ame_sql[{extra}] @ URL" with the git URL or wheel that you installed.'
+        )
 
 
 def redact(text: str) -> str:

@@ -77,6 +77,7 @@ def _reading(
         opened(target, write=bool(into), keep_open=kind == kinds.SCORES and not into) as db,
         db.work(settings),
     ):
+        db.check_runs(settings.method)
         prefix = kinds.claim(db, into, kind) if into else None
         outputs = [store.table_of(prefix, table) for table in kind.tables] if prefix else []
         yield open_for(db, settings, outputs), prefix

@@ -60,5 +60,4 @@ def drop(prefix: str, db: Any = None) -> None:
     """Drop the result stored under `[schema.]prefix`: all of its tables, or none."""
     with opened(lasting(db), write=True) as database, database.work():
         tables = find_tables(database, prefix, kinds.stored_under(database, prefix).tables)
-        store.claim(database, prefix, tables)
-        store.remove(database, tables.values())
+        database.remove(store.claim(database, prefix, tables), tables.values())

@@ -34,7 +34,8 @@ def run(simulation: Simulation) -> pd.DataFrame | str:
         rows = simulated_rows(db, simulation)
         if not into:
             return db.frame("db/copy", select=rows)
-        return str(store.publish(db, store.claim(db, into), {"": rows})[""])
+        db.replace(name := store.claim(db, into), rows)
+        return str(name)
 
 
 def write(simulation: Simulation, path: Path) -> Path:

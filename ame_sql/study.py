@@ -19,7 +19,7 @@ from ame_sql.data.sample import Sample, sample_of
 from ame_sql.data.source import Source, kind_of
 from ame_sql.data.units import Units, fingerprint, numbered, read_units
 from ame_sql.db import store
-from ame_sql.db.connect import lasting, locate, opened
+from ame_sql.db.connect import lasting, locate, opened, session_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql
 from ame_sql.distance.given import adopt_groups
@@ -44,6 +44,7 @@ def run(settings: Settings) -> Result:
         opened(target, write=bool(into), keep_open=not into) as db,
         db.work(settings),
     ):
+        db.check_runs(settings.method)
         if into:
             prefix = kinds.claim(db, into, kinds.MATCH)
             inputs = open_inputs(
@@ -64,9 +65,11 @@ def run(settings: Settings) -> Result:
 
 def target_of(settings: Settings | Learning) -> Any:
     """The database of a run. A file or frame goes to $AME_SQL_DB only to be stored there."""
+    given = [each for each in (settings.source, settings.other_source()) if each is not None]
+    if settings.db is None and (session := session_of(*given)):
+        return session
     if settings.into:
         return lasting(settings.db)
-    given = (each for each in (settings.source, settings.other_source()) if each is not None)
     reads_db = any(kind_of(each) in ("table", "query") for each in given)
     target = locate(settings.db, use_environment=reads_db)
     # A DuckDB file that is neither read nor written need not exist.

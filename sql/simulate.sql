@@ -8,7 +8,7 @@ WITH hashes AS (
 {% endfor %}
         {{ values.uniform(id, salts[0]) }} AS chance,
         sqrt(-2 * ln({{ values.uniform(id, salts[1]) }})) * cos(2 * pi() * {{ values.uniform(id, salts[2]) }}) AS noise
-    FROM generate_series(CAST(1 AS bigint), {{ s.rows }}) AS numbers (id)
+    FROM {{ engine.numbers(s.rows) }}
     {{ engine.evaluate_once() }}
 ),
 covariates AS (

@@ -4,8 +4,8 @@ import secrets
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests import server
-from tests.engines import Duck, Postgres
+from tests import cluster, server
+from tests.engines import Duck, Postgres, Spark
 
 URL = os.environ.get("AME_SQL_TEST_POSTGRES")
 HAS_POSTGRES = bool(URL or server.binaries())
@@ -20,6 +20,27 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--spark",
+        choices=["marked", "all"],
+        help="Test on Spark alone: the tests marked for it, or all that take any engine.",
+    )
+    parser.addoption("--spark-master", default="local[2]", help="Such as local-cluster[2,1,1024].")
+    parser.addoption("--spark-catalog", default="in-memory", choices=["in-memory", "hive"])
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        is_variant = hasattr(item, "callspec") and item.callspec.params.get("engine") == "spark"
+        if not (is_variant or "spark" in item.fixturenames):
+            return not config.option.spark
+        is_marked = not is_variant or item.get_closest_marker("spark")
+        return config.option.spark == "all" or (config.option.spark and is_marked)
+
+    items[:] = filter(is_wanted, items)
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("AME_SQL_TEST_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
@@ -27,7 +48,7 @@ def pytest_sessionfinish(session):
 
 
 def pytest_terminal_summary(terminalreporter):
-    if not HAS_POSTGRES:
+    if not HAS_POSTGRES and not terminalreporter.config.option.spark:
         terminalreporter.write_sep("!", red=True, bold=True)
         terminalreporter.write_line(NO_POSTGRES, red=True, bold=True)
         terminalreporter.write_sep("!", red=True, bold=True)
@@ -60,7 +81,22 @@ def duck(tmp_path):
     return Duck(tmp_path)
 
 
-@pytest.fixture(params=["duck", "postgres"])
+@pytest.fixture(scope="session")
+def spark_server(pytestconfig):
+    catalog = {"spark.sql.catalogImplementation": pytestconfig.option.spark_catalog}
+    with cluster.spark(pytestconfig.option.spark_master, cluster.QUICK | catalog) as started:
+        yield started
+
+
+@pytest.fixture
+def spark(spark_server, tmp_path):
+    session, schema = spark_server[0].newSession(), f"ame_test_{secrets.token_hex(6)}"
+    session.sql(f"CREATE DATABASE {schema}")
+    session.sql(f"USE {schema}")
+    return Spark(session, spark_server[1], schema, tmp_path)
+
+
+@pytest.fixture(params=["duck", "postgres", "spark"])
 def engine(request):
     """An empty database on each engine."""
     return request.getfixturevalue(request.param)

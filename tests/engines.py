@@ -86,3 +86,28 @@ class Postgres(Engine):
                 with connection.cursor().copy(f"COPY {name} FROM STDIN (FORMAT csv)") as copy:
                     copy.write(path.read_bytes())
         return name
+
+
+class Spark(Engine):
+    name = "spark"
+
+    def __init__(self, session, url, schema, folder):
+        self.db, self.url, self.schema, self._folder = session, url, schema, folder
+
+    def sql(self, statement):
+        return [tuple(row) for row in self.db.sql(statement).collect()]
+
+    def tables(self):
+        return {name for _, name, _ in self.sql("SHOW TABLES")}
+
+    def put(self, name, frame):
+        types = {"UUID": "VARCHAR", "TIMESTAMP_NS": "TIMESTAMP", "TIME": "VARCHAR"}
+        with duckdb.connect() as duck:
+            rows, path = duck.from_df(frame), str(self._folder / f"{name}.put.parquet")
+            columns = [
+                f"CAST({quote(c)} AS {types.get(str(t), t)}) AS {quote(c)}"
+                for c, t in zip(rows.columns, rows.types, strict=True)
+            ]
+            rows.select(", ".join(columns)).write_parquet(path)
+        self.db.read.parquet(path).write.saveAsTable(name, mode="overwrite")
+        return name

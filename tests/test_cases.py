@@ -133,6 +133,7 @@ def test_a_holdout_whose_outcome_never_varies_drops_nothing(engine):
     assert (dropped(result), result.run().stop_reason[0]) == ([[]], "constant_outcome")
 
 
+@pytest.mark.spark
 def test_odd_names_and_values_stay_text(engine):
     names = ["group", "at", "weight", "unit_id", 'a"b', "50% off", "x:y", "{{ z }}", "Größe"]
     names += ["n" * 69 + "1", "n" * 69 + "2"]

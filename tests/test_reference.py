@@ -22,6 +22,7 @@ AME = json.loads((DATA / "ame.json").read_text())
 STRATA = json.loads((DATA / "strata.json").read_text())
 
 
+@pytest.mark.spark
 @pytest.mark.parametrize("name", AME)
 def test_agrees_with_r_flame(engine, name):
     case = AME[name]
@@ -44,7 +45,7 @@ def test_agrees_with_r_flame(engine, name):
         assert effect(result, estimand).unadjusted == pytest.approx(value, rel=1e-9)
 
 
-@pytest.mark.parametrize("estimand", ["ATT", "ATE", "ATC"])
+@pytest.mark.parametrize("estimand", [pytest.param("ATT", marks=pytest.mark.spark), "ATE", "ATC"])
 @pytest.mark.parametrize("name", STRATA)
 def test_agrees_with_matchit_strata(engine, name, estimand):
     case = STRATA[name]

@@ -42,7 +42,7 @@ class Planner:
         self._all_pairs = max(1.0, math.prod(size) * (patterns.rows / sum(size)) ** 2)
 
     def for_candidates(self, sets: Sequence[Dropped], among: Sequence[Dropped]) -> list[Block]:
-        """Blocks for such `sets` as are cheaper together, `among` FLAME's candidates, best first."""
+        """Blocks for such `sets` as are cheaper together. `among` all candidates, best first."""
         if not sets or len(among) * self._pass < 16 * STATEMENT:
             return []
         own = _own(among)
@@ -121,7 +121,7 @@ class Planner:
     def _sampled(self, blocks: Sequence[Dropped]) -> list[float]:
         """The sample is of a size to see 50 pairs where there is one for each pattern."""
         share = min(1.0, math.sqrt(50 / self._pass))
-        masks = [self._book.masks(block) for block in blocks]
+        masks = [[place, *self._book.masks(block)] for place, block in enumerate(blocks)]
         rows = self._db.records(
             "ame/sample_pairs",
             patterns=self._patterns,

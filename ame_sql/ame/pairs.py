@@ -12,7 +12,7 @@ from ame_sql.ame.blocks import Block, Dropped, Planner
 from ame_sql.data.codebook import Codebook
 from ame_sql.data.units import Arms
 from ame_sql.db.database import Database
-from ame_sql.db.values import Sql, Table
+from ame_sql.db.values import Sql, Table, nested
 
 _KEPT = 0.1  # a join is kept for later rounds if it has fewer pairs than this for each pattern
 
@@ -105,7 +105,7 @@ class PairFinder:
                 sources.append(kept.table)
                 iteration = min(iteration, kept.iteration)
             else:
-                sources.append(Sql(f"({self._db.sql('ame/join', **self._join(block))})"))
+                sources.append(nested(self._db.sql("ame/join", **self._join(block))))
         if not sources:
             return Found(sets, None, iteration)
         # Every smaller set has had its round, so a pair that is left differs in all of its set.

@@ -133,9 +133,9 @@ class Pool:
     def _pairs(self, found: Found) -> Table | None:
         if found.select is None:
             return None
-        is_stale = not self.replace and self._matched_since(found.iteration) > 0
-        since = found.iteration if is_stale else None
-        pairs = self._db.create("ame/live_pairs", select=found.select, since=since, **self._state())
+        since = found.iteration
+        stale = {"since": since, "most": 0 if self.replace else self._matched_since(since)}
+        pairs = self._db.create("ame/live_pairs", select=found.select, **stale, **self._state())
         if not pairs.rows:
             self._db.discard(pairs)
         return pairs if pairs.rows else None
@@ -167,9 +167,9 @@ class Pool:
     def _unmatched(self, stale: float) -> Patterns:
         """The unmatched patterns, and at most `stale` units that were matched lately."""
         table, since = self._left
-        if self._matched_since(since) > stale:
+        if (most := self._matched_since(since)) > stale:
             fresh = self._db.create(
-                "ame/refresh", like=table, patterns=table, since=since, **self._state()
+                "ame/refresh", like=table, patterns=table, since=since, most=most, **self._state()
             )
             self._left = Patterns(fresh, self.iteration)
             if not (self.replace and table == self._everyone.table):

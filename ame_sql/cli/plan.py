@@ -49,6 +49,7 @@ def make_plan(job: Job) -> Record:
     else:
         target, limits = _existing(settings), settings
     with opened(target, write=bool(settings.into)) as db, db.work(limits):
+        db.check_runs(settings.method)
         tables = []
         if settings.into:
             prefix = kinds.claim(db, settings.into, kind)

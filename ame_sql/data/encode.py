@@ -48,7 +48,7 @@ def plan_encoding(
     roles: Roles,
     like: Encoding | None = None,
 ) -> Encoding:
-    """Learn and check the values of the `rows` selected from a source. A holdout is read `like` the data."""
+    """Learn and check the values in a source's `rows`. A holdout is read `like` the data."""
     categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
     outcome = columns.outcome
     as_classes = bool(outcome and outcome.name in columns.categorical)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ame_sql.data.files import open_files
-from ame_sql.data.files.paths import find_files, looks_like_file
+from ame_sql.data.files.paths import find_files, looks_like_file, parquet_anywhere
 from ame_sql.data.files.text import SET_ENCODING, UNDECODED
 from ame_sql.data.frames import readable
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Sql, parse_name
+from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
 from ame_sql.settings import Roles, Settings
 
@@ -31,7 +31,8 @@ class Source:
     db: Database
     kind: SourceKind
     label: str  # names a table, query or file well enough to open it again
-    relation: Name | Sql  # in `db`, or in `db.local()` for a file or frame
+    relation: Name | Sql
+    is_local: bool  # is it a file or frame that `db.local()` reads?
     columns: Sequence[Column]  # each `ref` is an alias, so users' names appear in one place
     originals: Mapping[Name, Name]  # from alias to the relation's own column
     rescans: bool  # is a second scan cheap, and sure to give the same rows?
@@ -39,10 +40,6 @@ class Source:
     is_copy: bool = False
     categories: frozenset[Name] = frozenset()  # the columns whose own type says so
     problems: Mapping[Name, str] = field(default_factory=dict)  # why a file's column is unusable
-
-    @property
-    def is_local(self) -> bool:
-        return self.kind in ("file", "frame")
 
     @property
     def _is_steady(self) -> bool:
@@ -71,7 +68,7 @@ class Source:
             raise InputError("\n".join([f"In {self}:", *dict.fromkeys(problems)]))
         query = self.query(columns)
         if self._is_steady:
-            return Sql(f"({query})")
+            return nested(query)
         return self.db.ingest(query) if self.is_local else self.db.create("db/copy", select=query)
 
     def settled(self) -> "Source":
@@ -113,8 +110,12 @@ def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source
     if isinstance(roles, Settings):
         check_file_options(roles)
     if kind == "frame":
+        if own := db.adopt(source):
+            return _describe(db, kind, type(source).__name__, own, rescans=False)
         return _open_frame(db, source)
     if kind == "file":
+        if db.reads_parquet and (place := parquet_anywhere(os.fspath(source))):
+            return _describe(db, kind, place, db.read_parquet(place), rescans=True)
         path = os.path.abspath(os.path.expanduser(source))
         return _open_files(db, path, roles or Roles(source=source, covariates=["all"]))
     if kind == "query":
@@ -129,7 +130,7 @@ def find_table(db: Database, text: str) -> Record:
     name = parse_name(text)
     if found := db.find(name) or db.find(parse_name(text, fold=True)):
         return found
-    known = db.records("engine.table_names")
+    known = db.table_names()
     names = [f"{t['schema']}.{t['name']}" if name.schema else t["name"] for t in known]
     elsewhere = [f"{t['schema']}.{text}" for t in known if t["name"] == text]
     hint = suggestion(text, elsewhere or names) or "Say which database holds it, with db."
@@ -151,7 +152,9 @@ def check_file_options(settings: Roles) -> None:
 def _open_files(db: Database, path: str, roles: Roles) -> Source:
     files = open_files(db.local(), path, roles)
     rescans = files.rescans and db.local() is db
-    source = _describe(db, "file", path, files.relation, rescans=rescans, names=files.names)
+    source = _describe(
+        db, "file", path, files.relation, rescans=rescans, is_local=True, names=files.names
+    )
     problems = {source.columns[place].ref: problem for place, problem in files.problems.items()}
     return replace(source, problems=problems)
 
@@ -162,7 +165,7 @@ def _open_frame(db: Database, given: Any) -> Source:
         db.local().type_objects_by_every_row()
     relation = db.local().register(frame.rows)
     source = _describe(
-        db, "frame", type(given).__name__, relation, rescans=False, names=frame.names
+        db, "frame", type(given).__name__, relation, rescans=False, is_local=True, names=frame.names
     )
     return replace(source, categories=frozenset(source.columns[at].ref for at in frame.categories))
 
@@ -174,10 +177,11 @@ def _describe(
     relation: Name | Sql,
     *,
     rescans: bool,
+    is_local: bool = False,
     names: Sequence[str] | None = None,
 ) -> Source:
     try:
-        own = (db.local() if kind in ("file", "frame") else db).columns(relation)
+        own = (db.local() if is_local else db).columns(relation)
     except DatabaseError as error:
         if kind == "table":
             raise
@@ -187,4 +191,4 @@ def _describe(
         for place, column in enumerate(own)
     ]
     originals = {alias.ref: column.ref for alias, column in zip(columns, own, strict=True)}
-    return Source(db, kind, label, relation, columns, originals, rescans)
+    return Source(db, kind, label, relation, is_local, columns, originals, rescans)

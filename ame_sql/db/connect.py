@@ -11,7 +11,7 @@ from ame_sql.db import folders
 from ame_sql.db.database import Database
 from ame_sql.db.duck import DuckDB
 from ame_sql.db.visitor import Visitor
-from ame_sql.errors import AmeError, InputError
+from ame_sql.errors import AmeError, InputError, require
 
 # Either may hold a password, so neither is ever taken for the name of a file.
 _URL = re.compile(r"://|^\s*postgres[\w+]*:")
@@ -32,6 +32,11 @@ def locate(db: Any, *, use_environment: bool = True) -> Any:
         if not db or _KEYWORDS.search(db):
             raise InputError("db must be a DuckDB file or a URL such as postgresql://user@host/db.")
     return Path(db).expanduser().absolute() if isinstance(db, str | os.PathLike) else db
+
+
+def session_of(*sources: Any) -> Any:
+    """The Spark session that any of these sources is a DataFrame of."""
+    return next((source.sparkSession for source in sources if _is_sparks(source)), None)
 
 
 def lasting(db: Any) -> Any:
@@ -74,6 +79,15 @@ def _connect(db: Any, *, write: bool, keep_open: bool) -> Database:
         return DuckDB.open(db, write=write)
     if hasattr(db, "register") and hasattr(db, "execute"):  # dbt wraps DuckDB's connection
         return DuckDB(db)
+    if _is_sparks(db) or (isinstance(db, str) and db.startswith("sc://")):
+        require("spark", "Spark", "pyspark", *["grpc"] * isinstance(db, str))
+        from ame_sql.db.spark import Spark
+
+        return Spark.at(db) if isinstance(db, str) else Spark(db)
     from ame_sql.db.login import log_in
 
     return log_in(db)
+
+
+def _is_sparks(value: Any) -> bool:
+    return any(kind.__module__.startswith("pyspark.sql") for kind in type(value).__mro__)

@@ -7,9 +7,10 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
 log = logging.getLogger("ame_sql.sql")
 T = TypeVar("T")
 
+MARK = "Made by ame_sql, which may replace it."
+# A table stored on its own may have the name of a result's table. Neither replaces the other.
+LONE_MARK = "Made by ame_sql on its own, and replaced if it is made again."
+
 
 class Database(ABC):
     """A connection to an engine. Statements run inside `work()`."""
@@ -35,8 +40,10 @@ class Database(ABC):
     dialect: ClassVar[Dialect]
     driver_errors: ClassVar[tuple[type[Exception], ...]]
     has_snapshot = True  # do the statements of `atomic()` all see the same rows?
+    reads_parquet = False  # at paths of its own, which `local()` may not reach
 
-    def __init__(self) -> None:
+    def __init__(self, release: Callable[[], object]) -> None:
+        self._on_release = release
         self._token = secrets.token_hex(6)
         self._serial = count(1)
         self._scratch: list[Table] = []
@@ -51,7 +58,7 @@ class Database(ABC):
         self._run(template, values, lambda cursor: None)
 
     def records(self, template: str, /, **values: Any) -> list[Record]:
-        return self._run(template, values, _records)
+        return self._run(template, values, self._records)
 
     def record(self, template: str, /, **values: Any) -> Record:
         (only,) = self.records(template, **values)
@@ -92,27 +99,30 @@ class Database(ABC):
         """A scratch table of a template's rows. `like` promises the columns of an earlier one."""
         table = self._new_table(template, like)
         self._scratch.append(table)
-        rows = self._fill(table, template, self.sql(template, **values))
-        return Table(table.name, table.schema, rows, table.shape)
+        return replace(table, rows=self._fill(table, template, self.sql(template, **values)))
 
-    def insert(self, table: Name, template: str, /, **values: Any) -> int:
-        select = self.sql(template, **values)
-        return self._write("db/insert", step=template, table=table, select=select)
+    def insert(self, table: Table, template: str, /, **values: Any) -> None:
+        self.execute("db/insert", step=template, table=table, select=self.sql(template, **values))
 
     def keep(self, step: str, select: Sql) -> Table:
         """A temporary table that outlives `work()`, until `close()`."""
         table = self._new_table(step, temporary=True)
         self._scratch.append(table)
-        self._write("db/create_temporary", step=step, table=table, select=select)
+        self._fill(table, step, select)
         self._kept.append(table)
         return table
 
     def keep_rows(self, step: str, select: Sql) -> Table:
-        """Like `keep`, for a query on scratch tables alone, which an engine need not copy."""
-        return self.keep(step, select)
+        """Like `keep`, for a query on scratch tables alone: they are kept, under a view."""
+        read = [table for table in self._scratch if self.dialect.path(table) in select]
+        view = replace(self._new_table(step, temporary=True), is_view=True)
+        self._scratch.append(view)
+        self.execute("engine.temporary_view", step=step, view=view, select=select)
+        self._kept += [view, *(table for table in read if table not in self._kept)]
+        return view
 
     def discard(self, table: Table) -> None:
-        self.execute("db/drop", table=table)
+        self._drop([table])
         self._scratch.remove(table)
 
     def _new_table(self, step: str, like: Table | None = None, *, temporary: bool = False) -> Table:
@@ -120,14 +130,45 @@ class Database(ABC):
         schema = () if temporary else self._scratch_schema()
         return Table(name, schema, shape=like.shape if like else name)
 
-    def _fill(self, table: Table, step: str, select: Sql) -> int:
-        return self._write("db/create_temporary", step=step, table=table, select=select)
-
-    def _write(self, template: str, /, **values: Any) -> int:
-        return self._run(template, values, self._rows_written)
-
     def _scratch_schema(self) -> tuple[str, ...]:
         return ()
+
+    # Stored tables
+
+    def find_ours(self, name: Name, mark: str) -> Record | None:
+        """As `find`, but refuses a table that ame_sql did not make for this purpose."""
+        found = self.find(name)
+        if found and mark not in (comment := found["comment"] or ""):
+            is_ours = MARK in comment or LONE_MARK in comment
+            maker = "made by ame_sql for another purpose" if is_ours else "not made by ame_sql"
+            raise InputError(
+                f"{name} exists and was {maker}, so it is left alone. Choose another name for into."
+            )
+        return found
+
+    def publish(self, prefix: Name, names: Mapping[str, Name], selects: Mapping[str, Sql]) -> None:
+        """Make or refill the tables of a result, all at once."""
+        self._store({name: selects[table] for table, name in names.items()}, MARK, is_view=False)
+
+    def replace(self, name: Name, select: Sql, *, is_view: bool = False) -> None:
+        """Make or refill a table or view that stands on its own."""
+        self._store({name: select}, LONE_MARK, is_view=is_view)
+
+    def remove(self, prefix: Name, names: Iterable[Name]) -> None:
+        """Drop the tables of a result, all at once."""
+        with self.atomic():
+            for name in [name for name in names if self.find_ours(name, MARK)]:
+                self.execute("db/drop", table=name)
+
+    def _store(self, selects: Mapping[Name, Sql], mark: str, *, is_view: bool) -> None:
+        with self.atomic():
+            found = {name: self.find_ours(name, mark) for name in selects}
+            for name, old in found.items():
+                if old and old["is_table"] == is_view:
+                    kind = "view" if is_view else "table"
+                    raise InputError(f"{name} exists and is not a {kind}. Drop it, or change into.")
+            for name, select in selects.items():
+                self._overwrite(name, select, mark, is_view=is_view, exists=bool(found[name]))
 
     # Lifetime
 
@@ -169,9 +210,9 @@ class Database(ABC):
 
     # What each engine supplies
 
-    @abstractmethod
     def atomic(self) -> AbstractContextManager[None]:
-        """Statements that read one snapshot and commit together."""
+        """Statements that read one snapshot and commit together, if a piece of work does not."""
+        return nullcontext()
 
     @abstractmethod
     def find(self, name: Name) -> Record | None:
@@ -180,10 +221,6 @@ class Database(ABC):
     @abstractmethod
     def claim(self, name: Name) -> Name:
         """Check that tables can be made under this name, hold it, and give it its schema."""
-
-    @abstractmethod
-    def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
-        """Make or refill a stored table, so that views and grants on it survive."""
 
     @abstractmethod
     def local(self) -> DuckDB:
@@ -196,6 +233,21 @@ class Database(ABC):
     @abstractmethod
     def extract(self, select: Sql) -> Sql:
         """A query of this database as one of `local()`, with the same rows in the same order."""
+
+    def table_names(self) -> list[Record]:
+        """The `schema` and `name` of the tables and views that a user may have meant."""
+        return self.records("engine.table_names")
+
+    def adopt(self, source: Any) -> Name | None:
+        """A frame of the engine's own kind, as a relation."""
+        return None
+
+    def read_parquet(self, path: str) -> Name:
+        """Only if it `reads_parquet`."""
+        raise NotImplementedError
+
+    def check_runs(self, method: str) -> None:  # noqa: B027
+        """Raise unless this engine has a method."""
 
     def relation(self, select: Sql) -> Any:
         """A query as a lazy relation of this connection."""
@@ -218,14 +270,25 @@ class Database(ABC):
     def _session(self, limits: Limits) -> AbstractContextManager[None]: ...
 
     @abstractmethod
+    def _fill(self, table: Table, step: str, select: Sql) -> int:
+        """Make a scratch table, and count its rows."""
+
+    @abstractmethod
+    def _overwrite(
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+    ) -> None:
+        """Give a stored table these rows and this mark. Views and grants on it should survive."""
+
+    @abstractmethod
     def _send(self, statement: str, read: Callable[[Any], T]) -> T:
         """Run a statement, and read its cursor."""
 
     @abstractmethod
     def _reason(self, error: Exception) -> str: ...
 
-    @abstractmethod
-    def _rows_written(self, cursor: Any) -> int: ...
+    def _records(self, cursor: Any) -> list[Record]:
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
     @abstractmethod
     def _columns(self, cursor: Any) -> list[Column]: ...
@@ -236,16 +299,11 @@ class Database(ABC):
     @abstractmethod
     def _arrays(self, cursor: Any) -> dict[str, NDArray[np.generic]]: ...
 
-    @abstractmethod
-    def _release(self) -> None: ...
+    def _release(self) -> None:
+        self._on_release()
 
 
 def _native_threads(most: int | None) -> Any:
     """Bound the numeric libraries that are loaded. BLAS gets one thread: the matrices are small,
     and on a busy machine its threads stall for seconds."""
     return threadpool_limits({"blas": 1, "openmp": most})
-
-
-def _records(cursor: Any) -> list[Record]:
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]

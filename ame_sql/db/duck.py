@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 import duckdb
@@ -19,23 +18,22 @@ from numpy.typing import NDArray
 from ame_sql.db.database import Database, T
 from ame_sql.db.folders import Folder
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table
+from ame_sql.db.values import Array, Column, Name, Record, Sql, Table, kinds_by_type
 from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TYPES: dict[Kind, str] = {
-    "boolean": "boolean",
-    "integer": "tinyint,smallint,integer,bigint,utinyint,usmallint,uinteger",
-    "float": "float,double",
-    "decimal": "decimal,ubigint,hugeint,uhugeint",
-    "time": "date,time,timestamp,timestamp_s,timestamp_ms,timestamp_ns",
-    "instant": "timestamp with time zone",
-    "text": "varchar,enum",
-}
-_KINDS = {name: kind for kind, names in _TYPES.items() for name in names.split(",")}
+_KINDS = kinds_by_type(
+    boolean="boolean",
+    integer="tinyint,smallint,integer,bigint,utinyint,usmallint,uinteger",
+    float="float,double",
+    decimal="decimal,ubigint,hugeint,uhugeint",
+    time="date,time,timestamp,timestamp_s,timestamp_ms,timestamp_ns",
+    instant="timestamp with time zone",
+    text="varchar,enum",
+)
 # The connections of a process to one file share its spill folder, which ends with the last.
 _SPILL_FOLDERS: WeakValueDictionary[Path, Folder] = WeakValueDictionary()
 
@@ -61,9 +59,8 @@ class DuckDB(Database):
     driver_errors = (duckdb.Error,)
 
     def __init__(self, connection: Any, release: Callable[[], object] = lambda: None) -> None:
-        super().__init__()
+        super().__init__(release)
         self.connection = connection
-        self._on_release = release
         self._timeout: float | None = None
         self._cleanup = ExitStack()
         self._spill: Folder | None = None
@@ -175,18 +172,16 @@ class DuckDB(Database):
             return Name(name.name, _qualifiers(found))
         raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
 
-    def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
+    def _overwrite(
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+    ) -> None:
         self._has_replaced = True
-        self.execute("engine.replace", name=name, select=select, is_view=kind == "view")
+        self.execute("engine.replace", name=name, select=select, is_view=is_view)
+        self.execute("db/mark", name=name, mark=mark, is_view=is_view)
 
-    def keep_rows(self, step: str, select: Sql) -> Table:
-        """Scratch tables are temporary already, so they are kept under a view."""
-        read = [table for table in self._scratch if f'"{table.name}"' in select]
-        view = replace(self._new_table(step), is_view=True)
-        self._scratch.append(view)
-        self.execute("engine.temporary_view", step=step, view=view, select=select)
-        self._kept += [view, *(table for table in read if table not in self._kept)]
-        return view
+    def _fill(self, table: Table, step: str, select: Sql) -> int:
+        values = {"step": step, "table": table, "select": select}
+        return int(self.record("db/create_temporary", **values)["Count"])
 
     def local(self) -> DuckDB:
         return self
@@ -261,9 +256,6 @@ class DuckDB(Database):
             return f"it ran past statement_timeout ({self._timeout:g} s)."
         return str(error).split("\n\n")[0]
 
-    def _rows_written(self, cursor: Any) -> int:
-        return int(cursor.fetchall()[0][0])
-
     def _columns(self, cursor: Any) -> list[Column]:
         described = cursor.description
         cursor.fetchall()
@@ -281,7 +273,7 @@ class DuckDB(Database):
         }
 
     def _release(self) -> None:
-        self._on_release()
+        super()._release()
         self._spill = None
 
 

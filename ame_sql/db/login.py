@@ -39,7 +39,7 @@ def _parameters(url: str) -> dict[str, Any]:
     if not re.fullmatch(r"[\w+]+", scheme):
         raise InputError(_BAD_URL)
     if (backend := scheme.partition("+")[0]) not in ("postgresql", "postgres"):
-        raise InputError(f"db must be Postgres or DuckDB; got {backend!r}.")
+        raise InputError(f"db must be DuckDB, Postgres or Spark (sc://); got {backend!r}.")
     address, *query = re.split(rf"[?&]({_KEY})=", rest)
     login, _, place = address.rpartition("@")
     if not _PLACE.fullmatch(place):
@@ -61,8 +61,8 @@ def _through_sqlalchemy(db: Any) -> Postgres:
         return log_in(db.set(query={}).render_as_string(hide_password=False) + query)
     if not isinstance(db, sa.Engine | sa.Connection) or db.dialect.driver != "psycopg":
         raise InputError(
-            "db must be a URL, a DuckDB file or connection, a psycopg 3 connection, or a "
-            f"SQLAlchemy engine for postgresql+psycopg://; got a {type(db).__name__}."
+            "db must be a URL, a DuckDB file or connection, a SparkSession, a psycopg 3 "
+            f"connection or a postgresql+psycopg:// engine; got a {type(db).__name__}."
         )
 
     def join_transaction() -> None:

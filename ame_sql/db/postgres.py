@@ -6,8 +6,9 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psycopg
@@ -15,35 +16,31 @@ from numpy.typing import NDArray
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
-from ame_sql.db.database import Database, T
-from ame_sql.db.duck import DuckDB
+from ame_sql.db.database import T
 from ame_sql.db.folders import Folder, on_disk
+from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table
+from ame_sql.db.values import Array, Column, Name, Record, Sql, Table, kinds_by_type, nested
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TYPES: dict[Kind, str] = {
-    "boolean": "bool",
-    "integer": "int2 int4 int8",
-    "float": "float4 float8",
-    "decimal": "numeric",
-    "time": "date time timestamp",
-    "instant": "timestamptz",
-    "text": "text varchar bpchar name",
-}
-_KINDS = {
-    psycopg.postgres.types[name].oid: kind
-    for kind, names in _TYPES.items()
-    for name in names.split()
-}
+_TYPES = kinds_by_type(
+    boolean="bool",
+    integer="int2,int4,int8",
+    float="float4,float8",
+    decimal="numeric",
+    time="date,time,timestamp",
+    instant="timestamptz",
+    text="text,varchar,bpchar,name",
+)
+_KINDS = {psycopg.postgres.types[name].oid: kind for name, kind in _TYPES.items()}
 _LOCAL_TYPES = {
     psycopg.postgres.types[name].oid: {"numeric": "DECIMAL"}.get(name, name)
-    for name in [*" ".join(_TYPES.values()).split(), "uuid"]
-    if name not in _TYPES["text"].split()
+    for name in [*_TYPES, "uuid"]
+    if _TYPES.get(name) != "text"
 }
 _SETTINGS = {
     "work_mem": "256MB",
@@ -79,7 +76,7 @@ class PostgresDialect(Dialect):
         return f"CAST({self.string(f'{{{items}}}')} AS {array.type}[])"
 
 
-class Postgres(Database):
+class Postgres(Remote):
     """A piece of work is one transaction: one snapshot, and no scratch table is ever committed."""
 
     dialect = PostgresDialect()
@@ -91,18 +88,14 @@ class Postgres(Database):
         release: Callable[[], object] = lambda: None,
         before_work: Callable[[], object] = lambda: None,
     ) -> None:
-        super().__init__()
+        super().__init__(release)
         self.connection = connection
-        self._on_release = release
         self._before_work = before_work
-        self._limits = Limits()
         self._held: set[Name] = set()
         self._can_create = False  # in `_home`
         self._home: tuple[str, ...] = ()  # the schema of `into`
         self._schema: tuple[str, ...] | None = None
         self._spare: dict[str, list[Table]] = defaultdict(list)
-        self._local: DuckDB | None = None
-        self._cleanup = ExitStack()
 
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
@@ -110,12 +103,12 @@ class Postgres(Database):
             raise DatabaseError("The connection's transaction has failed. Roll it back first.")
         self._before_work()
         is_ours = self.connection.info.transaction_status == TransactionStatus.IDLE
-        self._limits, self._schema, self._local = limits, None, None
+        self._schema = None
         self._spare.clear()
         self._held.clear()
         settings = _SETTINGS | _settings_for(limits)
         # Inside the caller's transaction this is a savepoint.
-        with self.connection.transaction(), ExitStack() as self._cleanup:
+        with self.connection.transaction(), self._working(limits):
             if is_ours:
                 self.execute("engine.one_snapshot")
             names = [*settings, "lock_timeout", "transaction_isolation"]
@@ -127,10 +120,6 @@ class Postgres(Database):
             yield
             if not is_ours:
                 self.execute("engine.set", settings=before)
-
-    @contextmanager
-    def atomic(self) -> Iterator[None]:
-        yield
 
     def find(self, name: Name) -> Record | None:
         for found in self.records("engine.find", name=name):
@@ -174,12 +163,16 @@ class Postgres(Database):
         if found and found["hides_rows"]:
             raise DatabaseError(f"Row security hides old rows of {name}. Run as its owner.")
 
-    def replace(self, name: Name, select: Sql, kind: Literal["table", "view"] = "table") -> None:
-        if kind == "view" or self.find(name) is None:
-            self.execute("engine.create", name=name, select=select, is_view=kind == "view")
+    def _overwrite(
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+    ) -> None:
+        if is_view or not exists:
+            self.execute("engine.create", name=name, select=select, is_view=is_view)
+            if not exists:
+                self.execute("db/mark", name=name, mark=mark, is_view=is_view)
             return
         # DELETE and INSERT block no reader, and leave views and grants where they are.
-        shape = self.create("db/describe", relation=Sql(f"({select})"))
+        shape = self.create("db/describe", relation=nested(select))
         old, new = (
             {column["name"]: Sql(column["type"]) for column in self.records("engine.types", name=t)}
             for t in (name, shape)
@@ -208,13 +201,6 @@ class Postgres(Database):
             grant = f"TEMPORARY ON DATABASE {Name(place['database'])}"
             raise self._lacking(grant, "run without into")
 
-    def local(self) -> DuckDB:
-        if self._local is None:
-            self._local = DuckDB.open()
-            self._cleanup.callback(self._local.close)
-            self._cleanup.enter_context(self._local.work(self._limits))
-        return self._local
-
     def ingest(self, select: Sql) -> Table:
         local = self.local()
         table = self.create("engine.blank", columns=local.records("engine.types", select=select))
@@ -234,7 +220,7 @@ class Postgres(Database):
         return table
 
     def extract(self, select: Sql) -> Sql:
-        types = self._run("db/describe", {"relation": Sql(f"({select})")}, _local_types)
+        types = self._run("db/describe", {"relation": nested(select)}, _local_types)
         for name in [name for name, type in types.items() if type == "DECIMAL"]:
             shape = self.record("engine.decimal_shape", select=select, column=Name(name))
             types[name] = f"DECIMAL(38, {shape['scale']})" if shape["fits"] else "VARCHAR"
@@ -257,14 +243,21 @@ class Postgres(Database):
         if like is None or len(self._scratch) < _FRESH_TABLES or not self._spare[like.shape]:
             return super().create(template, like=like, **values)
         table = self._spare[like.shape].pop()
-        rows = self.insert(table, template, **values)
-        self.execute("engine.analyze", table=table)
-        return Table(table.name, table.schema, rows, table.shape)
+        return replace(
+            table, rows=self._write("db/insert", table, template, self.sql(template, **values))
+        )
+
+    def keep_rows(self, step: str, select: Sql) -> Table:
+        return self.keep(step, select)  # no scratch table may be committed
 
     def _fill(self, table: Table, step: str, select: Sql) -> int:
         # A temporary table turns off parallel queries; an unlogged one does not.
         template = "engine.create_unlogged" if table.schema else "db/create_temporary"
-        rows = self._write(template, step=step, table=table, select=select)
+        return self._write(template, table, step, select)
+
+    def _write(self, template: str, table: Table, step: str, select: Sql) -> int:
+        values = {"step": step, "table": table, "select": select}
+        rows: int = self._run(template, values, lambda cursor: cursor.rowcount)
         self.execute("engine.analyze", table=table)
         return rows
 
@@ -304,9 +297,6 @@ class Postgres(Database):
             return f"{details.message_primary}. Another session changed these tables. Try again."
         return ". ".join(filter(None, [details.message_primary, details.message_detail]))
 
-    def _rows_written(self, cursor: Any) -> int:
-        return int(cursor.rowcount)
-
     def _columns(self, cursor: Any) -> list[Column]:
         return [
             Column(column.name, _KINDS.get(column.type_code, "other"), Name(column.name))
@@ -337,9 +327,6 @@ class Postgres(Database):
             )
             for at, column in enumerate(columns)
         }
-
-    def _release(self) -> None:
-        self._on_release()
 
 
 def _check_not_read_only(place: Record) -> None:

@@ -1,10 +1,12 @@
 """Renders the templates in sql/ for one engine. A raw string never reaches a statement."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import jinja2
@@ -23,13 +25,35 @@ class _Cache(jinja2.FileSystemBytecodeCache):
             super().dump_bytecode(bucket)
 
 
+class _Loader(jinja2.FileSystemLoader):
+    def __init__(self, spellings: Sequence[tuple[str, str]]) -> None:
+        super().__init__(_FOLDERS)
+        self._spellings = spellings
+
+    def get_source(
+        self, environment: jinja2.Environment, template: str
+    ) -> tuple[str, str, Callable[[], bool]]:
+        source, path, is_current = super().get_source(environment, template)
+        for standard, own in self._spellings:
+            source = source.replace(standard, own)
+        return source, path, is_current
+
+
 class Dialect(ABC):
     """How an engine spells values. Everything else it spells is in sql/engines/<name>.sql."""
 
     name: ClassVar[str]
+    # Keywords to replace in the templates' own text, before any value is put in.
+    spellings: ClassVar[Sequence[tuple[str, str]]] = ()
 
     def identifier(self, name: str) -> str:
         return quote(name)
+
+    def path(self, name: Name) -> str:
+        return ".".join(map(self.identifier, (*name.schema, name.name)))
+
+    def double(self, value: float) -> str:
+        return f"CAST('{value!r}' AS double precision)"
 
     @abstractmethod
     def string(self, value: str) -> str: ...
@@ -47,17 +71,21 @@ class Dialect(ABC):
     @cached_property
     def _environment(self) -> jinja2.Environment:
         environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(_FOLDERS),
+            loader=_Loader(self.spellings),
             undefined=jinja2.StrictUndefined,
             autoescape=True,  # makes macro output a fragment, which `_spell` lets through
             finalize=jinja2.pass_context(lambda _, value: self._spell(value)),
             trim_blocks=True,
             lstrip_blocks=True,
             auto_reload=False,
-            bytecode_cache=_Cache(pattern=f"ame_sql_{__version__}_%s"),
+            bytecode_cache=_Cache(pattern=f"ame_sql_{__version__}_{self.name}_%s"),
         )
         environment.filters.update(text=lambda value: Text(str(value)), name=Name, array=Array)
-        environment.globals["engine"] = environment.get_template(f"engines/{self.name}.sql").module
+        standard, own = (
+            vars(environment.get_template(f"engines/{name}.sql").module)
+            for name in ("standard", self.name)
+        )
+        environment.globals["engine"] = SimpleNamespace(**standard | own)
         return environment
 
     def _spell(self, value: object) -> Sql:
@@ -65,7 +93,7 @@ class Dialect(ABC):
             case Sql():
                 return value
             case Name():
-                return Sql(".".join(map(self.identifier, (*value.schema, value.name))))
+                return Sql(self.path(value))
             case Text():
                 return Sql(self.string(value.value))
             case Array():
@@ -77,5 +105,5 @@ class Dialect(ABC):
             case Integral():
                 return Sql(f"({value})" if value < 0 else str(value))
             case float():
-                return Sql(f"CAST('{float(value)!r}' AS double precision)")
+                return Sql(self.double(float(value)))
         raise TypeError(f"A template was given {value!r}; it takes only typed values.")

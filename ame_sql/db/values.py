@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from markupsafe import Markup
 
@@ -14,7 +14,7 @@ Kind = Literal["boolean", "integer", "float", "decimal", "time", "instant", "tex
 Record = dict[str, Any]
 
 NAME_BYTES = 63  # Postgres cuts longer identifiers without an error
-_NAME_PART = re.compile(r'(?:"((?:[^"]|"")+)"|([^.]+))(?:\.(?=.)|$)', re.DOTALL)
+_NAME_PART = re.compile(r'(?:"((?:[^"]|"")+)"|`([^`]+)`|([^.]+))(?:\.(?=.)|$)', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,24 @@ class Column:
         return self.kind in ("time", "instant")
 
 
+def nested(select: Sql) -> Sql:
+    """A query, to stand where a table does."""
+    return Sql(f"({select})")
+
+
+def kinds_by_type(**types: str) -> dict[str, Kind]:
+    """An engine's types, from a comma-separated list for each kind."""
+    return {name: cast(Kind, kind) for kind, names in types.items() for name in names.split(",")}
+
+
 def parse_name(text: str, *, fold: bool = False) -> Name:
     """Read `[schema.]name`. With `fold`, plain unquoted parts go to lower case, as in SQL."""
     found = list(_NAME_PART.finditer(text))
     if not 1 <= len(found) <= 3 or "".join(part[0] for part in found) != text:
         raise InputError(f"{text!r} is not a name of the form [schema.]table.")
     *schema, name = (
-        quoted.replace('""', '"') if quoted else bare.lower() if fold and _is_plain(bare) else bare
-        for quoted, bare in (part.groups() for part in found)
+        quoted.replace('""', '"') or ticked or (bare.lower() if fold and _is_plain(bare) else bare)
+        for quoted, ticked, bare in (part.groups("") for part in found)
     )
     return Name(name, tuple(schema))
 

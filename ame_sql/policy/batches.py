@@ -6,12 +6,12 @@ from ame_sql.data.files.paths import verbatim
 from ame_sql.data.files.text import scratch_file
 from ame_sql.data.transfer import Arrays
 from ame_sql.db.database import Database
-from ame_sql.db.values import Sql
+from ame_sql.db.values import Sql, nested
 
 
 def by_place(db: Database, select: Sql, places: int, size: int) -> Iterator[Arrays]:
     """The rows have a `place` below `places`, and come roughly in its order."""
-    local, rows = db.local(), Sql(f"({select})")
+    local, rows = db.local(), nested(select)
     # A local table or file skips to a run. A server would scan the whole table for each.
     if local is not db:
         path = scratch_file(local)

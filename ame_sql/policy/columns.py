@@ -9,7 +9,7 @@ from ame_sql.data.roles import distinct_roles, find_id
 from ame_sql.data.source import ROW_NUMBER, Source, check_file_options, open_source
 from ame_sql.data.units import check_ids
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Sql
+from ame_sql.db.values import Column, Name, Sql, nested
 from ame_sql.errors import InputError
 from ame_sql.policy.task import Rewards, check_numbers
 from ame_sql.settings import Roles
@@ -110,7 +110,7 @@ def read_rewards(source: Source, settings: PolicyTree) -> Rewards:
 
 
 def check_unique(db: Database, rows: Name | Sql, id: Column) -> None:
-    check_ids(db, Sql(f"({db.sql('policy/ids', rows=rows, id=id)})"), id)
+    check_ids(db, nested(db.sql("policy/ids", rows=rows, id=id)), id)
 
 
 def _chosen(

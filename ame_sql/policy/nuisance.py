@@ -16,7 +16,7 @@ from ame_sql.data.estimators import fresh_copy, running
 from ame_sql.data.sample import Floats, draw_cuts
 from ame_sql.data.transfer import Arrays, download, upload
 from ame_sql.db.database import Database
-from ame_sql.db.values import Sql, Table
+from ame_sql.db.values import Table, nested
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.arms import Study
 from ame_sql.policy.batches import by_place
@@ -49,7 +49,7 @@ class _Models:
 
 def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[str]]:
     """A table of `place` with whichever of e<arm> and mu<arm> the user did not give; and notes."""
-    rows, columns = Sql(f"({db.sql('policy/usable', table=study.table)})"), study.columns
+    rows, columns = nested(db.sql("policy/usable", table=study.table)), study.columns
     features = [f.as_measure() for f in describe(db, rows, columns.covariates, columns.categorical)]
     width = count_terms(features, "covariates")
     most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(study.arms)

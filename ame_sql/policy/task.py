@@ -11,7 +11,7 @@ from ame_sql.data import limits
 from ame_sql.data.encode import salt
 from ame_sql.data.levels import Label
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Kind, Name, Record, Sql
+from ame_sql.db.values import Column, Kind, Name, Record, Sql, nested
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.rules import Decision
 from ame_sql.settings.policy import RuleOptions
@@ -126,7 +126,7 @@ def net_rewards(
         charges=[-cost if options.minimize else cost for cost in costs],
         **{"id": None} | folding,
     )
-    return Sql(f"({units})")
+    return nested(units)
 
 
 def aliased(features: Sequence[Column]) -> dict[str, Column]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Record, Sql
+from ame_sql.db.values import Column, Record, nested
 from ame_sql.policy.moments import ESTIMATE, estimate
 from ame_sql.policy.task import Fitted, Task
 from ame_sql.settings import Limits
@@ -62,4 +62,4 @@ def value_of_held(
     with opened(None) as db, db.work(limits):
         db.local().type_objects_by_every_row()
         units = db.sql("db/all", relation=db.local().register(held))
-        return value_of(db, replace(task, units=Sql(f"({units})")), fitted, read, names)
+        return value_of(db, replace(task, units=nested(units)), fitted, read, names)

@@ -42,6 +42,7 @@ def query(
     if source is None and run["source_kind"] == "file":
         relation, values["aliases"] = _file(home, run, values["aliases"])
     with home.open() as db:
+        db.check_runs("sql")
         relation = relation or _relation(db, source or run["source"], is_given=bool(source))
         before, after = str(db.sql("audit/match", relation=Sql(_HOLE), **values)).split(_HOLE)
     if source and JINJA.search(source):  # for dbt to expand

@@ -10,7 +10,7 @@ from typing import Any
 
 from ame_sql.db.database import Database
 from ame_sql.db.folders import Folder, sweep
-from ame_sql.db.values import Sql
+from ame_sql.db.values import Sql, nested
 from ame_sql.errors import AmeError, InputError
 from ame_sql.result.layout import PUBLIC_TABLES
 from ame_sql.result.outlet import PATH, Outlet
@@ -80,7 +80,7 @@ def placing(paths: Sequence[Path], option: str) -> Iterator[Path]:
 
 
 def _for_spreadsheets(db: Database, select: Sql) -> Sql:
-    columns = db.columns(Sql(f"({select})"))
+    columns = db.columns(nested(select))
     return db.sql(
         "result/spreadsheet",
         select=select,

@@ -69,7 +69,7 @@ def find_tables(db: Database, prefix: str, wanted: Sequence[str] = TABLES) -> di
                 name = Name(name.name, found["name"].schema)  # the search path may hold two results
         if tables:
             return tables
-    runs = (t for t in db.records("engine.table_names") if t["name"].endswith("_run"))
+    runs = (t for t in db.table_names() if t["name"].endswith("_run"))
     known = [f"{run['schema']}.{run['name'].removesuffix('_run')}" for run in runs]
     raise InputError(f"There is no stored result {prefix!r}. {suggestion(prefix, known)}".strip())
 

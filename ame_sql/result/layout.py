@@ -52,7 +52,7 @@ def select_rows(db: Database, columns: Mapping[str, type], rows: Sequence[Record
     """A query that gives these rows. A table has no order, so `position` records theirs."""
     rows = [{"position": place, **row} for place, row in enumerate(rows, 1)]
     arrays = {name: Array([row[name] for row in rows], _ARRAYS[of]) for name, of in columns.items()}
-    return db.sql("db/rows", columns=arrays)
+    return db.sql("engine.rows", columns=arrays)
 
 
 def design_to_text(design: Design) -> str:

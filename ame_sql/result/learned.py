@@ -35,6 +35,7 @@ def learn_policy(
     if features is not None and not features:
         raise InputError("features names no column. Name some, or leave it out for the covariates.")
     with showing_progress(options.progress), home.open(write=bool(options.into)) as db:
+        db.check_runs("policy")
         prefix = kinds.claim(db, options.into, kinds.POLICY) if options.into else None
         learned = learn(
             db, rewards_of(db, features), options, options.method, options.depth, home.limits

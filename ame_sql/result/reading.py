@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.db.values import Record, Sql, free_names, nested
 from ame_sql.result.home import Home
 from ame_sql.result.layout import COLUMNS
 from ame_sql.result.origin import read_unchanged, reopen
@@ -50,7 +50,7 @@ def matched_rows(
     used = [*source.columns, id_column]
     return db.sql(
         "result/matched_data",
-        rows=Sql(f"({source.query(used)})") if view else source.select(used),
+        rows=nested(source.query(used)) if view else source.select(used),
         columns=source.columns,
         names=free_names([column.name for column in source.columns], ["group_id", "weight"]),
         id=id_column,

@@ -138,7 +138,7 @@ class Result(Inference, Visuals):
                     raise InputError(
                         f"into: {name} is the source or part of the result. Choose another."
                     )
-                store.publish(db, name, {"": rows(view=view)}, "view" if view else "table")
+                db.replace(name, rows(view=view), is_view=view)
         return None
 
     def policy(self, method: str = "tree", **options: Any) -> Policy:

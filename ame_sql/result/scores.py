@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Sql
+from ame_sql.db.values import Column, nested
 from ame_sql.errors import InputError, suggestion
 from ame_sql.options import NAME
 from ame_sql.policy.effects import EFFECT_COLUMNS, effects
@@ -64,7 +64,7 @@ class Scores(Stored):
             raise InputError("These scores have no covariates. Name kept columns with features.")
         own = {column.name: column for column in db.columns(table)}
         return Rewards(
-            Sql(f"({db.sql('policy/scored', scores=table)})"),
+            nested(db.sql("policy/scored", scores=table)),
             own["unit_id"],
             self._carried(db, "features", names),
             details["categorical"],

@@ -39,6 +39,7 @@ _FIGURES = ("estimate", "std_error", "ci_low", "ci_high", "unadjusted")
 def run(settings: Shuffle) -> Shuffles:
     check_numba(settings.method)
     with showing_progress(settings.progress), opened(target_of(settings)) as db, db.work(settings):
+        db.check_runs("shuffle")
         units = numbered(db, read_units(open_source(db, settings.source, settings), settings))
         _check(units, settings)
         return _shuffle(db, units, settings)

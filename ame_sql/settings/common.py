@@ -25,7 +25,8 @@ SOURCE = Kind("a table, query, file or frame", lambda v: v is not None and not i
 DATABASE = Kind("a URL, file or connection", lambda v: not is_number(v), metavar="URL|FILE")
 TEXTS = replace(NAMES, expected="a list of texts", metavar="TEXT,...")
 DB_HELP = (
-    "A Postgres URL, a DuckDB file, or a live connection or SQLAlchemy engine. "
+    "A DuckDB file, a Postgres or Spark Connect URL, or a live connection, SQLAlchemy engine or "
+    "SparkSession. "
     "Default: $AME_SQL_DB for tables, queries and `into`, else in-memory DuckDB."
 )
 
@@ -51,7 +52,7 @@ class Limits(Options):
     """What a run may use of the database."""
 
     scratch_schema: str | None = option(
-        NAME, "The schema for scratch tables on Postgres.", default=None
+        NAME, "The schema for scratch tables on Postgres or Spark.", default=None
     )
     memory_limit: str | None = option(
         SIZE, "DuckDB's memory limit; on Postgres, the memory of one join or sort.", default=None

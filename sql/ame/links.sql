@@ -18,7 +18,7 @@ everyone AS (
 )
 SELECT {{ unit.passed_on(units) }},
 {% for word in book.words %}
-    k{{ word }} & ({{ masks[word]|array("bigint") }})[iteration] AS g{{ word }},
+    k{{ word }} & {{ engine.item(masks[word]|array("bigint"), "iteration"|name) }} AS g{{ word }},
 {% endfor %}
     iteration, is_main
 FROM everyone

@@ -3,6 +3,7 @@
    A flag is the top bit of a covariate's field. Adding the lower bits carries into it wherever
    the field is not zero, so a few operations compare all the covariates of a word. A pair has a
    covariate's flag if its patterns differ there, or lack a value. #}
+{% from "macros/rows.sql" import listed %}
 {% macro nonzero(x, word) %}((({{ x }} & {{ kept.masks[word] - kept.flags[word] }}) + {{ kept.masks[word] - kept.flags[word] }}) | {{ x }}){% endmacro %}
 {% macro flags(word) %}
 {% set t, c = ("t" ~ word)|name, ("c" ~ word)|name %}
@@ -21,11 +22,7 @@ FROM (
 {% endif %}
 {% endfor %}
 ) AS pairs
-JOIN (VALUES
-{% for row in sets %}
-    ({{ row[0] }}{% for flag in row[1:] %}, CAST({{ flag }} AS bigint){% endfor %}){% if not loop.last %},{% endif +%}
-{% endfor %}
-) AS sets (place{% for word in kept.words %}, f{{ word }}{% endfor %}) ON
+JOIN {{ listed(sets, "f") }} AS sets ON
 {% for word in kept.words %}
     f{{ word }} = {{ flags(word) }}{% if not loop.last %} AND{% endif +%}
 {% endfor %}

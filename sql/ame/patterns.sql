@@ -1,5 +1,4 @@
-{# The pool: each distinct pattern of covariates, with its units in each arm. In order of arm, so
-   that a scan for one arm can skip the other's blocks. #}
+{# The pool: each distinct pattern of covariates, with its units in each arm. #}
 {% import "macros/keys.sql" as keys %}
 {% import "macros/units.sql" as unit %}
 SELECT {{ keys.words(units.book) }},
@@ -8,4 +7,4 @@ SELECT {{ keys.words(units.book) }},
 FROM {{ units.table }}
 WHERE {{ unit.in_pool(units) }}
 GROUP BY {{ keys.words(units.book) }}
-ORDER BY sum(treated) > 0
+{{ engine.cluster_by("sum(treated) > 0"|safe) }}

@@ -1,5 +1,6 @@
 {# For each block, its pairs of different patterns among a sample of the pool. A pattern is
    drawn by the square of its key modulo a prime, so that similar ones are drawn independently. #}
+{% from "macros/rows.sql" import listed %}
 {% macro folded(word) %}{% if word %}{{ engine.xor(("k" ~ word)|name, folded(word - 1)) }}{% else %}k0{% endif %}{% endmacro %}
 {% set root %}({{ folded(book.words[-1]) }} % {{ prime }} + {{ prime // 3 }}){% endset %}
 WITH cells AS (
@@ -7,11 +8,7 @@ WITH cells AS (
         count(CASE WHEN n_treated > 0 THEN 1 END) * count(CASE WHEN n_control > 0 THEN 1 END)
             - count(CASE WHEN n_treated > 0 AND n_control > 0 THEN 1 END) AS n_pairs
     FROM {{ patterns }} AS pool
-    CROSS JOIN (VALUES
-{% for row in masks %}
-        ({{ loop.index0 }}{% for mask in row %}, CAST({{ mask }} AS bigint){% endfor %}){% if not loop.last %},{% endif +%}
-{% endfor %}
-    ) AS blocks (place{% for word in book.words %}, m{{ word }}{% endfor %})
+    CROSS JOIN {{ listed(masks, "m") }} AS blocks
     WHERE {{ root }} * {{ root }} % {{ prime }} < {{ lots }}
     GROUP BY place{% for word in book.words %}, k{{ word }} & m{{ word }}{% endfor +%}
 )

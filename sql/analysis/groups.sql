@@ -41,7 +41,7 @@ WITH cells AS (
     WHERE iteration IS NOT NULL
     GROUP BY {{ keys.group_words(key) }}, iteration, part
 ),
-groups AS {{ engine.once() }} (
+groups AS MATERIALIZED (
     SELECT *,
         CAST({% if design.overlapping %}main_treated{% else %}n_treated{% endif %} AS double precision) / n_control AS lent_0,
         CAST({% if design.overlapping %}main_control{% else %}n_control{% endif %} AS double precision) / n_treated AS lent_1,

@@ -30,10 +30,10 @@ drawn AS (
 )
 SELECT unit_id, draw, treated, y,
 {% for word in units.book.words %}
-    k{{ word }}{% if word == covariate.word %} + (({{ codes|array("bigint") }})[choice] << {{ covariate.shift }}){% endif %} AS k{{ word }},
+    k{{ word }}{% if word == covariate.word %} + ({{ engine.item(codes|array("bigint"), "choice"|name) }} << {{ covariate.shift }}){% endif %} AS k{{ word }},
 {% endfor %}
 {% for c in units.book.binned %}
-    {%+ if c == covariate %}({{ raw_means|array("double precision") }})[choice] AS {% endif %}r{{ c.place }},
+    {%+ if c == covariate %}{{ engine.item(raw_means|array("double precision"), "choice"|name) }} AS {% endif %}r{{ c.place }},
 {% endfor %}
 {% for column in units.columns.keep %}
     kept{{ loop.index0 }},

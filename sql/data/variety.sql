@@ -1,5 +1,6 @@
 {# How many values each categorical column has in a few rows. #}
 {% import "macros/values.sql" as values %}
+{% from "macros/rows.sql" import listed %}
 SELECT place, count(*) AS n_levels
 FROM (
     SELECT place, CASE place
@@ -8,7 +9,7 @@ FROM (
 {% endfor %}
     END AS text
     FROM (SELECT * FROM {{ rows }} AS source LIMIT 100) AS source
-    CROSS JOIN (VALUES {% for _ in categories %}({{ loop.index0 }}){% if not loop.last %}, {% endif %}{% endfor %}) AS places (place)
+    CROSS JOIN {{ listed(range(categories|length)|batch(1)|list) }} AS places
     GROUP BY 1, 2
 ) AS seen
 GROUP BY place

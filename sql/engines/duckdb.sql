@@ -10,9 +10,6 @@
 {# The whole part of any number, modulo 2^62. #}
 {% macro whole(x) %}CAST(CAST(floor({{ x }}) AS hugeint) % 4611686018427387904 AS bigint){% endmacro %}
 
-{# A decimal that prints one way for each value. #}
-{% macro plain_decimal(x) %}{{ x }}{% endmacro %}
-
 {# The place of a text among many, from 1; NULL if absent. #}
 {% macro place_among(x, texts) -%}
 (CAST(enum_code(TRY_CAST({{ x }} AS ENUM(
@@ -107,11 +104,6 @@ CREATE OR REPLACE {% if is_view %}VIEW{% else %}TABLE{% endif %} {{ name }} AS
 {{ select }}
 {% endmacro %}
 
-{% macro temporary_view(step, view, select) %}
-CREATE TEMP VIEW {{ view }} AS
-{{ select }}
-{% endmacro %}
-
 {# Files #}
 
 {% macro types(select) %}
@@ -134,22 +126,7 @@ SELECT * FROM read_csv({{ path|text }}, auto_detect = false, header = false, del
 {# The format follows the file's suffix. #}
 {% macro write_file(select, path) %}COPY ({{ select }}) TO {{ path|text }}{% endmacro %}
 
-{# Joins #}
+{# Rows #}
 
-{# Does a row of `other` have the masked key of this row of `pool`? #}
-{% macro shares_key(masks, other) %}
-{% set key %}{% for mask in masks %}{% if mask %}, k{{ loop.index0 }} & {{ mask }}{% endif %}{% endfor %}{% endset %}
-({{ key[2:] }}) IN (SELECT {{ key[2:] }} FROM {{ other }})
-{%- endmacro %}
-
-{# Keeps the rows for which no row of `other` meets the condition. #}
-{% macro without(other, condition) %}ANTI JOIN {{ other }} AS other ON {{ condition }}{% endmacro %}
-
-{# Do branches of a UNION run side by side only if they read no CTE? #}
-{% set avoids_ctes = false %}
-
-{# Marks a CTE that is read several times. #}
-{% macro once() %}MATERIALIZED{% endmacro %}
-
-{# Ends a subquery whose columns are costly and used often. DuckDB sees that by itself. #}
-{% macro evaluate_once() %}{% endmacro %}
+{# A scan skips the blocks that lack the value. #}
+{% macro cluster_by(key) %}ORDER BY {{ key }}{% endmacro %}

@@ -12,7 +12,6 @@ CAST(CAST('x' || substr(md5(convert_to({{ text }}, 'UTF8')), 1, 15) AS bit(60)) 
 {# The whole part of any number, modulo 2^62. #}
 {% macro whole(x) %}CAST(CAST(floor({{ x }}) AS numeric) % 4611686018427387904 AS bigint){% endmacro %}
 
-{# A decimal that prints one way for each value. #}
 {% macro plain_decimal(x) %}trim_scale({{ x }}){% endmacro %}
 
 {# The place of a text among many, from 1; NULL if absent. A jsonb object is searched by halves. #}
@@ -219,24 +218,19 @@ FROM (
 
 {# Joins #}
 
-{# Does a row of `other` have the masked key of this row of `pool`? The last condition always
-   holds: it keeps the planner from first removing duplicates, which doubles the cost. #}
+{# The last condition always holds: it keeps the planner from first removing duplicates, which
+   doubles the cost. #}
 {% macro shares_key(masks, other) -%}
 EXISTS (SELECT 1 FROM {{ other }} AS other WHERE
 {%- for mask in masks %}{% if mask %} other.k{{ loop.index0 }} & {{ mask }} = pool.k{{ loop.index0 }} & {{ mask }} AND{% endif %}{% endfor %}
  other.k0 | pool.k0 >= 0)
 {%- endmacro %}
 
-{# Keeps the rows for which no row of `other` meets the condition. #}
 {% macro without(other, condition) -%}
 WHERE NOT EXISTS (SELECT 1 FROM {{ other }} AS other WHERE {{ condition }})
 {%- endmacro %}
 
-{# Do branches of a UNION run side by side only if they read no CTE? #}
+{# The branches of a UNION run side by side only if they read no CTE. #}
 {% set avoids_ctes = true %}
 
-{# Marks a CTE that is read several times. #}
-{% macro once() %}MATERIALIZED{% endmacro %}
-
-{# Ends a subquery whose columns are costly and used often, so that they are not inlined. #}
 {% macro evaluate_once() %}OFFSET 0{% endmacro %}

@@ -24,8 +24,9 @@
 {%- endfor %}
 {%- for batch in score.lookups|batch(30) %} + (
 {%- for chunk, offsets, slopes in batch %}
-({{ offsets|array("double precision") }})[{{ field(chunk) }} + 1]
-{%- if slopes %} + ({{ slopes|array("double precision") }})[{{ field(chunk) }} + 1] * coalesce(r{{ chunk.binned.place }}, 0){% endif %}
+{% set at %}{{ field(chunk) }} + 1{% endset %}
+{{ engine.item(offsets|array("double precision"), at) }}
+{%- if slopes %} + {{ engine.item(slopes|array("double precision"), at) }} * coalesce(r{{ chunk.binned.place }}, 0){% endif %}
 {%- if not loop.last %} + {% endif %}
 {%- endfor %})
 {%- endfor %})

@@ -22,7 +22,7 @@ WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, arm(few)) }}
 {% if is_apart %}
 {{ first }}
 {% else %}
-WITH found AS {{ engine.once() }} (
+WITH found AS MATERIALIZED (
 {{ first }}
 )
 SELECT * FROM found
@@ -43,9 +43,10 @@ SELECT place, {% for word in book.words %}c{{ word }}, {% endfor %}0, n_control 
 {% if matched %}{{ unmatched("(%s)"|safe % both, "k"|safe, book, matched, 0) }}{% else %}{{ both }}{% endif %}
 {%- endmacro %}
 
-{# The rows whose pattern, in the columns <end>0, <end>1, ..., was not matched after a round. #}
-{% macro unmatched(rows, end, book, matched, since) %}
-{% set recent %}(SELECT * FROM {{ matched }} WHERE iteration > {{ since }}){% endset %}
+{# The rows whose pattern, in the columns <end>0, <end>1, ..., was not matched after a round.
+   At `most` so many were. #}
+{% macro unmatched(rows, end, book, matched, since, most=none) %}
+{% set recent %}(SELECT {{ engine.hint_size(most) }} * FROM {{ matched }} WHERE iteration > {{ since }}){% endset %}
 {% set same %}{% for word in book.words %}other.k{{ word }} = pool.{{ end }}{{ word }}{% if not loop.last %} AND {% endif %}{% endfor %}{% endset %}
 SELECT * FROM {{ rows }} AS pool
 {{ engine.without(recent, same) }}

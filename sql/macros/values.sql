@@ -7,7 +7,7 @@
 {% if kind in ("text", "other") %}{{ as_text(x) }}
 {%- elif kind == "float" %}CASE WHEN {{ x }} = 0 THEN 0 ELSE {{ x }} END
 {%- elif kind == "decimal" %}{{ engine.plain_decimal(x) }}
-{%- elif kind == "instant" %}({{ x }} AT TIME ZONE 'UTC')
+{%- elif kind == "instant" %}{{ engine.in_utc(x) }}
 {%- else %}{{ x }}
 {%- endif %}
 {% endmacro %}
@@ -15,7 +15,7 @@
 {# A column as a finite number, or NULL. NaN sorts above infinity. #}
 {% macro number(column) %}
 {% set x -%}
-CAST({% if column.is_time %}extract(epoch FROM {{ column.ref }}){% else %}{{ column.ref }}{% endif %} AS double precision)
+CAST({% if column.is_time %}{{ engine.seconds(column) }}{% else %}{{ column.ref }}{% endif %} AS double precision)
 {%- endset %}
 {% if column.kind == "integer" %}{{ x }}
 {%- else %}CASE WHEN abs({{ x }}) < CAST('Infinity' AS double precision) THEN {{ x }} END
@@ -34,7 +34,7 @@ CASE{% for cut in c.bins.cuts %} WHEN {{ number(c.column) }} < {{ cut }}
 
 {# The number that `codes` gives for a value, or `otherwise`. #}
 {% macro recode(x, codes, otherwise=none) -%}
-CASE {{ x }}{% for text, code in codes %} WHEN {{ text|text }} THEN {{ code }}{% else %} WHEN NULL THEN 0{% endfor %} ELSE {{ otherwise }} END
+CASE {{ engine.against_text(x) }}{% for text, code in codes %} WHEN {{ text|text }} THEN {{ code }}{% else %} WHEN NULL THEN 0{% endfor %} ELSE {{ otherwise }} END
 {%- endmacro %}
 
 {# A 32-bit mix of a bigint, one-to-one below 2^32. No product overflows 63 bits. #}
@@ -69,5 +69,5 @@ CASE WHEN {{ number(id) }} IS NOT NULL THEN {{ engine.whole(id.ref) }}
 {% macro sortable(x, kind) %}{% if kind == "boolean" %}{{ as_text(x) }}{% else %}{{ comparable(x, kind) }}{% endif %}{% endmacro %}
 
 {% macro is_id(id, kind) -%}
-{% if kind in ("text", "other", "boolean") %}{{ as_text("unit_id"|name) }}{% else %}unit_id{% endif %} = {{ id|text }}
+{% if kind in ("text", "other", "boolean") %}{{ as_text("unit_id"|name) }}{% else %}unit_id{% endif %} = {{ engine.value_of(id, kind) }}
 {%- endmacro %}

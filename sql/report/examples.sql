@@ -3,12 +3,13 @@
 {% import "macros/values.sql" as values %}
 WITH ranked AS (
     SELECT members.group_id, unit_id, treated,
-        {%+ if design.n_columns == 1 %}avg(outcome) OVER arm{% else %}NULL{% endif %} AS mean,
-        row_number() OVER (arm ORDER BY {{ values.sortable("unit_id"|name, design.id_kind) }}) AS turn
+        {%+ if design.n_columns == 1 %}avg(outcome) OVER (PARTITION BY members.group_id, treated){% else %}NULL{% endif %} AS mean,
+        row_number() OVER (
+            PARTITION BY members.group_id, treated ORDER BY {{ values.sortable("unit_id"|name, design.id_kind) }}
+        ) AS turn
     FROM {{ tables.members }} AS members
     JOIN {{ tables.units }} AS units USING (unit_id)
     WHERE members.group_id IN ({% for id in groups %}{{ id }}{% if not loop.last %}, {% endif %}{% endfor %})
-    WINDOW arm AS (PARTITION BY members.group_id, treated)
 )
 SELECT group_id, treated, mean, {{ keys.coded(design.book) }}
 FROM ranked

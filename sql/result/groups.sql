@@ -6,7 +6,7 @@ SELECT group_id,
     n_control,
     cate,
     cate_variance,
-    ({{ sizes|array("bigint") }})[group_iteration] AS n_covariates,
+    {{ engine.item(sizes|array("bigint"), "group_iteration"|name) }} AS n_covariates,
     concat('{', substr(
 {% for batch in chunks|batch(50) %}
         concat(

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,18 @@ def find_files(pattern: str) -> Files:
         )
     is_partitioned = any("=" in str(path.relative_to(root).parent) for path in paths)
     return Files(paths, next(iter(formats)), is_partitioned)
+
+
+def parquet_anywhere(text: str) -> str | None:
+    """A path for a cluster to read as Parquet, unless it names files of another format."""
+    is_url = re.match(r"\w{2,}:/", text)
+    if not is_url and glob.glob(path := os.path.abspath(os.path.expanduser(text)), recursive=True):
+        return path if find_files(path).format == "Parquet" else None
+    if not text.lower().endswith((*_FORMATS, *_FOREIGN)) or _format(Path(text)) == "Parquet":
+        return text
+    if is_url:
+        raise InputError(f"Only Parquet is read from a URL. Read {text} as a DataFrame first.")
+    return None
 
 
 def verbatim(path: Path) -> str:

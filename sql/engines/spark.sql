@@ -1,0 +1,100 @@
+{# What Spark spells in its own way. Nothing here depends on ANSI mode or the session's zone. #}
+
+{# Expressions #}
+
+{% macro xor(a, b) %}(({{ a }}) ^ ({{ b }})){% endmacro %}
+
+{% macro md5_bits(text) %}CAST(conv(substr(md5({{ text }}), 1, 15), 16, 10) AS bigint){% endmacro %}
+
+{% macro whole(x) %}CAST(CAST(floor({{ x }}) AS decimal(38)) % 4611686018427387904 AS bigint){% endmacro %}
+
+{% macro in_utc(x) %}timestampadd(MICROSECOND, unix_micros({{ x }}), TIMESTAMP_NTZ '1970-01-01'){% endmacro %}
+
+{% macro seconds(column) %}
+{% if column.kind == "instant" %}unix_micros({{ column.ref }})
+{%- else %}timestampdiff(MICROSECOND, TIMESTAMP_NTZ '1970-01-01', CAST({{ column.ref }} AS timestamp_ntz))
+{%- endif %} / 1e6
+{%- endmacro %}
+
+{# Spark would compare a text with a float or a decimal as a double, which is not exact. #}
+{% macro against_text(x) %}CAST({{ x }} AS string){% endmacro %}
+
+{% macro value_of(text, kind) %}
+{% if kind == "decimal" %}try_cast({{ text|text }} AS decimal(38, {{ [text.partition(".")[2]|length, 38]|min }}))
+{%- else %}{{ text|text }}
+{%- endif %}
+{% endmacro %}
+
+{% macro item(array, place) %}element_at({{ array }}, CAST({{ place }} AS integer)){% endmacro %}
+
+{# An array is searched from its start, so many texts are joined instead. #}
+{% macro place_among(x, texts) %}
+{% if texts|length > 100 -%}
+(SELECT max(listed_at) + CAST(1 AS bigint) FROM (
+    SELECT {{ hint_size(texts|length) }} posexplode({{ texts|array("text") }}) AS (listed_at, listed_text)
+) WHERE listed_text = {{ x }})
+{%- else %}nullif(array_position({{ texts|array("text") }}, {{ x }}), 0)
+{%- endif %}
+{% endmacro %}
+
+{% macro text_at(place, texts) %}get({{ texts|array("text") }}, CAST({{ place }} AS integer)){% endmacro %}
+
+{# Rows #}
+
+{% macro rows(columns) %}
+SELECT inline(arrays_zip({% for values in columns.values() %}{{ values }}{% if not loop.last %}, {% endif %}{% endfor %}))
+    AS ({% for name in columns %}{{ name|name }}{% if not loop.last %}, {% endif %}{% endfor %})
+{% endmacro %}
+
+{% macro numbers(last) %}range(1, {{ last + 1 }}) AS numbers (id){% endmacro %}
+
+{% macro hint_size(rows) %}{% if rows is not none and rows <= 250000 %}/*+ BROADCAST */{% endif %}{% endmacro %}
+
+{# A CTE is computed again for each reader. #}
+{% set avoids_ctes = true %}
+
+{# Tables #}
+
+{% macro create(step, name, select, mark) %}
+CREATE TABLE {{ name }} USING parquet COMMENT {{ mark|text }} AS
+{{ select }}
+{% endmacro %}
+
+{% macro view(name, select, mark) %}
+CREATE OR REPLACE VIEW {{ name }} COMMENT {{ mark|text }} AS
+{{ select }}
+{% endmacro %}
+
+{% macro rename(old, new) %}ALTER TABLE {{ old }} RENAME TO {{ new }}{% endmacro %}
+
+{% macro count(table) %}SELECT count(*) AS n_rows FROM {{ table }}{% endmacro %}
+
+{% macro tables_in(schema) %}SHOW TABLES{% if schema %} IN {{ schema }}{% endif %}{% endmacro %}
+
+{# Publishing #}
+
+{# All the tables of one version as one query, in which each has a column to itself. #}
+{% macro edition(version, tables, is_empty) %}
+{% for part, table in tables.items() %}
+SELECT {{ version|text }} AS version, {{ part|text }} AS part
+{%- for other in tables %}, {% if other == part %}struct(*){% else %}NULL{% endif %} AS {{ ("of_" ~ other)|name }}{% endfor +%}
+FROM {{ table }}{% if is_empty %} WHERE FALSE{% endif +%}
+{% if not loop.last %}
+UNION ALL
+{% endif %}
+{% endfor %}
+{% endmacro %}
+
+{# One write to the catalog. #}
+{% macro switch(current, select) %}
+ALTER VIEW {{ current }} AS
+{{ select }}
+{% endmacro %}
+
+{% macro version_of(current) %}SELECT version FROM {{ current }} WHERE part = 'run'{% endmacro %}
+
+{# One table of whichever version is current, with whatever columns it then has. #}
+{% macro window(name, current, part, mark) %}
+CREATE VIEW IF NOT EXISTS {{ name }} COMMENT {{ mark|text }} WITH SCHEMA EVOLUTION AS
+SELECT {{ ("of_" ~ part)|name }}.* FROM {{ current }} WHERE part = {{ part|text }}
+{% endmacro %}
