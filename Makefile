@@ -12,7 +12,7 @@ test: $(VENV)/.test
 
 # Needs Java 17.
 test-spark: $(VENV)/.test-spark
-	$(BIN)/python -m pytest --spark marked $(ARGS)
+	$(BIN)/python -m pytest -n 2 --spark marked $(ARGS)
 
 # The linters have an environment of their own, since dbt holds back a package that mypy needs.
 lint:

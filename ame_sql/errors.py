@@ -11,7 +11,7 @@ _PASSWORDS = (
     re.compile(r"(\bpostgres[\w+]*:/+[^:/\s]*:).*(?=@)"),
     re.compile(r"(://[^:/@\s]*:)\S*(?=@)"),
     re.compile(r"(\bsc://\S*?;)\S+"),  # any parameter of a Spark Connect URL may be a secret
-    re.compile(r"([?&](?:ssl)?password=)\S+", re.IGNORECASE),
+    re.compile(r"([?&](?:sslpassword|password|sig|token|x-amz-[\w-]+)=)\S+", re.IGNORECASE),
     re.compile(r"""(password\s*=\s*)(?:'(?:[^'\\]|\\.)*'|[^\s'"]+)""", re.IGNORECASE),
 )
 

@@ -57,7 +57,7 @@ def load(prefix: str, db: Any = None, source: Any = None) -> Any:
 
 
 def drop(prefix: str, db: Any = None) -> None:
-    """Drop the result stored under `[schema.]prefix`: all of its tables, or none."""
+    """Drop the result stored under `[schema.]prefix`, with all of its tables."""
     with opened(lasting(db), write=True) as database, database.work():
         tables = find_tables(database, prefix, kinds.stored_under(database, prefix).tables)
         database.remove(store.claim(database, prefix, tables), tables.values())

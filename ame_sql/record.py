@@ -2,9 +2,8 @@
 
 import json
 import os
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from ame_sql.analysis.balance import without_overlap
@@ -20,7 +19,6 @@ from ame_sql.options import Options, is_number
 from ame_sql.result import layout
 from ame_sql.settings import Settings
 from ame_sql.settings.missing import missing_notes
-from ame_sql.version import __version__
 
 _GAPS = {
     "keep": "lack a covariate, and match only on sets they have values for",
@@ -100,15 +98,11 @@ def run(
     design: Design,
     started: datetime,
 ) -> Record:
-    finished, arms = datetime.now(UTC), weighing.parts[0]
-    return {
-        "format_version": layout.FORMAT_VERSION,
-        "run_id": str(uuid.uuid4()),
-        "package_version": __version__,
-        "method": settings.method,
-        "settings": json.dumps(describe(settings), ensure_ascii=False),
-        "source": redact(source.label),
-        "source_kind": source.kind,
+    arms = weighing.parts[0]
+    notes = [*matching.notes, *_notes(units, arms, settings)]
+    row = layout.run_header(
+        settings.method, describe(settings), source.label, source.kind, notes, started
+    ) | {
         "fingerprint": fingerprint,
         "n_rows": units.table.rows,
         "n_treated": units.usable.treated,
@@ -121,14 +115,11 @@ def run(
         "n_groups": weighing.groups.rows,
         "stop_reason": matching.stop.reason,
         "stop_detail": matching.stop.detail,
-        "notes": json.dumps([*matching.notes, *_notes(units, arms, settings)], ensure_ascii=False),
-        "started_at": started.isoformat(timespec="milliseconds"),
-        "finished_at": finished.isoformat(timespec="milliseconds"),
-        "seconds": (finished - started).total_seconds(),
         "columns": json.dumps(_columns(source, units), ensure_ascii=False),
         "details": json.dumps({"eligible": units.eligible} | matching.details, ensure_ascii=False),
         "design": layout.design_to_text(design),
     }
+    return {name: row[name] for name in layout.COLUMNS["run"]}
 
 
 def describe(settings: Options) -> Record:

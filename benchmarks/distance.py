@@ -86,4 +86,4 @@ def greedy_memory():
             "CREATE TABLE people AS SELECT *, random() < x1 / 5 AS treated, x1 + x2 AS outcome "
             f"FROM (SELECT id, {noise} FROM generate_series(1, 10000000) AS id) AS drawn"
         )
-        peak_memory("Greedy, 10M x 10, Postgres", "nearest", "people", bench.db)
+        peak_memory("Greedy, 10M x 10, Postgres", "nearest", "people", db=bench.db)

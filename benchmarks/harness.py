@@ -15,6 +15,8 @@ from tests import server
 class Bench:
     """One engine. `db` is what ame_sql is given, and `connection` runs plain SQL."""
 
+    FLOOR = "CREATE TEMP TABLE f"
+
     def __init__(self, name, db, connection):
         self.name, self.db, self.connection = name, db, connection
         self._made = set()
@@ -46,7 +48,7 @@ class Bench:
         for _ in range(3):
             started = time.perf_counter()
             self.sql(
-                f"CREATE TEMP TABLE f AS SELECT {listed}, count(*), sum(treated) "
+                f"{self.FLOOR} AS SELECT {listed}, count(*) AS n, sum(treated) AS n_treated "
                 f"FROM {source} GROUP BY {listed}"
             )
             times.append(time.perf_counter() - started)
@@ -87,14 +89,15 @@ def postgres():
         yield Bench("Postgres", url, connection)
 
 
-def peak_memory(work, method, source, db):
+def peak_memory(work, method, source, **options):
     """Report a fresh Python's peak memory during a call. getrusage would count its parent's."""
     script = (
-        f"import ame_sql; ame_sql.{method}({source!r}, db={db!r}, covariates='all').close();"
+        f"import ame_sql; ame_sql.{method}({source!r}, covariates='all', **{options!r}).close();"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
+    started = time.perf_counter()
     peak = int(subprocess.check_output([sys.executable, "-c", script])) / 1024
-    print(f"| {work} | | | {peak:.0f} MB in Python |", flush=True)
+    print(f"| {work} | {time.perf_counter() - started:.3g} s | | {peak:.0f} MB |", flush=True)
 
 
 def report(work, ours, against, theirs, ratio):
@@ -104,4 +107,4 @@ def report(work, ours, against, theirs, ratio):
 def in_floors(bench, label, method, options):
     floor, ours = bench.floor(**options), bench.time(method, **options)
     report(f"{label}, {bench.name}", ours, "a floor", floor, f"{ours / floor:.1f} floors")
-    return ours / floor
+    return ours

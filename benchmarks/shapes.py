@@ -62,15 +62,15 @@ def cases(bench, rows):
             bench.sql(f"COPY {plain['source']} TO '{folder}' (FORMAT parquet, PER_THREAD_OUTPUT)")
             yield "a Parquet glob", plain | {"source": f"{folder}/*.parquet"}
     for covariates in (100, 500):
-        source = bench.workload(rows // 10, covariates)["source"]
+        source = bench.workload(min(rows, max(rows // 10, 10_000)), covariates)["source"]
         yield (
-            f"{covariates} covariates, a tenth of the rows",
+            f"{covariates} covariates, fewer rows",
             {"source": source, "covariates": names(covariates)},
         )
 
 
-def shapes():
-    for engine, rows in ((duck, 1_000_000), (postgres, 100_000)):
+def shapes(sizes=((duck, 1_000_000), (duck, 1000), (postgres, 100_000))):
+    for engine, rows in sizes:
         with engine() as bench:
             for label, options in cases(bench, rows):
-                in_floors(bench, f"FLAME, {rows:,} x 20, {label}", "flame", options)
+                in_floors(bench, f"FLAME, {rows:,} rows, {label}", "flame", options)

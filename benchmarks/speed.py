@@ -12,18 +12,18 @@ import tempfile
 import warnings
 
 import ame_sql
-from benchmarks import analysis, distance, policy, shapes, shuffling, tree_search
-from benchmarks.harness import best, duck, in_floors, peak_memory, postgres, report
-
-
-def floors():
-    for engine in (duck, postgres):
-        with engine() as bench:
-            options = bench.workload(1_000_000, 20)
-            in_floors(bench, "FLAME, 1M x 20", "flame", options)
-            if engine is duck:
-                rounds = options | {"max_iterations": 1000}
-                in_floors(bench, "DAME, 1,000 rounds, 1M x 20", "dame", rounds)
+from benchmarks import (
+    analysis,
+    distance,
+    features,
+    policy,
+    scale,
+    shapes,
+    shuffling,
+    spark,
+    tree_search,
+)
+from benchmarks.harness import best, report
 
 
 def dame_flame():
@@ -55,14 +55,6 @@ def dame_flame():
         report(f"{label}, 100,000 x 10", fast, "dame-flame", slow, f"{slow / fast:.0f}x faster")
 
 
-def memory():
-    """Python's peak memory while Postgres matches, with the default holdout."""
-    with postgres() as bench:
-        for rows in (1_000_000, 10_000_000):
-            source = bench.workload(rows, 20)["source"]
-            peak_memory(f"FLAME, {rows // 10**6}M x 20, Postgres", "flame", source, bench.db)
-
-
 def start_up():
     """The command, beside importing the libraries that any such tool needs."""
 
@@ -87,10 +79,14 @@ def start_up():
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        floors,
+        scale.floors,
+        scale.growth,
+        scale.census,
         start_up,
         dame_flame,
-        memory,
+        scale.memory,
+        scale.beyond_memory,
+        spark.spark,
         distance.matchit,
         distance.optimal_pairs,
         distance.greedy_memory,
@@ -100,6 +96,7 @@ BENCHMARKS = {
         tree_search.tree_pystreed,
         policy.policy_floors,
         shapes.shapes,
+        features.features,
     )
 }
 

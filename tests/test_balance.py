@@ -102,3 +102,13 @@ def test_the_ecdf_distance_is_exact_where_an_outlier_crowds_the_rest_together(en
     arms = (data.crowded[data.treated == arm] for arm in (0, 1))
     assert table.ecdf_before[0] == pytest.approx(stats.ks_2samp(*arms).statistic)
     assert np.isnan(table.ecdf_before[1])
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_the_variance_ratio_of_a_number_with_nulls_uses_its_own_weights(engine, replace):
+    data = customers()[["id", "treated", "outcome", "x1", "x2"]]
+    m = match(engine, data, "nearest", replace=replace, ratio=3)
+    rows = data.assign(w=m.units().weight.to_numpy()).dropna()
+    control, treated = (np.cov(arm.x1, aweights=arm.w) for _, arm in rows.groupby("treated"))
+    stored = m.balance().query("covariate == 'x1' and level.isna()")
+    assert stored.variance_ratio_after.item() == pytest.approx(treated / control, rel=1e-9)

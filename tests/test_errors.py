@@ -112,7 +112,7 @@ def test_a_bad_source_is_named(engine, source, message):
         ({"epsilom": 1}, "no option 'epsilom'. Did you mean 'epsilon'"),
         ({"outcome": None}, "Give weights, or a separate holdout"),
         ({"into": "result"}, "database that lasts"),
-        ({"db": "mysql://host/db"}, "Postgres or DuckDB"),
+        ({"db": "mysql://host/db"}, "DuckDB, Postgres or Spark"),
     ],
 )
 def test_a_bad_option_is_named(options, message):

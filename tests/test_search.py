@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import ame_sql
-from ame_sql.ame.pool import Pool
-from tests.support import dropped, effect, match, read
+from ame_sql.ame import blocks
+from tests.support import assert_same, dropped, effect, match, read
 
 DATA, HOLDOUT = read(), read("ame_holdout.csv")
 
@@ -56,13 +56,31 @@ def test_dame_does_not_query_sets_that_cannot_match(engine, caplog):
     assert sum(record.args[0].startswith("ame/") for record in caplog.records) < 40
 
 
-def test_sieves_change_nothing_in_a_large_pool(engine, monkeypatch):
-    data = ame_sql.simulate(40_000, covariates=16)
-    sieved = match(engine, data, "dame", flame_iterations=2, max_iterations=120)
-    monkeypatch.setattr(Pool, "expect", lambda pool, sets: None)
-    plain = ame_sql.dame(data, covariates="all", flame_iterations=2, max_iterations=120)
-    assert sieved.members().equals(plain.members())
-    assert len(plain.members()) > 5000
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [
+        ("flame", {}),
+        ("flame", {"replace": True}),
+        ("dame", {"flame_iterations": 2, "max_iterations": 60}),
+        ("dame", {"replace": True, "max_iterations": 40}),
+        ("dame", {"min_unmatched_treated": 0.9, "max_iterations": 90}),
+    ],
+)
+def test_joining_for_many_sets_at_once_changes_nothing(
+    engine, monkeypatch, caplog, method, options
+):
+    data = ame_sql.simulate(12_000, covariates=14)
+    # Copies of covariates make the key two words long, and the forecasts far too low.
+    data = data.assign(**{f"copy{j}": data.x1 * 30 + data.x2 * 7 + j for j in range(9)})
+    data = data.assign(x13=data.x13.where(data.id % 9 > 0), x14=data.x14 * 1000 + data.x12)
+    options = {"exact": [f"copy{j}" for j in range(9)], **options}
+    monkeypatch.setattr(blocks, "STATEMENT", 1000)
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    joined = match(engine, data, method, **options)
+    assert "ame/match_pairs" in {record.args[0] for record in caplog.records}
+    monkeypatch.setattr(blocks.Planner, "_split", lambda *_, **__: [])
+    assert_same(joined, getattr(ame_sql, method)(data, covariates="all", **options))
+    assert len(joined.members()) > 500
 
 
 def test_storage_under_replacement_is_linear_in_a_group_s_size(engine):

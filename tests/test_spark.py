@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import signal
 import subprocess
 
@@ -47,7 +48,11 @@ def test_every_kind_of_source_gives_duckdb_s_result(spark, tmp_path):
     DATA.to_csv(tmp_path / "data.csv", index=False)
     with ame_sql.exact(frame, **FEW) as result:  # its own session is the default
         assert_same(result, expected, ["units"])
-    for source in (f"file://{tmp_path}/parts", tmp_path / "data.csv", "SELECT * FROM `data`"):
+    (nested := tmp_path / "[nested]" / "below").mkdir(parents=True)
+    DATA[::2].to_parquet(nested / "a.parquet", index=False)
+    DATA[1::2].to_parquet(nested.parent / "b.parquet", index=False)
+    paths = (f"file://{tmp_path}/parts", tmp_path / "parts", nested.parent, tmp_path / "data.csv")
+    for source in (*paths, "SELECT * FROM `data`"):
         with ame_sql.exact(source, db=spark.db, **FEW) as result:
             assert_same(result, expected, ["effects", "balance"])
     assert spark.tables() == {"data"}
@@ -68,8 +73,9 @@ def test_the_analyses_and_the_report_are_duckdb_s(spark, tmp_path):
         lambda m: pd.read_parquet(m.export(tmp_path / "out")[0]),
     ):
         pd.testing.assert_frame_equal(ask(result), ask(expected), rtol=1e-9, check_dtype=False)
-    page = result.report(tmp_path / "m.html").read_text()
-    assert page.count("<svg") == expected.report(tmp_path / "e.html").read_text().count("<svg") > 2
+    ours, theirs = (m.report(tmp_path / "m.html").read_text() for m in (result, expected))
+    assert ours.count("<img") == theirs.count("<img") > 2
+    assert re.findall("<td.*?</td>", ours)[:40] == re.findall("<td.*?</td>", theirs)[:40] != []
     for refused in (result.sql, result.policy):
         with pytest.raises(InputError, match=f"{refused.__name__} does not run on Spark"):
             refused()
@@ -139,7 +145,7 @@ def test_a_killed_command_leaves_the_old_result(spark):
     into, source = f"{spark.schema}.m", f"{spark.schema}.{spark.put('data', DATA)}"
     old = ame_sql.exact(source, db=spark.url, into=into, **FEW)
     arguments = ["exact", source, "--db", spark.url, "--into", into, "--covariates", "device"]
-    with subprocess.Popen([*COMMAND, *arguments, "--verbose"], stderr=subprocess.PIPE) as run:
+    with subprocess.Popen([*COMMAND, *arguments, "--show-sql"], stderr=subprocess.PIPE) as run:
         assert any(line.startswith(b"-- result/members") for line in run.stderr)
         run.kill()
     assert run.returncode == -signal.SIGKILL
@@ -148,12 +154,20 @@ def test_a_killed_command_leaves_the_old_result(spark):
     assert json.loads(done.stdout)["run_id"] != old.run().run_id[0]
 
 
-def test_scratch_tables_can_be_kept_in_a_schema(spark):
+def test_scratch_tables_can_be_kept_in_a_schema(spark, after_each_statement):
     options = {"covariates": COVARIATES, "max_iterations": 2}
-    with ame_sql.flame(DATA, db=spark.db, scratch_schema=spark.schema, **options) as result:
-        assert_same(result, ame_sql.flame(DATA, **options), ["units"])
-        assert not all(is_temporary for *_, is_temporary in spark.sql("SHOW TABLES"))
-    assert not spark.tables()
+    during, reader = set(), spark.db.newSession()
+    listing = f"SHOW TABLES IN {spark.schema}"
+    after_each_statement(
+        lambda step: (
+            step == "ame/match" and during.update(t[1] for t in reader.sql(listing).collect())
+        )
+    )
+    result = ame_sql.flame(DATA, db=spark.db, scratch_schema=spark.schema, into="m", **options)
+    after_each_statement(None)
+    assert_same(result, ame_sql.flame(DATA, **options), ["units"])
+    assert any(name.endswith("_patterns") for name in during)
+    assert all(name.startswith("m_") for name in spark.tables())
 
 
 def test_a_statement_past_its_time_is_stopped(spark):
@@ -175,6 +189,7 @@ def test_a_statement_past_its_time_is_stopped(spark):
         ("aipw", {}, "aipw does not run on Spark"),
         ("from_groups", {"group": "plan"}, "from_groups does not run on Spark"),
         ("exact", {"threads": 2}, "threads does not apply to Spark"),
+        ("exact", {"scratch_schema": "default"}, "scratch_schema needs into"),
         ("exact", {"into": "nowhere.m"}, "no such schema"),
         ("exact", {"into": "größe"}, "only letters, digits and _"),
         ("exact", {"into": "my"}, "my_units exists and was not made by ame_sql"),
@@ -191,9 +206,29 @@ def test_what_spark_cannot_do_is_refused_before_any_work(spark, method, options,
 
 def test_the_files_of_a_delta_table_are_not_taken_for_its_rows(spark, tmp_path):
     (tmp_path / "_delta_log").mkdir()
-    DATA.to_parquet(tmp_path / "part.parquet")
-    with pytest.raises(InputError, match="include deleted rows"):
+    (tmp_path / "day=1").mkdir()
+    DATA.to_parquet(tmp_path / "day=1" / "part.parquet")
+    for below in ("", "/day=1", "/*/*.parquet", "/day=1/part.parquet"):
+        for scheme in ("", "file://"):
+            with pytest.raises(InputError, match="include deleted rows"):
+                ame_sql.exact(f"{scheme}{tmp_path}{below}", db=spark.db, **FEW)
+
+
+def test_a_folder_that_spark_would_read_in_part_is_refused(spark, tmp_path):
+    (tmp_path / "later").mkdir()
+    DATA[::2].to_parquet(tmp_path / "a.parquet")
+    DATA[1::2].to_parquet(tmp_path / "later" / "b.parquet")
+    with pytest.raises(InputError, match="would skip files"):
         ame_sql.exact(f"file://{tmp_path}", db=spark.db, **FEW)
+
+
+def test_bytes_that_are_not_text_stay_apart_and_floats_keep_their_labels(spark):
+    data = DATA.assign(code=[bytes([200 + n % 3]) for n in DATA.id], share=(DATA.id % 2 / 10))
+    source = spark.put("data", data.astype({"share": "float32"}))
+    shared = ame_sql.exact(source, db=spark.db, covariates=["code", "share"]).groups().covariates
+    assert {tuple(json.loads(each).values()) for each in shared} == {
+        (code, share) for code in ("0xC8", "0xC9", "0xCA") for share in (0, 0.1)
+    }
 
 
 def test_a_server_that_is_not_there_gives_one_message_without_the_token(spark):
@@ -201,3 +236,6 @@ def test_a_server_that_is_not_there_gives_one_message_without_the_token(spark):
     done = cli("exact", "data", "--db", url, "--covariates", "all")
     assert (done.returncode, "hunter2" in done.stderr) == (1, False)
     assert done.stderr.splitlines()[-1].startswith("Error: Could not connect to Spark")
+    with pytest.raises(DatabaseError, match="not of the form") as refusal:
+        ame_sql.exact("data", db=f"{url}==", **FEW)
+    assert "hunter2" not in str(refusal.value)

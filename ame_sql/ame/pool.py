@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from ame_sql.ame.blocks import Dropped
-from ame_sql.ame.pairs import Found, PairFinder, Patterns
+from ame_sql.ame.pairs import Found, PairFinder, Snapshot
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Table
@@ -33,7 +33,7 @@ class Pool:
     def __init__(self, db: Database, units: Units, *, replace: bool) -> None:
         self._db, self._book, self.replace = db, units.book, replace
         self._finder = PairFinder(db, units.book)
-        self._everyone = self._left = Patterns(db.create("ame/patterns", units=units), 0)
+        self._everyone = self._left = Snapshot(db.create("ame/patterns", units=units), 0)
         self._played: list[tuple[Dropped, Arms]] = []
         self._expected: Sequence[Dropped] = []
         self._counted = _UNCOUNTED
@@ -80,6 +80,7 @@ class Pool:
         """With replacement, the patterns that are in a group of a round after their own."""
         table = self._db.create("ame/no_matches", book=self._book)
         played = enumerate(self._played[: self.iteration], 1)
+        # The first round to match anyone has no earlier match to take in.
         fruitful = [(at, dropped) for at, (dropped, newly) in played if any(newly)][1:]
         for start in range(0, len(fruitful), _AT_ONCE):
             batch = dict(fruitful[start : start + _AT_ONCE])
@@ -125,7 +126,7 @@ class Pool:
         """The pairs whose patterns are both still unmatched when their round comes."""
         while True:
             before = pairs
-            pairs = self._db.create("ame/settle", like=before, pairs=before, book=self._book)
+            pairs = self._db.create("ame/settle", shape="pairs", pairs=before, book=self._book)
             self._db.discard(before)
             if pairs.rows == before.rows:
                 return pairs
@@ -134,8 +135,9 @@ class Pool:
         if found.select is None:
             return None
         since = found.iteration
-        stale = {"since": since, "most": 0 if self.replace else self._matched_since(since)}
-        pairs = self._db.create("ame/live_pairs", select=found.select, **stale, **self._state())
+        most = 0 if self.replace else self._matched_since(since)
+        values = self._state() | {"select": found.select, "since": since, "most": most}
+        pairs = self._db.create("ame/live_pairs", shape="pairs", **values)
         if not pairs.rows:
             self._db.discard(pairs)
         return pairs if pairs.rows else None
@@ -161,17 +163,22 @@ class Pool:
     def _state(self) -> Record:
         return {"book": self._book, "matched": self.matched, "replace": self.replace}
 
-    def _to_join(self) -> Patterns:
+    def _to_join(self) -> Snapshot:
         return self._everyone if self.replace else self._unmatched(_STALE * sum(self.unmatched))
 
-    def _unmatched(self, stale: float) -> Patterns:
+    def _unmatched(self, stale: float) -> Snapshot:
         """The unmatched patterns, and at most `stale` units that were matched lately."""
         table, since = self._left
         if (most := self._matched_since(since)) > stale:
             fresh = self._db.create(
-                "ame/refresh", like=table, patterns=table, since=since, most=most, **self._state()
+                "ame/refresh",
+                shape="patterns",
+                patterns=table,
+                since=since,
+                most=most,
+                **self._state(),
             )
-            self._left = Patterns(fresh, self.iteration)
+            self._left = Snapshot(fresh, self.iteration)
             if not (self.replace and table == self._everyone.table):
                 self._db.discard(table)
         return self._left

@@ -61,7 +61,7 @@ class ArmSums(NamedTuple):
 
     @property
     def n_units(self) -> int:
-        return round(self.levels[0].everyone[0].sum())
+        return int(self.levels[0].everyone[0].sum())
 
     def weighted(self, name: str, own: int, lends: int) -> float:
         return float(own * self.totals[f"{name}_matched"] + lends * self.totals[f"{name}_lent"])
@@ -89,7 +89,7 @@ def weigh(
     others that the caller wants back."""
     expected = design.model.expected(design.book) if design.model else []
     series = db.create("analysis/series", links=links, design=design, expected=expected)
-    given = {"links": series, "design": design, "key": key}
+    given: Record = {"links": series, "design": design, "key": key}
     groups = db.create("analysis/groups", **given)
     carried = list(dict.fromkeys([*carried, *["unit_id", "y"] * design.overlapping]))
     units = weighted = db.create("analysis/weights", groups=groups, carried=carried, **given)

@@ -3,13 +3,15 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from ame_sql.data import limits
 from ame_sql.data.bins import Bins
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
+from ame_sql.errors import InputError
 
 Label = str | int | float | bool | None
 _COMBINATIONS = 1_024
@@ -113,6 +115,19 @@ def label_of(category: Category, text: str) -> Label:
     if value.is_infinite():
         return str(math.copysign(math.inf, value))
     return int(value) if value == value.to_integral_value() else float(value)
+
+
+def subgroup_labels(column: Column, texts: Collection[str]) -> dict[str, Label]:
+    """The label of each text that is a value of a column given as `by`, in order of value."""
+    check_subgroups(column.name, len(texts))
+    labels = {text: label_of(Category(column), text) for text in texts}
+    known = [text for text in texts if labels[text] is not None]
+    return {text: labels[text] for text in sorted(known, key=float if column.is_number else str)}
+
+
+def check_subgroups(by: str, count: int) -> None:
+    if count > limits.SUBGROUPS:
+        raise InputError(f"by: {by!r} has over {limits.SUBGROUPS:,} values. Give a coarser column.")
 
 
 def spelling(label: object) -> str:

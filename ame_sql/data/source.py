@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ame_sql.data.files import open_files
-from ame_sql.data.files.paths import find_files, looks_like_file, parquet_anywhere
+from ame_sql.data.files.paths import find_files, looks_like_file, parquet_for_cluster
 from ame_sql.data.files.text import SET_ENCODING, UNDECODED
 from ame_sql.data.frames import readable
 from ame_sql.db.database import Database
@@ -114,8 +114,9 @@ def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source
             return _describe(db, kind, type(source).__name__, own, rescans=False)
         return _open_frame(db, source)
     if kind == "file":
-        if db.reads_parquet and (place := parquet_anywhere(os.fspath(source))):
-            return _describe(db, kind, place, db.read_parquet(place), rescans=True)
+        if db.reads_parquet and (found := parquet_for_cluster(os.fspath(source))):
+            label, paths, folder = found
+            return _describe(db, kind, label, db.read_parquet(paths, folder), rescans=True)
         path = os.path.abspath(os.path.expanduser(source))
         return _open_files(db, path, roles or Roles(source=source, covariates=["all"]))
     if kind == "query":

@@ -5,10 +5,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from ame_sql.data.files.paths import verbatim
+from ame_sql.data.files.text import scratch_file
 from ame_sql.data.sample import Sample, to_sample
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Table
+from ame_sql.db.values import Name, Sql, Table, nested
 
 Arrays = Mapping[str, NDArray[Any]]
 _BATCH_CELLS = 5_000_000
@@ -37,7 +39,21 @@ def in_batches(db: Database, units: Units, width: int) -> Iterator[tuple[Arrays,
     """Every usable, numbered unit, with its `place` and `draw`, in batches that stay small at
     `width` columns."""
     count = 1 + sum(units.usable) * max(width, len(units.book.names)) // _BATCH_CELLS
-    for batch in range(count):
-        found = download(db, "data/batch", units=units, batch=batch, count=count)
-        if len(found["place"]):
-            yield found, to_sample(found, units)
+    table = db.create("data/batch", units=units, count=count)
+    for found in in_runs(db, db.sql("db/all", relation=table), "batch", range(count)):
+        yield found, to_sample(found, units)
+    db.discard(table)
+
+
+def in_runs(db: Database, select: Sql, key: str, starts: range) -> Iterator[Arrays]:
+    """A query's rows, a run of `key` at a time. In that order, they cost about one scan."""
+    local, rows = db.local(), nested(select)
+    # A local table or file skips to a run. A server would scan the whole table for each.
+    if local is not db:
+        path = scratch_file(local)
+        local.execute("files/write_parquet", select=db.extract(select), path=str(path))
+        rows = local.sql("files/parquet", paths=[verbatim(path)], is_partitioned=False)
+    for start in starts:
+        run = {"key": Name(key), "start": start, "stop": start + starts.step}
+        if len((found := local.arrays("data/run", rows=rows, **run))[key]):
+            yield found

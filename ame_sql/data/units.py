@@ -60,6 +60,7 @@ class Units:
 
 def read_units(source: Source, roles: Roles) -> Units:
     db, columns = source.db, assign_roles(source, roles)
+    db.check_scratch()
     with db.atomic():
         rows = source.select(columns.used)
         bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}

@@ -6,7 +6,7 @@ import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from itertools import count
@@ -95,9 +95,9 @@ class Database(ABC):
 
     # Scratch tables
 
-    def create(self, template: str, /, *, like: Table | None = None, **values: Any) -> Table:
-        """A scratch table of a template's rows. `like` promises the columns of an earlier one."""
-        table = self._new_table(template, like)
+    def create(self, template: str, /, *, shape: str = "", **values: Any) -> Table:
+        """A scratch table of a template's rows. Those of one `shape` have the same columns."""
+        table = self._new_table(template, shape)
         self._scratch.append(table)
         return replace(table, rows=self._fill(table, template, self.sql(template, **values)))
 
@@ -125,10 +125,10 @@ class Database(ABC):
         self._drop([table])
         self._scratch.remove(table)
 
-    def _new_table(self, step: str, like: Table | None = None, *, temporary: bool = False) -> Table:
+    def _new_table(self, step: str, shape: str = "", *, temporary: bool = False) -> Table:
         name = f"_ame_{self._token}_{next(self._serial)}_{step.rpartition('/')[2]}"
         schema = () if temporary else self._scratch_schema()
-        return Table(name, schema, shape=like.shape if like else name)
+        return Table(name, schema, shape=shape)
 
     def _scratch_schema(self) -> tuple[str, ...]:
         return ()
@@ -155,7 +155,7 @@ class Database(ABC):
         self._store({name: select}, LONE_MARK, is_view=is_view)
 
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
-        """Drop the tables of a result, all at once."""
+        """Drop the tables of a result, so that no reader finds only some of them."""
         with self.atomic():
             for name in [name for name in names if self.find_ours(name, MARK)]:
                 self.execute("db/drop", table=name)
@@ -242,8 +242,8 @@ class Database(ABC):
         """A frame of the engine's own kind, as a relation."""
         return None
 
-    def read_parquet(self, path: str) -> Name:
-        """Only if it `reads_parquet`."""
+    def read_parquet(self, paths: Sequence[str], folder: str | None) -> Name:
+        """Only if it `reads_parquet`. `folder` is the one above the paths' partitions, if any."""
         raise NotImplementedError
 
     def check_runs(self, method: str) -> None:  # noqa: B027
@@ -277,7 +277,7 @@ class Database(ABC):
     def _overwrite(
         self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
     ) -> None:
-        """Give a stored table these rows and this mark. Views and grants on it should survive."""
+        """Give a stored table these rows and this mark. Views on it survive."""
 
     @abstractmethod
     def _send(self, statement: str, read: Callable[[Any], T]) -> T:

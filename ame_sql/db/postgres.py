@@ -239,10 +239,10 @@ class Postgres(Remote):
         self.execute("engine.empty", table=table)  # a DROP would hold the disk until the commit
         self._spare[table.shape].append(table)
 
-    def create(self, template: str, /, *, like: Table | None = None, **values: Any) -> Table:
-        if like is None or len(self._scratch) < _FRESH_TABLES or not self._spare[like.shape]:
-            return super().create(template, like=like, **values)
-        table = self._spare[like.shape].pop()
+    def create(self, template: str, /, *, shape: str = "", **values: Any) -> Table:
+        if not shape or len(self._scratch) < _FRESH_TABLES or not self._spare[shape]:
+            return super().create(template, shape=shape, **values)
+        table = self._spare[shape].pop()
         return replace(
             table, rows=self._write("db/insert", table, template, self.sql(template, **values))
         )

@@ -6,12 +6,12 @@ import re
 import secrets
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,12 +52,14 @@ _SETTINGS = {
     "spark.sql.variable.substitute": "false",
     "spark.sql.parser.escapedStringLiterals": "false",
     "spark.sql.legacy.statisticalAggregate": "false",  # one value has no variance
+    "spark.sql.constraintPropagation.enabled": "false",  # it breaks the checkpoint of a union
     # Only what is known or measured to be small is broadcast, never what is estimated to be.
     "spark.sql.adaptive.enabled": "true",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "10MB",
     "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64MB",
 }
+_BAD_URL = "the URL is not of the form sc://host:port/;name=value, with any = in a value as %3D."
 _MOST_PARTS = 8  # that inserts may add to a scratch table before it is rewritten
 
 
@@ -74,7 +76,7 @@ class SparkDialect(Dialect):
         return "`" + name.replace("`", "``") + "`"
 
     def string(self, value: str) -> str:
-        return "'" + re.sub(r"[\\'\0]", lambda found: f"\\u{ord(found[0]):04x}", value) + "'"
+        return "'" + re.sub(r"[\\'$\0]", lambda found: f"\\u{ord(found[0]):04x}", value) + "'"
 
     def double(self, value: float) -> str:
         return f"CAST('{value!r}' AS double)"
@@ -90,6 +92,21 @@ class SparkDialect(Dialect):
         return f"try_cast({split} AS array<{array.type.split()[0]}>)"
 
 
+class _Tags(NamedTuple):
+    """How to label this thread's jobs, so that any thread can stop them and no others."""
+
+    add: Callable[[str], object]
+    remove: Callable[[str], object]
+    interrupt: Callable[[str], object]
+
+    @classmethod
+    def of(cls, session: Any) -> Self:
+        if _is_connect(session):
+            return cls(session.addTag, session.removeTag, session.interruptTag)
+        context = session.sparkContext
+        return cls(context.addJobTag, context.removeJobTag, context.cancelJobsWithTag)
+
+
 class Spark(Remote):
     """Each scratch table is written out, which cuts its lineage: to the executors, where it ends
     with the session, or else to `scratch_schema`, where it outlasts the loss of one."""
@@ -101,7 +118,7 @@ class Spark(Remote):
 
     def __init__(self, session: Any) -> None:
         super().__init__(lambda: None)
-        self.session = session
+        self.session, self._tags = session, _Tags.of(session)
         self._parts: dict[str, list[Any]] = {}  # the frames behind each scratch view
 
     @classmethod
@@ -115,7 +132,8 @@ class Spark(Remote):
             session.client.set_retry_policies([DefaultPolicy(max_retries=2)])
             _ = session.version
         except (*cls.driver_errors, ValueError) as error:
-            reason = str(error).strip().split("\n")[0]
+            is_malformed = isinstance(error, ValueError)  # its message would quote a token
+            reason = _BAD_URL if is_malformed else str(error).strip().split("\n")[0]
             raise DatabaseError(f"Could not connect to Spark: {reason} Check db.") from None
         session.client.set_retry_policies(patient)
         db = cls(session)
@@ -141,11 +159,12 @@ class Spark(Remote):
                 restore.callback(partial(conf.set, value=before) if before else conf.unset, key)
                 conf.set(key, _SETTINGS[key])
             # Spark Connect gives a checkpoint to the thread's active session, whoever made it.
-            if active := getattr(type(self.session), "_active_session", None):
+            if _is_connect(self.session):
+                active = type(self.session)._active_session
                 restore.callback(setattr, active, "session", getattr(active, "session", None))
                 active.session = self.session
-            self.session.addTag(self._token)
-            restore.callback(self.session.removeTag, self._token)
+            self._tags.add(self._token)
+            restore.callback(self._tags.remove, self._token)
             yield
 
     # Sources
@@ -155,23 +174,32 @@ class Spark(Remote):
             return None
         if source.sparkSession is not self.session:
             raise InputError("The DataFrame belongs to another Spark session. Leave out db.")
-        view = self._new_table("source", temporary=True)
-        self._scratch.append(view)
-        source.createTempView(view.name)
-        return view
+        return self._view_of(source)
 
-    def read_parquet(self, path: str) -> Name:
+    def read_parquet(self, paths: Sequence[str], folder: str | None) -> Name:
+        read, (first, *_) = self.session.read, paths
+        # A table's log lies above any partitions and wildcards.
+        root = re.sub(r"(/[^/]*=[^/]*)*(/[^/]*[*?[{].*|/[^/]*\.parquet|/)?$", "", first, count=1)
         for log in ("_delta_log", ".hoodie"):
             with suppress(AnalysisException):
-                _ = self.session.read.format("binaryFile").load(f"{path}/{log}").schema
-                raise InputError(f"The files of {path} include deleted rows. Name its table.")
+                _ = self.session.read.format("binaryFile").load(f"{root}/{log}").schema
+                raise InputError(f"The files of {root} include deleted rows. Name its table.")
         try:
-            rows = self.session.read.parquet(path, mergeSchema=True)
-            _ = rows.schema
+            rows = (read.option("basePath", folder) if folder else read).parquet(
+                *paths, mergeSchema=True
+            )
+            below = self.session.read.schema(rows.schema).parquet(*paths, recursiveFileLookup=True)
+            is_whole = len(rows.inputFiles()) == len(below.inputFiles())
         except self.driver_errors as error:
-            raise InputError(f"Could not read {path} as Parquet: {self._reason(error)}") from None
-        view = self.adopt(rows)
-        assert view
+            raise InputError(f"Could not read {first} as Parquet: {self._reason(error)}") from None
+        if "**" in first or not is_whole:
+            raise InputError(f"Spark would skip files in folders below {first}. Give a DataFrame.")
+        return self._view_of(rows)
+
+    def _view_of(self, rows: Any) -> Name:
+        view = self._new_table("source", temporary=True)
+        self._scratch.append(view)
+        rows.createTempView(view.name)
         return view
 
     def ingest(self, select: Sql) -> Table:
@@ -183,7 +211,7 @@ class Spark(Remote):
             fields.append(f"{self.dialect.identifier(column['name'])} {name or cast or own}")
         rows = local.relation(local.sql("db/cast", select=select, types=types)).to_arrow_table()
         with self._failing_as("db/ingest"):
-            view = self.adopt(self.session.createDataFrame(rows, ", ".join(fields)))
+            view = self._view_of(self.session.createDataFrame(rows, ", ".join(fields)))
         return self.create("db/all", relation=view)
 
     def extract(self, select: Sql) -> Sql:
@@ -204,8 +232,8 @@ class Spark(Remote):
             parts[:] = [whole := whole.coalesce(width).localCheckpoint()]
         whole.createOrReplaceTempView(table.name)
 
-    def _new_table(self, step: str, like: Table | None = None, *, temporary: bool = False) -> Table:
-        table = super()._new_table(step, like, temporary=temporary)
+    def _new_table(self, step: str, shape: str = "", *, temporary: bool = False) -> Table:
+        table = super()._new_table(step, shape, temporary=temporary)
         # Spark hides a folder whose name starts with an underscore.
         return replace(table, name=table.name.lstrip("_"), is_view=not table.schema)
 
@@ -225,6 +253,10 @@ class Spark(Remote):
         super()._drop(tables)
         for table in tables:
             self._parts.pop(table.name, None)
+
+    def check_temporary_tables(self) -> None:
+        if self._limits.scratch_schema:
+            raise InputError("On Spark, scratch_schema needs into. Give both, or neither.")
 
     def _scratch_schema(self) -> tuple[str, ...]:
         if (wanted := self._limits.scratch_schema) is None:
@@ -280,9 +312,9 @@ class Spark(Remote):
         for name in names.values():
             if (found := self.find_ours(name, MARK)) and found["is_table"]:
                 raise InputError(f"{name} exists and is not a view. Drop it, or change into.")
-        current, version = _part_of(prefix, "current"), _new_version()
+        self.find_ours(current := _part_of(prefix, "current"), MARK)
+        version = _new_version(previous := self._version_of(current))
         written = {part: _part_of(prefix, f"{version}_{part}") for part in names}
-        previous = self._version_of(current)
 
         def edition(*, is_empty: bool) -> Sql:
             return self.sql("engine.edition", version=version, tables=written, is_empty=is_empty)
@@ -297,7 +329,8 @@ class Spark(Remote):
                 self.execute("engine.window", name=name, current=current, part=part, mark=MARK)
         except BaseException:
             with suppress(AmeError):
-                self._remove_ours(written.values())
+                unfinished = [] if previous else [*names.values(), current]
+                self._remove_ours([*unfinished, *written.values()])
             raise
         self.execute("engine.switch", current=current, select=edition(is_empty=False))
         for name in names.values():
@@ -306,7 +339,10 @@ class Spark(Remote):
             self._remove_ours(self._versions(prefix, before=previous))
 
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
-        self._remove_ours([_part_of(prefix, "current"), *self._versions(prefix), *names])
+        """The run goes first, and then the switch, after which no view can be read. If this is
+        cut short, the rest is found again."""
+        run, current = Name(f"{prefix.name}_run", prefix.schema), _part_of(prefix, "current")
+        self._remove_ours([run, current, *self._versions(prefix), *names])
 
     def _overwrite(
         self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
@@ -316,8 +352,11 @@ class Spark(Remote):
             return
         aside = _part_of(name, _new_version())
         self.execute("engine.create", step="db/replace", name=aside, select=select, mark=mark)
-        self.execute("db/drop", table=name)
+        retired = _part_of(name, _new_version())
+        if exists:
+            self.execute("engine.rename", old=name, new=retired)
         self.execute("engine.rename", old=aside, new=name)
+        self.execute("db/drop", table=retired)
 
     def _version_of(self, current: Name) -> str | None:
         """None unless a run has been published whole."""
@@ -350,7 +389,7 @@ class Spark(Remote):
             # A statement is several jobs, and an interrupt between two of them is lost.
             while not done.wait(0.2 if timed_out.is_set() else timeout):
                 timed_out.set()
-                self.session.interruptTag(self._token)
+                self._tags.interrupt(self._token)
 
         done = threading.Event()
         if timeout:
@@ -358,7 +397,7 @@ class Spark(Remote):
         try:
             return read(self.session.sql(statement))
         except KeyboardInterrupt:
-            self.session.interruptTag(self._token)
+            self._tags.interrupt(self._token)
             raise
         except self.driver_errors:
             if timed_out.is_set():
@@ -388,6 +427,10 @@ class Spark(Remote):
         return {name: rows[name].to_numpy().copy() for name in rows.column_names}
 
 
+def _is_connect(session: Any) -> bool:
+    return hasattr(type(session), "_active_session")
+
+
 def _disconnect(session: Any, parts: dict[str, list[Any]]) -> None:
     """A client that is still open when Python ends keeps it from exiting."""
     parts.clear()
@@ -400,5 +443,7 @@ def _part_of(prefix: Name, part: str) -> Name:
     return Name(f"{prefix.name}_ame_{part}", prefix.schema)
 
 
-def _new_version() -> str:
-    return f"{datetime.now(UTC):%Y%m%d%H%M%S%f}{secrets.token_hex(2)}"
+def _new_version(previous: str | None = None) -> str:
+    """It sorts after the previous one, even if that one's clock was ahead."""
+    moment = max(int(f"{datetime.now(UTC):%Y%m%d%H%M%S%f}"), int((previous or "0")[:20]) + 1)
+    return f"{moment}{secrets.token_hex(2)}"

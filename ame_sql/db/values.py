@@ -32,7 +32,7 @@ class Name:
 
 @dataclass(frozen=True)
 class Table(Name):
-    """A scratch table. Tables of one `shape` have the same columns."""
+    """A scratch table."""
 
     rows: int = field(default=0, compare=False)
     shape: str = field(default="", compare=False)

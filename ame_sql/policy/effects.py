@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from ame_sql.data import limits
-from ame_sql.data.levels import Category, Label, label_of, spelling
+from ame_sql.data.levels import Label, spelling, subgroup_labels
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record
-from ame_sql.errors import InputError
 from ame_sql.policy.moments import ESTIMATE, estimate
 
 EFFECT_COLUMNS = {"estimand": str, "arm": str, **ESTIMATE, "n_treated": int, "n_control": int}
@@ -19,21 +18,11 @@ def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None
     )
     if by is None:
         return list(_effects(found[0], arms))
-    if len(found) > limits.SUBGROUPS:
-        raise InputError(
-            f"by: {by.name!r} has over {limits.SUBGROUPS:,} values. Give a coarser column."
-        )
-
-    def order(row: Record) -> tuple[bool, float | str]:
-        if row["subgroup"] is None:
-            return True, 0
-        return False, float(row["text"]) if by.is_number else row["text"]
-
-    for row in found:
-        row["subgroup"] = None if row["text"] is None else label_of(Category(by), row["text"])
+    labels = subgroup_labels(by, [row["text"] for row in found if row["text"] is not None])
+    places = {text: place for place, text in enumerate(labels)}
     return [
-        {"subgroup": row["subgroup"], **effect}
-        for row in sorted(found, key=order)
+        {"subgroup": labels.get(row["text"]), **effect}
+        for row in sorted(found, key=lambda row: places.get(row["text"], len(places)))
         for effect in _effects(row, arms)
     ]
 

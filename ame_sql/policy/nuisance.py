@@ -14,12 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from ame_sql.data.estimators import fresh_copy, running
 from ame_sql.data.sample import Floats, draw_cuts
-from ame_sql.data.transfer import Arrays, download, upload
+from ame_sql.data.transfer import Arrays, download, in_runs, upload
 from ame_sql.db.database import Database
 from ame_sql.db.values import Table, nested
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.arms import Study
-from ame_sql.policy.batches import by_place
 from ame_sql.policy.boosting import MANY_UNITS, Predictor, outcome_model, propensity_model
 from ame_sql.policy.features import describe
 from ame_sql.policy.terms import Terms, count_terms
@@ -62,7 +61,9 @@ def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[s
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
         step = BATCH_NUMBERS // (width + 2 * len(study.arms))
         everyone = db.sql("policy/coded", cuts=None, **values)
-        for done, found in enumerate(by_place(db, everyone, study.table.rows, step)):
+        for done, found in enumerate(
+            in_runs(db, everyone, "place", range(0, study.table.rows, step))
+        ):
             log.info("Scoring the units", extra={"share": done * step / study.table.rows})
             yield _predict(models, terms.matrix(found), found)
 

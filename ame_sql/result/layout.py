@@ -1,8 +1,10 @@
 """The stored format: which tables a result has, and the columns of those made in Python."""
 
 import json
-from collections.abc import Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from typing import Any
 
 from ame_sql.analysis import balance, effects
@@ -12,6 +14,8 @@ from ame_sql.data.codebook import Codebook
 from ame_sql.data.responses import Outcome
 from ame_sql.db.database import Database
 from ame_sql.db.values import Array, Record, Sql
+from ame_sql.errors import redact
+from ame_sql.version import __version__
 
 FORMAT_VERSION = 1
 PUBLIC_TABLES = ("units", "groups", "members", "iterations", "effects", "balance", "run")
@@ -46,6 +50,26 @@ COLUMNS: dict[str, Mapping[str, type]] = {
     },
 }
 _ARRAYS: dict[type, Any] = {int: "bigint", float: "double precision", str: "text"}
+
+
+def run_header(
+    method: str, settings: Record, source: str, kind: str, notes: Iterable[str], started: datetime
+) -> Record:
+    """What the table `run` says of a match, of scores and of a policy alike."""
+    finished = datetime.now(UTC)
+    return {
+        "format_version": FORMAT_VERSION,
+        "run_id": str(uuid.uuid4()),
+        "package_version": __version__,
+        "method": method,
+        "settings": json.dumps(settings, ensure_ascii=False),
+        "source": redact(source),
+        "source_kind": kind,
+        "notes": json.dumps(list(notes), ensure_ascii=False),
+        "started_at": started.isoformat(timespec="milliseconds"),
+        "finished_at": finished.isoformat(timespec="milliseconds"),
+        "seconds": (finished - started).total_seconds(),
+    }
 
 
 def select_rows(db: Database, columns: Mapping[str, type], rows: Sequence[Record]) -> Sql:

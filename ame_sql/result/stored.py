@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql
-from ame_sql.errors import InputError, redact
+from ame_sql.errors import InputError
 from ame_sql.result import export, kinds, layout
 from ame_sql.result.frames import jsonable, typed
 from ame_sql.result.home import Home
-from ame_sql.version import __version__
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -129,18 +127,5 @@ def run_record(
     started: datetime,
 ) -> Record:
     """`source` is its label and its kind."""
-    finished = datetime.now(UTC)
-    return {
-        "format_version": layout.FORMAT_VERSION,
-        "run_id": str(uuid.uuid4()),
-        "package_version": __version__,
-        "method": method,
-        "settings": json.dumps(settings, ensure_ascii=False),
-        "source": redact(source[0]),
-        "source_kind": source[1],
-        "notes": json.dumps(list(notes), ensure_ascii=False),
-        "started_at": started.isoformat(timespec="milliseconds"),
-        "finished_at": finished.isoformat(timespec="milliseconds"),
-        "seconds": (finished - started).total_seconds(),
-        "details": json.dumps(details, ensure_ascii=False),
-    }
+    header = layout.run_header(method, settings, *source, notes, started)
+    return header | {"details": json.dumps(details, ensure_ascii=False)}

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ame_sql.analysis.effects import effects
 from ame_sql.analysis.weighing import Design, weigh
 from ame_sql.data import limits
-from ame_sql.data.levels import Category, Label, label_of
+from ame_sql.data.levels import Label, check_subgroups, subgroup_labels
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
-from ame_sql.errors import InputError
 from ame_sql.options import NAME
 from ame_sql.result.origin import further_columns
 
@@ -47,7 +47,7 @@ def _subgroups(
     for covariate in (book.covariates[place] for place in places_of(by, book.names)[:1]):
         if covariate.is_number:  # its code says only that it has a value
             break
-        _check_count(by, len(covariate.labels))
+        check_subgroups(by, len(covariate.labels))
         values = db.create(
             "result/subgroup_values", rows=tables["codes"], id=unit_id, covariate=covariate
         )
@@ -58,14 +58,4 @@ def _subgroups(
         "result/subgroup_values", rows=rows, id=unit_id, covariate=None, column=column
     )
     found = db.records("result/subgroups", values=values, most=limits.SUBGROUPS)
-    _check_count(by, len(found))
-    labels = {row["text"]: label_of(Category(column), row["text"]) for row in found}
-    known = ((text, label) for text, label in labels.items() if label is not None)
-    return values, dict(
-        sorted(known, key=lambda item: float(item[0]) if column.is_number else item[0])
-    )
-
-
-def _check_count(by: str, subgroups: int) -> None:
-    if subgroups > limits.SUBGROUPS:
-        raise InputError(f"by: {by!r} has over {limits.SUBGROUPS:,} values. Give a coarser column.")
+    return values, subgroup_labels(replace(column, name=by), [row["text"] for row in found])

@@ -2,6 +2,12 @@
 
 {# Expressions #}
 
+{# Bytes that are not UTF-8 would not come back from Python as they went. #}
+{% macro as_text(x) %}
+{% set text %}CAST({{ x }} AS string) COLLATE UTF8_BINARY{% endset %}
+if(is_valid_utf8({{ text }}), {{ text }}, '0x' || hex({{ text }}))
+{%- endmacro %}
+
 {% macro xor(a, b) %}(({{ a }}) ^ ({{ b }})){% endmacro %}
 
 {% macro md5_bits(text) %}CAST(conv(substr(md5({{ text }}), 1, 15), 16, 10) AS bigint){% endmacro %}

@@ -2,6 +2,9 @@
 
 {# Expressions #}
 
+{# Any value as text that compares bytewise. #}
+{% macro as_text(x) %}CAST({{ x }} AS text) COLLATE "C"{% endmacro %}
+
 {# A decimal that prints one way for each value. #}
 {% macro plain_decimal(x) %}{{ x }}{% endmacro %}
 

@@ -1,2 +1,2 @@
-{# A query as a Parquet file, of which a reader can skip any `group_size` rows. #}
-COPY ({{ select }}) TO {{ path|text }} (FORMAT parquet, ROW_GROUP_SIZE {{ group_size }})
+{# A query as a Parquet file, in small groups of rows that a reader can skip. #}
+COPY ({{ select }}) TO {{ path|text }} (FORMAT parquet, ROW_GROUP_SIZE 16384)

@@ -1,11 +1,11 @@
 {# How a source's columns are read, the same way on every engine. #}
 
-{% macro as_text(x) %}CAST({{ x }} AS text) COLLATE "C"{% endmacro %}
+{% macro as_text(x) %}{{ engine.as_text(x) }}{% endmacro %}
 
 {# A value that sorts, groups and prints the same on every engine. #}
 {% macro comparable(x, kind) %}
 {% if kind in ("text", "other") %}{{ as_text(x) }}
-{%- elif kind == "float" %}CASE WHEN {{ x }} = 0 THEN 0 ELSE {{ x }} END
+{%- elif kind == "float" %}CASE WHEN {{ x }} = 0 THEN abs({{ x }}) ELSE {{ x }} END
 {%- elif kind == "decimal" %}{{ engine.plain_decimal(x) }}
 {%- elif kind == "instant" %}{{ engine.in_utc(x) }}
 {%- else %}{{ x }}

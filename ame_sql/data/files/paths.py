@@ -24,6 +24,7 @@ _READABLE = "CSV or TSV, Parquet, JSON Lines or xlsx"
 class Files:
     paths: Sequence[Path]
     format: str
+    root: Path  # the part of the pattern that exists
     is_partitioned: bool  # in folders named key=value
 
 
@@ -37,9 +38,10 @@ def find_files(pattern: str) -> Files:
     whole = Path(os.path.abspath(os.path.expanduser(pattern)))
     # Whatever exists is taken as spelled, even with glob characters in its name.
     root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
-    if (root / "_delta_log").exists():
+    table = next(folder for folder in (root, *root.parents) if "=" not in folder.name)
+    if (table / "_delta_log").exists():
         raise InputError(
-            f"{root} is a Delta table, whose files include deleted rows. Export it as Parquet."
+            f"{table} is a Delta table, whose files include deleted rows. Export it as Parquet."
         )
     if whole.is_file():
         paths = [whole]
@@ -57,16 +59,21 @@ def find_files(pattern: str) -> Files:
             "Give a glob that matches one."
         )
     is_partitioned = any("=" in str(path.relative_to(root).parent) for path in paths)
-    return Files(paths, next(iter(formats)), is_partitioned)
+    return Files(paths, next(iter(formats)), root, is_partitioned)
 
 
-def parquet_anywhere(text: str) -> str | None:
-    """A path for a cluster to read as Parquet, unless it names files of another format."""
+def parquet_for_cluster(text: str) -> tuple[str, list[str], str | None] | None:
+    """Unless it names files of another format: a path in full, what a cluster should read for it,
+    and the folder above their partitions. What is not on this machine is the cluster's to find."""
     is_url = re.match(r"\w{2,}:/", text)
-    if not is_url and glob.glob(path := os.path.abspath(os.path.expanduser(text)), recursive=True):
-        return path if find_files(path).format == "Parquet" else None
+    path = os.path.abspath(os.path.expanduser(text))
+    if not is_url and (os.path.exists(path) or glob.glob(path, recursive=True)):
+        if (files := find_files(path)).format != "Parquet":
+            return None
+        literal = [re.sub(r"[][*?{}\\]", r"\\\g<0>", f"file:{each}") for each in files.paths]
+        return path, literal, f"file:{files.root}" if files.is_partitioned else None
     if not text.lower().endswith((*_FORMATS, *_FOREIGN)) or _format(Path(text)) == "Parquet":
-        return text
+        return text, [text], None
     if is_url:
         raise InputError(f"Only Parquet is read from a URL. Read {text} as a DataFrame first.")
     return None

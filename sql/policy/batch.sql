@@ -1,2 +1,0 @@
-{# A run of places. #}
-SELECT * FROM {{ rows }} AS units WHERE place >= {{ start }} AND place < {{ stop }}
