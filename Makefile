@@ -25,7 +25,7 @@ linters: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.demo
-	$(BIN)/python docs/options.py > docs/options.md
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -53,7 +53,7 @@ class Bench:
             )
             times.append(time.perf_counter() - started)
             self.sql("DROP TABLE f")
-            if times[-1] > 5:
+            if len(times) > 1 and times[-1] > 5:
                 break
         return min(times)
 

@@ -1,4 +1,4 @@
-"""Policy learning: a simulation study beside published figures, and a large table in floors.
+"""Policy learning: a simulation study beside its targets, and a large table in floors.
 
 python -m benchmarks.policy [draws]
 """
@@ -13,7 +13,7 @@ import ame_sql
 from benchmarks.harness import best, duck, names, report
 
 FEATURES = names(10)
-# By rule: its options, and the published accuracy and summed regret.
+# By rule: its options, and the targets for its accuracy and summed regret.
 RULES = {
     "classification tree": ({"method": "cart"}, 0.913, 47.2),
     "Lasso": ({"method": "lasso"}, 0.965, 12.0),
@@ -62,7 +62,7 @@ def study(draws=100, known=False):
             for name, (rule, *_) in RULES.items():
                 judged[name].append(scores.policy(progress=False, **rule).regret(new, "effect"))
 
-    print("| Rule | Accuracy | Published | Summed regret | Published |\n|---|---|---|---|---|")
+    print("| Rule | Accuracy | Target | Summed regret | Target |\n|---|---|---|---|---|")
     for name, (_, accuracy, regret) in RULES.items():
         found = pd.concat(judged[name])
         mean, error = found.mean(), found.sem()

@@ -9,18 +9,29 @@ from pathlib import Path
 
 import pytest
 
+import ame_sql
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(
     r"^```(python|sh|toml)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )
+SPARK = ROOT / "docs" / "spark.md"
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
+    "page", [p for p in PAGES if BLOCK.search(p.read_text()) and p != SPARK], ids=lambda p: p.name
 )
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    run_examples(page, tmp_path, monkeypatch, capsys)
+
+
+def test_the_spark_example_runs(spark, tmp_path, monkeypatch, capsys):
+    run_examples(SPARK, tmp_path, monkeypatch, capsys)
+    assert ame_sql.load("promo", db=spark.db.active()).run().n_rows[0] == 2000
+
+
+def run_examples(page, tmp_path, monkeypatch, capsys):
     """A page's blocks run in order in an empty folder. A TOML block may name its file first.
 
     A text block straight after an example is all that the example prints.
@@ -68,8 +79,8 @@ def test_the_readme_links_every_page():
 
 
 def test_the_reference_is_current():
-    made = subprocess.check_output([sys.executable, ROOT / "docs" / "options.py"], text=True)
-    assert made == (ROOT / "docs" / "options.md").read_text(), "Run `make docs`."
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / "reference.py"], text=True)
+    assert made == (ROOT / "docs" / "reference.md").read_text(), "Run `make docs`."
 
 
 def test_the_demo_prints_what_the_readme_shows(tmp_path):

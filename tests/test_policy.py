@@ -2,9 +2,6 @@
 
 import json
 import pickle
-import re
-import subprocess
-import sys
 from datetime import date
 
 import numpy as np
@@ -13,7 +10,7 @@ import pytest
 
 import ame_sql
 from ame_sql.policy import learn, optimal
-from tests.support import DATA, ROOT, printed, read
+from tests.support import DATA, printed, read
 
 REWARDS = {"features": "all", "rewards": ["r0", "r1"]}
 GIVEN = {"propensity": "e", "predictions": ["zero", "zero"]}
@@ -302,14 +299,6 @@ def test_a_drawn_tree_shows_names_as_text(tmp_path):
 def test_bad_input_is_named(change, options, message):
     with pytest.raises(ame_sql.InputError, match=message):
         ame_sql.policy_tree(messy(20, 0).assign(**change), **REWARDS | options)
-
-
-def test_the_manual_page_runs(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
-    command = [sys.executable, "-c", "\n".join(blocks)]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "Optimal policy tree" in done.stdout
-    assert (tmp_path / "rule.png").exists()
 
 
 def test_a_value_asked_for_later_is_the_one_that_the_database_gives(engine, monkeypatch):

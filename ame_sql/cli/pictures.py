@@ -25,7 +25,13 @@ def plot(prefix: str, kind: str, out: str | None, db: str | None, as_json: bool)
 
 @click.command()
 @prefix_argument
-@click.option("--out", metavar="FILE", default="report.html", show_default=True, help="The page.")
+@click.option(
+    "--out",
+    metavar="FILE",
+    default="report.html",
+    show_default=True,
+    help="The .html file to write.",
+)
 @db_flag
 @json_flag
 def report(prefix: str, out: str, db: str | None, as_json: bool) -> None:

@@ -15,7 +15,7 @@ from ame_sql.settings.robustness import Grid, Shuffle
 
 @click.command(help=Shuffle.__doc__, params=flags_of(Shuffle, "source"))
 @click.option("--plot", metavar="FILE", help="A .png, .svg or .pdf file for the histogram.")
-@click.option("--curves", metavar="FILE", help="The same, for the overlaid survival curves.")
+@click.option("--curves", metavar="FILE", help="A .png, .svg or .pdf file for the survival curves.")
 @click.option("--gif", metavar="FILE", help="A .gif file for the curves, or else the histogram.")
 @json_flag
 @show_sql_flag

@@ -74,7 +74,8 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
 
 
 def _command(kind: type[Options], name: str) -> click.Command:
-    params = [*flags_of(kind, "source"), *flags_of(Extras)]
+    extras = [f for f in flags_of(Extras) if f.name != "report" or issubclass(kind, Settings)]
+    params = [*flags_of(kind, "source"), *extras]
 
     @click.command(name.replace("_", "-"), help=kind.__doc__, params=params)
     @dry_run_flag

@@ -55,7 +55,7 @@ def impute_units(db: Database, units: Units, seed: int) -> Units:
         )
         table = db.create(
             "data/impute",
-            like=units.table,
+            shape="units",
             units=units,
             covariate=covariate,
             codes=imputer.codes.tolist(),

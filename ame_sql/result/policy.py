@@ -92,7 +92,7 @@ class Policy(Stored):
     def regret(self, source: Any, truth: str | Sequence[str], db: Any = None) -> pd.DataFrame:
         """What the rule forgoes on rows whose truth is known, and how often it is right.
 
-        `truth` is a column for each action's true reward; with two actions, or the true effect.
+        `truth` is a column for each action's true reward or, with two actions, the true effect.
         """
         import pandas as pd
 

@@ -53,6 +53,7 @@ class Comparison:
         return saved(forest(self._rows, self._outcome), out)
 
     def to_dict(self) -> Record:
+        """The table, as values that JSON can hold."""
         return {"effects": [jsonable(row) for row in self._rows]}
 
     def __str__(self) -> str:

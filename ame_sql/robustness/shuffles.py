@@ -99,6 +99,7 @@ class Shuffles:
         return write_file(file, animation(self._runs, kind))
 
     def to_dict(self) -> Record:
+        """The runs and their summary, as values that JSON can hold."""
         return {
             "estimand": self._runs.estimand,
             "is_exhaustive": self.is_exhaustive,

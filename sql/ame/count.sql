@@ -19,6 +19,21 @@ UNION ALL
 {% endif %}
 SELECT {{ round.place }} AS place, {{ arm_sizes() }}
 FROM (
-{{ grouped(round, apart=engine.avoids_ctes) }}
+{% if engine.counts_by == "grouping" %}
+    SELECT sum(treated * is_new) AS n_treated, sum(control * is_new) AS n_control
+    FROM (
+        SELECT {{ keys.words(book) }}, n_treated AS treated, n_control AS control, 1 AS is_new
+        FROM {{ round.unmatched }}
+{% if round.everyone %}
+        UNION ALL
+        SELECT *, 0 FROM {{ round.everyone }}
+{% endif %}
+    ) AS pool
+    WHERE {{ keys.has_values(round.kept.needed) }}
+    GROUP BY {% for mask in round.kept.masks %}k{{ loop.index0 }} & {{ mask }}{% if not loop.last %}, {% endif %}{% endfor +%}
+    HAVING max(treated) > 0 AND max(control) > 0
+{% else %}
+{{ grouped(round, apart=engine.counts_by == "joins apart") }}
+{% endif %}
 ) AS grouped
 {% endfor %}

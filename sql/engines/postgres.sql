@@ -231,6 +231,6 @@ WHERE NOT EXISTS (SELECT 1 FROM {{ other }} AS other WHERE {{ condition }})
 {%- endmacro %}
 
 {# The branches of a UNION run side by side only if they read no CTE. #}
-{% set avoids_ctes = true %}
+{% set counts_by = "joins apart" %}
 
 {% macro evaluate_once() %}OFFSET 0{% endmacro %}

@@ -56,8 +56,8 @@ SELECT inline(arrays_zip({% for values in columns.values() %}{{ values }}{% if n
 
 {% macro hint_size(rows) %}{% if rows is not none and rows <= 250000 %}/*+ BROADCAST */{% endif %}{% endmacro %}
 
-{# A CTE is computed again for each reader. #}
-{% set avoids_ctes = true %}
+{# Grouping shuffles the pool once, and the two joins twice. #}
+{% set counts_by = "grouping" %}
 
 {# Tables #}
 

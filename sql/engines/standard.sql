@@ -60,5 +60,5 @@ CREATE TEMPORARY VIEW {{ view }} AS
 {# Keeps the rows for which no row of `other` meets the condition. #}
 {% macro without(other, condition) %}ANTI JOIN {{ other }} AS other ON {{ condition }}{% endmacro %}
 
-{# Is a query better off without a CTE that it would read twice? #}
-{% set avoids_ctes = false %}
+{# The cheapest way to count what a set would match; see ame/count.sql. #}
+{% set counts_by = "joins" %}

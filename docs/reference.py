@@ -1,4 +1,4 @@
-"""Prints options.md, the reference, from the package's declarations and docstrings."""
+"""Prints reference.md, the reference, from the package's declarations and docstrings."""
 
 import inspect
 from collections import defaultdict
