@@ -67,7 +67,7 @@ READS = [
     ("survival", "pairs", {"time": "days", "event": "churned"}),
     ("plot", "pairs", {"kind": "overlap", "out": "overlap.png"}),
     ("report", "pairs", {"path": "pairs.html"}),
-    ("policy", "scores", {"features": CATEGORIES}),
+    ("policy", "scores", {"features": NUMBERS}),
     ("value", "rule", {}),
     ("predict", "rule", {"source": "people", "out": "actions.parquet"}),
     ("regret", "rule", {"source": "people", "truth": "effect"}),

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import ame_sql
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,8 +26,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
 
 
 def test_the_spark_example_runs(spark, tmp_path, monkeypatch, capsys):
-    run_examples(SPARK, tmp_path, monkeypatch, capsys)
-    assert ame_sql.load("promo", db=spark.db.active()).run().n_rows[0] == 2000
+    names = run_examples(SPARK, tmp_path, monkeypatch, capsys)
+    assert names["spark"].table("promo_units").count() == 2000
 
 
 def run_examples(page, tmp_path, monkeypatch, capsys):
@@ -53,6 +52,7 @@ def run_examples(page, tmp_path, monkeypatch, capsys):
         printed = capsys.readouterr().out
         if quoted:
             assert [line.rstrip() for line in printed.splitlines()] == quoted.splitlines()
+    return names
 
 
 def links(page):

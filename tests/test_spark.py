@@ -58,9 +58,9 @@ def test_every_kind_of_source_gives_duckdb_s_result(spark, tmp_path):
     assert spark.tables() == {"data"}
 
 
-def test_the_analyses_and_the_report_are_duckdb_s(spark, tmp_path):
+def test_the_analyses_and_the_report_are_duckdb_s(spark, duck, tmp_path):
     options = {"covariates": COVARIATES, "max_iterations": 2}
-    expected = ame_sql.flame(DATA, **options)
+    expected = ame_sql.flame(duck.put("data", DATA), db=duck.db, into="m", **options)
     ame_sql.flame(spark.put("data", DATA), db=spark.db, into="m", **options)
     result = ame_sql.load("m", db=spark.db)
     assert_same(result, expected)
@@ -75,7 +75,7 @@ def test_the_analyses_and_the_report_are_duckdb_s(spark, tmp_path):
         pd.testing.assert_frame_equal(ask(result), ask(expected), rtol=1e-9, check_dtype=False)
     ours, theirs = (m.report(tmp_path / "m.html").read_text() for m in (result, expected))
     assert ours.count("<img") == theirs.count("<img") > 2
-    assert re.findall("<td.*?</td>", ours)[:40] == re.findall("<td.*?</td>", theirs)[:40] != []
+    assert re.findall("<td.*?</td>", ours) == re.findall("<td.*?</td>", theirs) != []
     for refused in (result.sql, result.policy):
         with pytest.raises(InputError, match=f"{refused.__name__} does not run on Spark"):
             refused()

@@ -283,7 +283,7 @@ class Spark(Remote):
         }
 
     def table_names(self) -> list[Record]:
-        return self._tables_in(())
+        return [table for table in self._tables_in(()) if "_ame_" not in table["name"]]
 
     def claim(self, name: Name) -> Name:
         schema = name.schema or (self.session.catalog.currentDatabase(),)
