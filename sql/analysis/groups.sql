@@ -62,7 +62,7 @@ parts AS (
     GROUP BY part
 )
 SELECT {{ keys.group_words(key) }},
-    CAST(row_number() OVER (ORDER BY iteration, first_unit{% if design.overlapping %}, g{{ key[-1] }}{% endif %}) AS bigint) AS group_id,
+    CAST(row_number() OVER ({{ engine.as_one("iteration"|name) }} ORDER BY iteration, first_unit{% if design.overlapping %}, g{{ key[-1] }}{% endif %}) AS bigint) AS group_id,
     iteration AS group_iteration,
     part AS group_part,
     n_treated,

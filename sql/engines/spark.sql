@@ -56,6 +56,9 @@ SELECT inline(arrays_zip({% for values in columns.values() %}{{ values }}{% if n
 
 {% macro hint_size(rows) %}{% if rows is not none and rows <= 250000 %}/*+ BROADCAST */{% endif %}{% endmacro %}
 
+{# One task takes the rows either way, but without a partition Spark logs a page of warnings. #}
+{% macro as_one(column) %}PARTITION BY least({{ column }}, 0){% endmacro %}
+
 {# Grouping shuffles the pool once, and the two joins twice. #}
 {% set counts_by = "grouping" %}
 

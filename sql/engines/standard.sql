@@ -38,6 +38,9 @@ SELECT
 {# Follows SELECT in a subquery that is known to have at most so many rows. #}
 {% macro hint_size(rows) %}{% endmacro %}
 
+{# Opens a window over all the rows, given a column of positive numbers. #}
+{% macro as_one(column) %}{% endmacro %}
+
 {# Ends a query whose table will be scanned for one value of `key` at a time. #}
 {% macro cluster_by(key) %}{% endmacro %}
 
