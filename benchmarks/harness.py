@@ -79,6 +79,7 @@ def best(action, runs=3, patience=5):
 @contextmanager
 def duck():
     with duckdb.connect() as connection:
+        connection.execute("SET enable_progress_bar = false")
         yield Bench("DuckDB", connection, connection)
 
 

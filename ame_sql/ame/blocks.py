@@ -18,7 +18,7 @@ Halves = Callable[[list[Dropped]], list[list[Dropped]]]
 
 STATEMENT = 60_000  # patterns, or pairs, that take as long as a statement does
 
-_PRIME = 2**31 - 1
+_LOTS = 2**24  # by which patterns are sampled
 _NO_PAIRS = 0.01  # a join that is expected to give so few will most likely give none
 
 
@@ -35,7 +35,7 @@ class Planner:
         self._all_variety = math.fsum(self._variety.values())
         self._surprise = 0.0  # the log of how far a join has exceeded its forecast
         self._least_ratio = 1.0  # of a join to its forecast; it falls as close pairs leave
-        self._parts = 1  # where the halving starts, going by the last plan
+        self._most_sets = math.inf  # worth trying in a block, going by the last plan
 
     def look_at(self, patterns: Table, size: Arms) -> None:
         self._patterns, self._pass = patterns, patterns.rows + STATEMENT
@@ -81,23 +81,21 @@ class Planner:
     ) -> list[Block]:
         """Halve the sets until each part has few enough pairs. A part is tried on a sample, since
         correlated covariates give far more pairs than forecast."""
-        parts = [sets]
-        while len(parts) < self._parts and min(map(len, parts)) >= 2 * fewest:
+        blocks, parts = list[Block](), [sets]
+        while len(parts[0]) > max(self._most_sets, 2 * fewest - 1):
             parts = [half for part in parts for half in halves(part)]
-        blocks, tried = list[Block](), len(parts)
         while parts := [part for part in parts if len(part) >= fewest]:
             unions = [self._widened(frozenset().union(*part), expendable) for part in parts]
             too_large = []
             for block in map(Block, unions, parts, self._sizes(unions)):
-                if block.pairs <= self._pass * min(1.2, max(0.5, (len(block.sets) - 1) / 4)):
+                if block.pairs <= self._pass * _most_pairs(len(block.sets)):
                     blocks.append(block)
                 elif len(block.sets) > 1:
                     too_large.append(block.sets)
-            if too_large and not blocks:
-                tried = 2 * len(parts)
             parts = [half for part in too_large for half in halves(part)]
-        is_roomy = blocks and max(block.pairs for block in blocks) < self._pass / 20
-        self._parts = max(1, tried // 2) if is_roomy else tried
+        if blocks:
+            is_roomy = max(block.pairs for block in blocks) < self._pass / 3
+            self._most_sets = max(len(block.sets) for block in blocks) * (3 if is_roomy else 1.6)
         return blocks
 
     def _widened(self, dropped: Dropped, expendable: Iterable[str]) -> Dropped:
@@ -127,8 +125,8 @@ class Planner:
             patterns=self._patterns,
             book=self._book,
             masks=masks,
-            prime=_PRIME,
-            lots=math.ceil(share * _PRIME),
+            lots=_LOTS,
+            drawn=math.ceil(share * _LOTS),
         )
         seen = {row["place"]: row["n_pairs"] for row in rows}
         pairs = [seen.get(place, 0) / share**2 for place in range(len(blocks))]
@@ -145,6 +143,11 @@ class Planner:
 
     def _variety_of(self, names: Iterable[str]) -> float:
         return math.fsum(map(self._variety.__getitem__, names))
+
+
+def _most_pairs(sets: int) -> float:
+    """For each pattern. Past this, two joins are cheaper, or a round for each set."""
+    return min(1.4, max(0.5, 0.45 * (sets - 1)))
 
 
 def _own(sets: Sequence[Dropped]) -> dict[Dropped, list[str]]:

@@ -198,7 +198,7 @@ class Database(ABC):
         with suppress(AmeError):  # a lost connection has taken its tables with it
             if kept:
                 with self.work():
-                    self._drop(kept)
+                    self._drop(sorted(kept, key=lambda table: not table.is_view))
         self._release()
 
     def _drop(self, tables: list[Table]) -> None:

@@ -96,6 +96,7 @@ class Postgres(Remote):
         self._home: tuple[str, ...] = ()  # the schema of `into`
         self._schema: tuple[str, ...] | None = None
         self._spare: dict[str, list[Table]] = defaultdict(list)
+        self._copies: dict[Table, Table] = {}
 
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
@@ -248,7 +249,13 @@ class Postgres(Remote):
         )
 
     def keep_rows(self, step: str, select: Sql) -> Table:
-        return self.keep(step, select)  # no scratch table may be committed
+        """No unlogged table may be committed, so the view reads temporary copies of them."""
+        for table in [table for table in self._scratch if table.schema]:
+            if (path := self.dialect.path(table)) in select:
+                if table not in self._copies:
+                    self._copies[table] = self.keep(step, self.sql("db/all", relation=table))
+                select = Sql(str(select).replace(path, self.dialect.path(self._copies[table])))
+        return super().keep_rows(step, select)
 
     def _fill(self, table: Table, step: str, select: Sql) -> int:
         # A temporary table turns off parallel queries; an unlogged one does not.
