@@ -58,8 +58,9 @@ class DuckDB(Database):
     dialect = DuckDialect()
     driver_errors = (duckdb.Error,)
 
-    def __init__(self, connection: Any, release: Callable[[], object] = lambda: None) -> None:
-        super().__init__(release)
+    def __init__(self, connection: Any, *, is_ours: bool = False) -> None:
+        super().__init__(connection.close if is_ours else lambda: None)
+        self._is_ours = is_ours
         self.connection = connection
         self._timeout: float | None = None
         self._cleanup = ExitStack()
@@ -77,7 +78,7 @@ class DuckDB(Database):
             hint = " Another process is using the file: wait for it, or close it there."
             hint *= "Could not set lock" in str(error)
             raise DatabaseError(f"Could not open {str(path)!r}: {error}{hint}") from None
-        db = cls(connection, connection.close)
+        db = cls(connection, is_ours=True)
         db.execute("engine.hide_progress_bar")
         if db.record("engine.is_private")["is_private"]:
             # The default is the working folder or the file's, where nobody sweeps after a crash.
@@ -88,6 +89,11 @@ class DuckDB(Database):
         elif path:
             db._spill = _SPILL_FOLDERS.get(path.resolve())
         return db
+
+    def close(self) -> None:
+        if self._is_ours:
+            self._kept.clear()  # they go with the connection
+        super().close()
 
     def register(self, rows: Any) -> Name:
         """Show a frame or relation to SQL until the work ends."""
@@ -212,7 +218,7 @@ class DuckDB(Database):
         # These settings are the whole database's, so a second connection can restore them
         # even when the transaction of the first is aborted.
         connection = self.connection.cursor()
-        side = DuckDB(connection, connection.close)
+        side = DuckDB(connection, is_ours=True)
         self._cleanup.callback(side.close)
 
         def current() -> Any:

@@ -43,9 +43,6 @@ class Visitor(DuckDB):
             "Store the match with into first."
         )
 
-    def close(self) -> None:
-        self._release()  # the kept tables go with the connection
-
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
         self._obstacle = None
