@@ -24,7 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--spark",
         choices=["marked", "all"],
-        help="Test on Spark alone: the tests marked for it, or all, though some use SQL that it lacks.",
+        help="Test on Spark alone: the marked tests, or all, though some use SQL that it lacks.",
     )
     parser.addoption("--spark-master", default="local[2]", help="Such as local-cluster[2,1,1024].")
     parser.addoption("--spark-catalog", default="in-memory", choices=["in-memory", "hive"])

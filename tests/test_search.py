@@ -128,3 +128,9 @@ def test_the_summary_names_options_that_others_make_idle():
     assert "order had no effect" in str(
         ame_sql.nearest(DATA, covariates=["plan"], replace=True, order="id")
     )
+
+
+def test_flame_does_not_query_each_round_of_a_small_wide_table(caplog):
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    rounds = len(dropped(ame_sql.flame(ame_sql.simulate(1000, covariates=150), covariates="all")))
+    assert sum(record.args[0].startswith("ame/") for record in caplog.records) < rounds > 130

@@ -19,6 +19,7 @@ Halves = Callable[[list[Dropped]], list[list[Dropped]]]
 STATEMENT = 60_000  # patterns, or pairs, that take as long as a statement does
 
 _LOTS = 2**24  # by which patterns are sampled
+_MANY_SETS = 24
 _NO_PAIRS = 0.01  # a join that is expected to give so few will most likely give none
 
 
@@ -43,7 +44,7 @@ class Planner:
 
     def for_candidates(self, sets: Sequence[Dropped], among: Sequence[Dropped]) -> list[Block]:
         """Blocks for such `sets` as are cheaper together. `among` all candidates, best first."""
-        if not sets or len(among) * self._pass < 16 * STATEMENT:
+        if not sets or len(among) * self._pass < 8 * STATEMENT:
             return []
         own = _own(among)
         # Correlated covariates stand in for each other, so each block gets some of every kind.
@@ -84,7 +85,12 @@ class Planner:
         blocks, parts = list[Block](), [sets]
         while len(parts[0]) > max(self._most_sets, 2 * fewest - 1):
             parts = [half for part in parts for half in halves(part)]
-        while parts := [part for part in parts if len(part) >= fewest]:
+        # A join with no pairs costs later rounds nothing, so two of those beat one that has some.
+        if len(parts[0]) >= _MANY_SETS and self._room(parts[0]) < 0 < self._room(
+            halves(parts[0])[0]
+        ):
+            parts = [half for part in parts for half in halves(part)]
+        while parts := [part for part in parts if len(part) >= fewest or self._room(part) > 0]:
             unions = [self._widened(frozenset().union(*part), expendable) for part in parts]
             too_large = []
             for block in map(Block, unions, parts, self._sizes(unions)):
@@ -101,12 +107,16 @@ class Planner:
     def _widened(self, dropped: Dropped, expendable: Iterable[str]) -> Dropped:
         """Leave out more while no pair is to be expected, so that an empty join also rules out
         the sets of later rounds."""
-        room, more = math.log(_NO_PAIRS) - self._log_forecast(dropped) - self._surprise, []
+        room, more = self._room([dropped]), []
         for name in (name for name in expendable if name not in dropped):
             if (room := room - self._variety[name]) < 0:
                 break
             more.append(name)
         return dropped.union(more)
+
+    def _room(self, sets: Iterable[Dropped]) -> float:
+        """The variety that a block of these sets could also leave out, and still expect no pair."""
+        return math.log(_NO_PAIRS) - self._log_forecast(frozenset().union(*sets)) - self._surprise
 
     def _sizes(self, blocks: Sequence[Dropped]) -> list[float]:
         """About how many pairs each block has. A hopeless one is not worth a sample."""

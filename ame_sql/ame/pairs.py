@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from ame_sql.ame.blocks import Block, Dropped, Planner
+from ame_sql.ame.blocks import STATEMENT, Block, Dropped, Planner
 from ame_sql.data.codebook import Codebook
 from ame_sql.data.units import Arms
 from ame_sql.db.database import Database
@@ -76,7 +76,7 @@ class PairFinder:
 
     def _add(self, served: Served, blocks: Sequence[Block]) -> None:
         for block, sets, pairs in blocks:
-            if block not in served and pairs < _SAVED * self._pool.table.rows:
+            if block not in served and pairs < _SAVED * (self._pool.table.rows + STATEMENT):
                 self._save(block)
             served.setdefault(block, []).extend(sets)
 

@@ -10,11 +10,12 @@ from decimal import Decimal
 from ame_sql.data import limits
 from ame_sql.data.bins import Bins
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Sql
+from ame_sql.db.values import Column, Name, Sql, Table
 from ame_sql.errors import InputError
 
 Label = str | int | float | bool | None
 _COMBINATIONS = 1_024
+_FEW_ROWS = 250_000  # too few to repay a look at them first
 _MIDNIGHT = re.compile(r"^(\d{4}-\d\d-\d\d) 00:00:00$")
 
 
@@ -88,12 +89,13 @@ class Tally:
 
 def _teams(db: Database, rows: Name | Sql, categories: Sequence[Category]) -> list[list[int]]:
     """Neighbouring columns that seem to have few combinations, so that one scan can count them."""
-    if len(categories) < 3:
-        return [[place] for place in range(len(categories))]
+    places = list(range(len(categories)))
+    if len(places) <= 2 or (isinstance(rows, Table) and rows.rows < _FEW_ROWS):
+        return [places[start : start + 2] for start in places[::2]]
     teams: list[list[int]] = []
     combinations = math.inf
     seen = db.records("data/variety", rows=rows, categories=categories)
-    for place in range(len(categories)):
+    for place in places:
         size = max(3, seen[place]["n_levels"] + 1 if seen else 0)
         if (combinations := combinations * size) > _COMBINATIONS:
             teams.append([])
