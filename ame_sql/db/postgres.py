@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -55,6 +55,8 @@ _SETTINGS = {
     "client_encoding": "UTF8",
     "idle_in_transaction_session_timeout": "0",  # the transaction waits while Python fits PE
 }
+# The pool's joins are faster in batches that fit the processor's cache.
+_POOL_MEMORY = "2MB"
 # Every table made holds locks until the transaction ends, so past this many they are reused.
 _FRESH_TABLES = 150
 
@@ -91,6 +93,7 @@ class Postgres(Remote):
         super().__init__(release)
         self.connection = connection
         self._before_work = before_work
+        self._is_on_pool = False  # is work_mem that of the pool's statements?
         self._held: set[Name] = set()
         self._can_create = False  # in `_home`
         self._home: tuple[str, ...] = ()  # the schema of `into`
@@ -104,7 +107,7 @@ class Postgres(Remote):
             raise DatabaseError("The connection's transaction has failed. Roll it back first.")
         self._before_work()
         is_ours = self.connection.info.transaction_status == TransactionStatus.IDLE
-        self._schema = None
+        self._schema, self._is_on_pool = None, False
         self._spare.clear()
         self._held.clear()
         settings = _SETTINGS | _settings_for(limits)
@@ -289,6 +292,15 @@ class Postgres(Remote):
 
     def _drop_after_failure(self, tables: list[Table]) -> None:
         """The rollback has dropped them."""
+
+    def _run(self, template: str, values: Mapping[str, Any], read: Callable[[Any], T]) -> T:
+        step = values.get("step", template)
+        is_on_pool = step.startswith("ame/") and not self._limits.memory_limit
+        if is_on_pool != self._is_on_pool and not step.startswith(("engine.", "db/")):
+            self._is_on_pool = is_on_pool
+            memory = _POOL_MEMORY if is_on_pool else _SETTINGS["work_mem"]
+            self.execute("engine.set", settings={"work_mem": memory})
+        return super()._run(template, values, read)
 
     def _send(self, statement: str, read: Callable[[Any], T]) -> T:
         with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
