@@ -23,7 +23,7 @@ class SignedRanks:
         self._db = sets.db
         self._query = {
             "contrasts": sets.contrasts,
-            "step": sets.resolution,
+            "resolution": sets.resolution,
             "ranks_zeros": ranks_zeros,
         }
         sums = sets.db.record("inference/signed_ranks", listed=False, **self._query)
