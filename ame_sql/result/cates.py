@@ -8,7 +8,7 @@ from typing import Any
 from ame_sql.analysis.weighing import Design
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, nested
+from ame_sql.db.values import Column, Name, Record
 from ame_sql.errors import InputError
 from ame_sql.policy.arms import TWO_ARMS
 from ame_sql.policy.columns import named
@@ -59,7 +59,7 @@ def cate_rewards(
     typed = [name for name in columns.get("categories", []) if not places_of(name, binned)]
     categorical = [*settings["categorical"], *typed]
     return Rewards(
-        nested(db.sql("policy/matched", units=units, source=rows, features=chosen)),
+        db.create("policy/matched", units=units, source=rows, features=chosen),
         own["unit_id"],
         [Column(c.name, c.kind, Name(f"x{at}")) for at, c in enumerate(chosen)],
         [c.name for c in chosen if places_of(c.name, categorical)],
