@@ -13,7 +13,7 @@ from ame_sql.data.levels import spelling
 from ame_sql.data.source import ROW_NUMBER, Source, kind_of
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.db.values import Record, Small, Sql, free_names
 from ame_sql.errors import listing, redact
 from ame_sql.options import Options, is_number
 from ame_sql.result import layout
@@ -38,7 +38,7 @@ def carried(units: Units, matching: Matching) -> list[str]:
 
 def selects(
     db: Database,
-    small: Mapping[str, Sequence[Record]],
+    small: Small,
     units: Units,
     matching: Matching,
     weighing: Weighing,

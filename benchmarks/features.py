@@ -91,9 +91,7 @@ def command(db, name, subject, keywords):
         flag = SPELLED.get(keyword, keyword)
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         arguments += [f"--{flag}"] * bool(flag) + [text] * (value is not True)
-    subprocess.run(
-        [sys.executable, "-m", "ame_sql", *arguments], check=True, stdout=subprocess.PIPE
-    )
+    subprocess.run([sys.executable, "-m", "ame_sql", *arguments], check=True, capture_output=True)
 
 
 @contextmanager

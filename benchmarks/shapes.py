@@ -61,10 +61,11 @@ def cases(bench, rows):
         with tempfile.TemporaryDirectory() as folder:
             bench.sql(f"COPY {plain['source']} TO '{folder}' (FORMAT parquet, PER_THREAD_OUTPUT)")
             yield "a Parquet glob", plain | {"source": f"{folder}/*.parquet"}
-    for covariates in (100, 500):
-        source = bench.workload(min(rows, max(rows // 10, 10_000)), covariates)["source"]
+    fewer = min(rows, max(rows // 10, 10_000))
+    for covariates in (20, 100, 500):
+        source = bench.workload(fewer, covariates)["source"]
         yield (
-            f"{covariates} covariates, fewer rows",
+            f"cut to {fewer:,} x {covariates}",
             {"source": source, "covariates": names(covariates)},
         )
 

@@ -12,9 +12,8 @@ from ame_sql.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
+    from ame_sql.result.base import BaseResult
     from ame_sql.result.outlet import Outlet
-    from ame_sql.result.result import Result
-    from ame_sql.result.stored import Stored
 
 NO_REPORT = "A report is of a match, not of scores or a policy. Leave out report."
 
@@ -30,7 +29,7 @@ def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
         click.echo(text)
 
 
-def deliver(result: Result | Stored, outlet: Outlet, as_json: bool) -> None:
+def deliver(result: BaseResult, outlet: Outlet, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(outlet.out, outlet.format) if outlet.out else []
     report = None

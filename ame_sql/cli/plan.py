@@ -20,7 +20,6 @@ from ame_sql.errors import InputError, redact, suggestion
 from ame_sql.policy.columns import ScoreColumns, open_for, score_columns, tree_columns
 from ame_sql.result import kinds
 from ame_sql.result.export import check_folder
-from ame_sql.result.layout import PUBLIC_TABLES
 from ame_sql.result.visuals import check_report
 from ame_sql.settings import Flame, Limits, Settings
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree, StoredRule
@@ -31,14 +30,14 @@ _GATES = ("min_matched_share", "max_smd")
 def check_out(job: Job) -> list[Path]:
     """The files that a job will export, if it can write them and its report."""
     settings, extras = job.settings, job.extras
-    inputs, tables = [settings.source], _kind(settings).tables
+    inputs = [settings.source]
     if isinstance(settings, Settings):
-        inputs, tables = [*inputs, settings.other_source()], PUBLIC_TABLES
+        inputs.append(settings.other_source())
     if extras.report:
         check_report(extras.report, inputs)
     if not extras.out:
         return []
-    return list(check_folder(extras.out, extras.format, inputs, tables).values())
+    return list(check_folder(extras.out, extras.format, inputs, _kind(settings).exported).values())
 
 
 def make_plan(job: Job) -> Record:

@@ -1,7 +1,7 @@
 """The only things a SQL template accepts besides numbers: identifiers, literals and fragments."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 
@@ -12,6 +12,7 @@ from ame_sql.errors import InputError
 Sql = Markup  # a fragment that is already SQL
 Kind = Literal["boolean", "integer", "float", "decimal", "time", "instant", "text", "other"]
 Record = dict[str, Any]
+Small = Mapping[str, Sequence[Record]]  # a result's small tables, by name
 
 NAME_BYTES = 63  # Postgres cuts longer identifiers without an error
 _NAME_PART = re.compile(r'(?:"((?:[^"]|"")+)"|`([^`]+)`|([^.]+))(?:\.(?=.)|$)', re.DOTALL)

@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from ame_sql.db.values import Record
+from ame_sql.db.values import Record, Small
 from ame_sql.policy.rules import Linear, Test, Tree, from_plain
 from ame_sql.report.text import Verbatim, named, printable, sectioned, source_of, text_table
 
-Small = Mapping[str, Sequence[Record]]
 _DEFAULT_MODEL = "additive fit and gradient boosting"
 _TITLES = {"cart": "Pruned classification tree", "lasso": "Lasso rule"}
 

@@ -1,7 +1,7 @@
 """A match as plots and pages see it: its small tables, and aggregates of its large ones."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,12 +11,12 @@ from ame_sql.analysis.sensitivity import Sensitivity
 from ame_sql.analysis.variables import outcome_label
 from ame_sql.analysis.weighing import Design
 from ame_sql.db.database import Database
-from ame_sql.db.values import Name, Record
+from ame_sql.db.values import Name, Record, Small
 
 
 @dataclass(frozen=True)
 class Subject:
-    small: Mapping[str, Sequence[Record]]
+    small: Small
     design: Design
     tables: Mapping[str, Name]
     open: Callable[[], AbstractContextManager[Database]]

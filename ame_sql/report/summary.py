@@ -1,10 +1,10 @@
 """A match in words: who matched, on what, why it stopped, the effect, the worst imbalance."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from ame_sql.analysis.balance import worst_imbalance
-from ame_sql.db.values import Record
+from ame_sql.db.values import Record, Small
 from ame_sql.report.text import decimals, named, percent, sectioned, source_of, text_table
 
 _MOST_ROUNDS = 16
@@ -25,7 +25,7 @@ LOOSER = {
 WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
 
 
-def summarize(tables: Mapping[str, Sequence[Record]], prefix: str | None) -> str:
+def summarize(tables: Small, prefix: str | None) -> str:
     (run,) = tables["run"]
     settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
     question = f"the effect of {settings['treatment']} on {settings['outcome']}"

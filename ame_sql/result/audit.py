@@ -1,7 +1,7 @@
 """A finished match as one SELECT, which needs neither Python nor the stored tables."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from ame_sql.data.levels import Category
 from ame_sql.data.source import ROW_NUMBER, kind_of, open_source
 from ame_sql.data.units import Arms
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Sql, free_names, parse_name
+from ame_sql.db.values import Column, Name, Record, Small, Sql, free_names, parse_name
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.result.home import Home
 from ame_sql.result.jinja import JINJA, verbatim
@@ -30,9 +30,7 @@ _HOLE = "\0"  # stands for the relation; no name or literal holds it
 _NAME_IT = "Name the table that holds its rows, with source."
 
 
-def query(
-    home: Home, small: Mapping[str, Sequence[Record]], design: Design, source: str | None
-) -> str:
+def query(home: Home, small: Small, design: Design, source: str | None) -> str:
     (run,) = small["run"]
     settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
     _check_repeatable(run, columns, source)

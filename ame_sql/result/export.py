@@ -12,7 +12,6 @@ from ame_sql.db.database import Database
 from ame_sql.db.folders import Folder, sweep
 from ame_sql.db.values import Sql, nested
 from ame_sql.errors import AmeError, InputError
-from ame_sql.result.layout import PUBLIC_TABLES
 from ame_sql.result.outlet import PATH, Outlet
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
@@ -21,7 +20,7 @@ _NEGATIVE = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
 def check_folder(
-    folder: Any, format: str, inputs: Iterable[Any], tables: Iterable[str] = PUBLIC_TABLES
+    folder: Any, format: str, inputs: Iterable[Any], tables: Iterable[str]
 ) -> dict[str, Path]:
     """Each table's file in a folder, if they can be written without touching the `inputs`."""
     suffix = Outlet(format=format).format

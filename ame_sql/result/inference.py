@@ -14,7 +14,7 @@ from ame_sql.analysis.significance import Significance, test_effect
 from ame_sql.analysis.weighing import TARGETS, Design
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record
+from ame_sql.db.values import Record, Small
 from ame_sql.errors import InputError
 from ame_sql.result.frames import typed
 from ame_sql.result.home import Home
@@ -29,7 +29,7 @@ class Inference:
     """The part of `Result` that goes from a match to a conclusion."""
 
     _home: Home
-    _small: dict[str, list[Record]]
+    _small: Small
     _run: Record
     _source: Any
 

@@ -9,19 +9,8 @@ from ame_sql.db.values import Name, parse_name
 from ame_sql.errors import InputError
 from ame_sql.policy.effects import EFFECT_COLUMNS
 from ame_sql.policy.value import VALUE_COLUMNS
-from ame_sql.result.layout import TABLES
+from ame_sql.result import layout
 from ame_sql.settings.policy import RULE_METHODS, Aipw, PolicyTree
-
-
-class StoredKind(NamedTuple):
-    called: str
-    tables: Sequence[str]
-
-
-MATCH = StoredKind("a match", TABLES)
-SCORES = StoredKind("scores", ("scores", "effects", "run"))
-POLICY = StoredKind("a policy", ("value", "run"))
-_BY_METHOD = {Aipw.method: SCORES, **dict.fromkeys([PolicyTree.method, *RULE_METHODS], POLICY)}
 
 # The small tables of scores and policies.
 COLUMNS: dict[str, Mapping[str, type]] = {
@@ -35,6 +24,22 @@ COLUMNS: dict[str, Mapping[str, type]] = {
         "details": str,
     },
 }
+
+
+class StoredKind(NamedTuple):
+    called: str
+    tables: Sequence[str]
+    columns: Mapping[str, Mapping[str, type]]  # of the small tables
+
+    @property
+    def exported(self) -> Sequence[str]:
+        return layout.PUBLIC_TABLES if self == MATCH else self.tables
+
+
+MATCH = StoredKind("a match", layout.TABLES, layout.COLUMNS)
+SCORES = StoredKind("scores", ("scores", "effects", "run"), COLUMNS)
+POLICY = StoredKind("a policy", ("value", "run"), COLUMNS)
+_BY_METHOD = {Aipw.method: SCORES, **dict.fromkeys([PolicyTree.method, *RULE_METHODS], POLICY)}
 
 
 def stored_under(db: Database, prefix: str) -> StoredKind:

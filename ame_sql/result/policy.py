@@ -11,7 +11,7 @@ from ame_sql.data.roles import find_id
 from ame_sql.data.source import Source, kind_of, open_source
 from ame_sql.db.connect import locate, opened
 from ame_sql.db.duck import DuckDialect
-from ame_sql.db.values import Column, Name, Record
+from ame_sql.db.values import Column, Name, Record, Small
 from ame_sql.errors import InputError
 from ame_sql.policy import apply
 from ame_sql.policy.rules import Linear, from_plain
@@ -19,7 +19,7 @@ from ame_sql.report.plots.kinds import check_matplotlib
 from ame_sql.report.policy import rule_lines, summarize_policy
 from ame_sql.result import export, kinds
 from ame_sql.result.home import Home
-from ame_sql.result.stored import Small, Stored
+from ame_sql.result.stored import Stored
 from ame_sql.result.visuals import saved
 from ame_sql.settings import Roles
 from ame_sql.settings.policy import COLUMNS, RuleOptions

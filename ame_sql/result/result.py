@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ame_sql.analysis import effects
 from ame_sql.analysis.weighing import Design
 from ame_sql.db import store
-from ame_sql.db.values import Record
+from ame_sql.db.values import Record, Small
 from ame_sql.errors import InputError
 from ame_sql.options import whole
 from ame_sql.report.summary import summarize
-from ame_sql.result import audit, dbt_sources, export
+from ame_sql.result import audit, dbt_sources, export, kinds
+from ame_sql.result.base import BaseResult
 from ame_sql.result.cates import cate_rewards
-from ame_sql.result.frames import by_subgroup, jsonable, typed
+from ame_sql.result.frames import by_subgroup, typed
 from ame_sql.result.home import Home
 from ame_sql.result.inference import Inference
-from ame_sql.result.layout import COLUMNS, design_from_text
+from ame_sql.result.layout import design_from_text
 from ame_sql.result.learned import learn_policy
 from ame_sql.result.lookup import find_unit
 from ame_sql.result.policy import Policy
-from ame_sql.result.reading import INTERNAL, matched_rows, ordered, public_rows
+from ame_sql.result.reading import matched_rows, ordered, public_rows
 from ame_sql.result.relation import relation_of
 from ame_sql.result.subgroups import effects_by
 from ame_sql.result.visuals import Visuals
@@ -34,12 +36,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Result(Inference, Visuals):
+class Result(Inference, Visuals, BaseResult):
     """A match. Its large tables stay in the database until a method asks for one."""
 
-    def __init__(self, home: Home, small: dict[str, list[Record]], source: Any = None) -> None:
-        self._home, self._small, self._source = home, small, source
-        (self._run,) = small["run"]
+    kind = kinds.MATCH
+    _home: Home
+
+    def __init__(self, home: Home, small: Small, source: Any = None) -> None:
+        super().__init__(small, home)
+        self._source = source
         self._lent = ExitStack()  # the connections that relations read from
 
     # The stored tables
@@ -59,10 +64,6 @@ class Result(Inference, Visuals):
     def iterations(self) -> pd.DataFrame:
         """Each round: what it left out, its PE and BF, and how many it matched."""
         return self._small_frame("iterations")
-
-    def run(self) -> pd.DataFrame:
-        """The settings, source, counts and times of the run."""
-        return self._small_frame("run")
 
     def propensity(self) -> pd.DataFrame:
         """The coefficients of the logistic propensity model, in the covariates' own units."""
@@ -148,13 +149,6 @@ class Result(Inference, Visuals):
 
     # Elsewhere
 
-    def export(self, dir: str | os.PathLike[str], format: str = "parquet") -> list[Path]:
-        """Write each table to a folder, as "parquet" or "csv". Returns the files."""
-        paths = export.check_folder(dir, format, self._inputs)
-        with self._home.open() as db:
-            export.write(db, {path: public_rows(db, self._home, t) for t, path in paths.items()})
-        return list(paths.values())
-
     def sql(self, source: str | None = None) -> str:
         """One SELECT that repeats the match, with the covariate sets that were learned.
 
@@ -173,28 +167,13 @@ class Result(Inference, Visuals):
 
     # Output
 
-    def to_dict(self) -> Record:
-        """The run and its small tables, as values that JSON can hold."""
-        tables = {name: [jsonable(row) for row in rows] for name, rows in self._small.items()}
-        (run,) = tables.pop("run")
-        run |= {name: json.loads(run[name]) for name in ("settings", "notes", "columns", "details")}
-        return run | {"into": self._home.prefix} | tables
-
     def __str__(self) -> str:
         return summarize(self._small, self._home.prefix)
 
-    __repr__ = __str__
-
     def close(self) -> None:
         """Drop the tables of a result that was not stored."""
-        self._home.close()
+        super().close()
         self._lent.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     @cached_property
     def _design(self) -> Design:
@@ -209,6 +188,9 @@ class Result(Inference, Visuals):
         with self._home.open() as db:
             return db.frame("db/copy", select=ordered(db, self._home, table))
 
-    def _small_frame(self, table: str) -> pd.DataFrame:
-        columns = {name: of for name, of in COLUMNS[table].items() if name not in INTERNAL}
-        return typed(columns, self._small[table])
+    def _unpacked(self, run: Record) -> Record:
+        return run | {"columns": json.loads(run["columns"])}
+
+    def _write(self, paths: Mapping[str, Path]) -> None:
+        with self._home.open() as db:
+            export.write(db, {path: public_rows(db, self._home, t) for t, path in paths.items()})
