@@ -244,6 +244,15 @@ def test_parquet_files_must_agree_on_the_columns_used(tmp_path, rows):
         rows(tmp_path, ["only"])
 
 
+@pytest.mark.parametrize("below", ["", "/day=1", "/*/*.parquet"])
+def test_the_files_of_a_delta_table_are_refused(tmp_path, below):
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "day=1").mkdir()
+    ame_sql.simulate(100).to_parquet(tmp_path / "day=1" / "part.parquet")
+    with pytest.raises(InputError, match="include deleted rows"):
+        ame_sql.exact(f"{tmp_path}{below}", covariates=["x1"])
+
+
 def test_partition_folders_are_columns(tmp_path, rows):
     pd.DataFrame(SHEET[1:], columns=HEADER).to_parquet(tmp_path, partition_cols=["zip", "treated"])
     assert sorted(row[:4] for row in rows(tmp_path)) == sorted(SHEET[1:])
