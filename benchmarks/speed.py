@@ -4,8 +4,10 @@ python -m benchmarks.speed [benchmark ...]
 """
 
 import argparse
+import compileall
 import contextlib
 import io
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -56,12 +58,13 @@ def dame_flame():
 
 
 def start_up():
-    """The command, beside importing the libraries that any such tool needs."""
+    """The command, beside importing the libraries that any such tool needs: medians, in turns."""
 
     def timed(*arguments):
         command = [sys.executable, *arguments]
-        return best(lambda: subprocess.run(command, check=True, capture_output=True), runs=5)
+        return best(lambda: subprocess.run(command, check=True, capture_output=True), runs=1)
 
+    compileall.compile_dir(ame_sql.__path__[0], quiet=1)  # as pip does when it installs a wheel
     with tempfile.TemporaryDirectory() as folder:
         ame_sql.simulate(1000).to_csv(path := f"{folder}/small.csv", index=False)
         for work, arguments, imports in (
@@ -72,7 +75,11 @@ def start_up():
                 "duckdb, pandas",
             ),
         ):
-            ours, bare = timed("-m", "ame_sql", *arguments), timed("-c", f"import {imports}")
+            turns = [
+                (timed("-m", "ame_sql", *arguments), timed("-c", f"import {imports}"))
+                for _ in range(11)
+            ]
+            ours, bare = map(statistics.median, zip(*turns, strict=True))
             report(work, ours, f"import {imports}", bare, f"{ours / bare:.1f}x")
 
 

@@ -1,5 +1,7 @@
 """The entry point: one message and an exit status for every failure."""
 
+import atexit
+import gc
 import signal
 import sys
 from typing import NoReturn
@@ -38,6 +40,9 @@ def commands() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # cancel and clean up, as on Ctrl-C
+    # Searching the libraries for garbage, as they load and again at exit, is a fifth of a small run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(commands.main(prog_name="ame-sql", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
