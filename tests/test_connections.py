@@ -163,6 +163,18 @@ def test_a_read_only_session_can_load_but_not_match(postgres):
             run(db, into=into)
 
 
+def test_a_read_only_session_learns_a_rule_from_kept_columns_alone(postgres):
+    ame_sql.simulate(600, covariates=3, db=postgres.db, into="people")
+    m = ame_sql.exact("people", db=postgres.db, covariates="all", keep=["x1"], into="m")
+    reader = ame_sql.load("m", f"{postgres.db}?options=-c default_transaction_read_only=on")
+    options = {"method": "cart", "cost": 5.0}
+    assert reader.policy(features=["x1"], **options).reward == pytest.approx(
+        m.policy(features=["x1"], **options).reward
+    )
+    with pytest.raises(InputError, match=r"^The connection is read-only"):
+        reader.policy(features=["x2"], **options)
+
+
 def test_a_read_only_duckdb_file_can_be_matched_and_loaded(duck):
     stored(duck)
     Path(duck.db).chmod(0o444)

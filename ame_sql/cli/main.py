@@ -40,7 +40,7 @@ def commands() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # cancel and clean up, as on Ctrl-C
-    # Searching the libraries for garbage, as they load and again at exit, is a fifth of a small run.
+    # Collecting garbage among the libraries, as they load and at exit, is a fifth of a small run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:

@@ -8,7 +8,7 @@ from typing import Any
 from ame_sql.analysis.weighing import Design
 from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record
+from ame_sql.db.values import Column, Name, Record, Sql, nested
 from ame_sql.errors import InputError
 from ame_sql.policy.arms import TWO_ARMS
 from ame_sql.policy.columns import named
@@ -47,19 +47,21 @@ def cate_rewards(
 
     units = home.tables["units"]
     own = {column.name: column for column in db.columns(units)}
+    matched: Name | Sql
     if all(name in columns["keep"] for name in names):
-        rows = units
         chosen = [replace(own[columns["keep"][n]], name=columns["read"][n][0]) for n in names]
+        matched = nested(db.sql("policy/matched", units=units, source=None, features=chosen))
     else:
         source, roles = reopen(db, run, given)
         chosen = list(dict.fromkeys(named(source, "features", names)))
         rows = read_unchanged(source, replace(roles, keep=[c.name for c in chosen]), run).table
         chosen = [replace(column, ref=Name(f"kept{at}")) for at, column in enumerate(chosen)]
+        matched = db.create("policy/matched", units=units, source=rows, features=chosen)
     binned = list(settings.get("bins") or {})
     typed = [name for name in columns.get("categories", []) if not places_of(name, binned)]
     categorical = [*settings["categorical"], *typed]
     return Rewards(
-        db.create("policy/matched", units=units, source=rows, features=chosen),
+        matched,
         own["unit_id"],
         [Column(c.name, c.kind, Name(f"x{at}")) for at, c in enumerate(chosen)],
         [c.name for c in chosen if places_of(c.name, categorical)],

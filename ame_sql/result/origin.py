@@ -31,6 +31,7 @@ def reopen(db: Database, run: Record, given: Any) -> tuple[Source, Roles]:
 def read_unchanged(source: Source, roles: Roles, run: Record) -> Units:
     """Read the source as the run did, and refuse unless it gives the same fingerprint."""
     changed = f"The source, {source}, has changed since the match"
+    source.db.check_scratch()  # its refusal is no change to the source
     try:
         units = read_units(source, roles)
     except InputError as error:
