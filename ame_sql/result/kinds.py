@@ -30,13 +30,14 @@ class StoredKind(NamedTuple):
     called: str
     tables: Sequence[str]
     columns: Mapping[str, Mapping[str, type]]  # of the small tables
+    internal: Sequence[str] = ()  # the tables that are not exported
 
     @property
-    def exported(self) -> Sequence[str]:
-        return layout.PUBLIC_TABLES if self == MATCH else self.tables
+    def exported(self) -> list[str]:
+        return [table for table in self.tables if table not in self.internal]
 
 
-MATCH = StoredKind("a match", layout.TABLES, layout.COLUMNS)
+MATCH = StoredKind("a match", layout.TABLES, layout.COLUMNS, layout.INTERNAL_TABLES)
 SCORES = StoredKind("scores", ("scores", "effects", "run"), COLUMNS)
 POLICY = StoredKind("a policy", ("value", "run"), COLUMNS)
 _BY_METHOD = {Aipw.method: SCORES, **dict.fromkeys([PolicyTree.method, *RULE_METHODS], POLICY)}

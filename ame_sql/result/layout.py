@@ -19,7 +19,8 @@ from ame_sql.version import __version__
 
 FORMAT_VERSION = 1
 PUBLIC_TABLES = ("units", "groups", "members", "iterations", "effects", "balance", "run")
-TABLES = (*PUBLIC_TABLES, "codes")
+INTERNAL_TABLES = ("codes",)
+TABLES = (*PUBLIC_TABLES, *INTERNAL_TABLES)
 UNIT_COLUMNS = (
     *("unit_id", "treated", "outcome", "status", "group_id"),
     *("iteration", "n_groups", "weight", "cate", "score"),
