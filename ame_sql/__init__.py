@@ -7,7 +7,7 @@ from ame_sql.errors import AmeError, DatabaseError, GateError, InputError
 from ame_sql.version import __version__
 
 if TYPE_CHECKING:
-    from ame_sql.methods import (
+    from ame_sql.api import (
         aipw,
         compare,
         dame,
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
         policy_tree,
         shuffle,
     )
-    from ame_sql.result.result import Result
-    from ame_sql.simulation import simulate
+    from ame_sql.results.result import Result
+    from ame_sql.runner.simulation import simulate
 
 __all__ = [
     "AmeError",
@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
     """Heavy libraries are imported on first use."""
     if name not in __all__:
         raise AttributeError(f"module 'ame_sql' has no attribute {name!r}")
-    module = "simulation" if name == "simulate" else "methods"
+    module = "runner.simulation" if name == "simulate" else "api"
     return getattr(import_module(f"ame_sql.{module}"), name)
 
 

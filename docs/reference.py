@@ -7,17 +7,17 @@ from dataclasses import fields
 import click
 
 import ame_sql
-from ame_sql.analysis.sensitivity import Sensitivity
-from ame_sql.analysis.significance import Significance
-from ame_sql.analysis.time_to_event import Survival
 from ame_sql.cli.main import commands
-from ame_sql.options import FLAG
-from ame_sql.result.policy import Policy
-from ame_sql.result.scores import Scores
-from ame_sql.robustness.comparing import Comparison
-from ame_sql.robustness.shuffles import Shuffles
+from ame_sql.inference.sensitivity import Sensitivity
+from ame_sql.inference.significance import Significance
+from ame_sql.inference.time_to_event import Survival
+from ame_sql.results.policy import Policy
+from ame_sql.results.scores import Scores
+from ame_sql.results.shuffles import Shuffles
+from ame_sql.runner.comparing import Comparison
 from ame_sql.settings import METHODS, Settings, Simulation
 from ame_sql.settings.inference import ANALYSES
+from ame_sql.settings.options import FLAG
 from ame_sql.settings.policy import LEARNERS, Rule
 from ame_sql.settings.robustness import Grid, Shuffle
 

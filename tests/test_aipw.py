@@ -10,7 +10,8 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import ame_sql
-from ame_sql.policy import boosting, nuisance
+from ame_sql.estimation import nuisance
+from ame_sql.models import boosting
 from tests.support import DATA, effect, read
 
 GIVEN = {"treatment": "treat", "outcome": "y", "propensity": "e", "predictions": ["mu0", "mu1"]}

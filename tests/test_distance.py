@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import ame_sql
 from ame_sql.data import transfer
-from ame_sql.distance import terms
+from ame_sql.models import terms
 from tests.support import assert_same, effect, main_groups, match, pairs_of, read, study
 
 SYNTH, ROLES = study("synth")

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import ame_sql
-from ame_sql.data.features import Features
+from ame_sql.models.features import Features
 from benchmarks.coverage import one_draw
 from tests.oracle import one_hot
 from tests.support import COVARIATES, assert_same, effect, match, read

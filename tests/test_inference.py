@@ -12,8 +12,8 @@ from scipy import stats
 
 import ame_sql
 from ame_sql import InputError
-from ame_sql.analysis import survival
-from ame_sql.analysis.hypergeometric import Margins
+from ame_sql.inference import survival
+from ame_sql.inference.bounds import Margins
 from benchmarks.null_rates import rejection_rates
 from tests.support import effect, printed
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ame_sql
-from ame_sql.ame import blocks
+from ame_sql.methods.ame import blocks
 from tests.oracle import Oracle
 from tests.support import check_invariants, dropped, effect
 

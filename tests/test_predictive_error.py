@@ -9,10 +9,10 @@ from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import ame_sql
-from ame_sql.ame import least_squares
 from ame_sql.data.holdout import default_size
 from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Sample
+from ame_sql.models import least_squares
 from tests.oracle import least_squares_pe, one_hot
 from tests.support import COVARIATES, dropped, match, read
 

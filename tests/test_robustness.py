@@ -10,7 +10,7 @@ from PIL import Image
 
 import ame_sql
 from ame_sql import InputError
-from ame_sql.robustness import shuffling
+from ame_sql.runner import shuffling
 from tests.support import COVARIATES, DATA, effect, invoke, printed, read, study
 
 FIGURES = ["estimate", "std_error", "ci_low", "ci_high", "unadjusted", "n_treated", "n_control"]

@@ -20,7 +20,7 @@ import pytest
 
 import ame_sql
 from ame_sql import AmeError, DatabaseError, InputError
-from ame_sql.result.layout import TABLES
+from ame_sql.store.layout import TABLES
 from tests.server import wait_until
 from tests.support import COMMAND, assert_same, check_invariants
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ame_sql
-from ame_sql.ame import blocks
+from ame_sql.methods.ame import blocks
 from tests.support import assert_same, dropped, effect, match, read
 
 DATA, HOLDOUT = read(), read("ame_holdout.csv")

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from ame_sql.distance.solvers.greedy import greedy
-from ame_sql.distance.solvers.limit import MAX_ELIGIBLE_PAIRS
-from ame_sql.distance.solvers.optimal import full, optimal
-from ame_sql.distance.solvers.problem import Points, Problem
 from ame_sql.errors import InputError
+from ame_sql.methods.distance.solvers.greedy import greedy
+from ame_sql.methods.distance.solvers.optimal import MAX_ELIGIBLE_PAIRS, full, optimal
+from ame_sql.methods.distance.solvers.problem import Points, Problem
 
 SHAPES = pytest.mark.parametrize(
     ("axes", "calipers"), [(1, 0), (1, 1), (2, 0), (5, 2)], ids=["line", "line+1", "plane", "5d+2"]

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ame_sql.options import FLAG, Option, Options
+from ame_sql.settings.options import FLAG, Option, Options
 
 prefix_argument = click.argument("prefix")
 db_flag = click.option(
@@ -47,7 +47,7 @@ def showing_sql(wanted: bool) -> Iterator[None]:
     if not wanted:
         yield
         return
-    from ame_sql.report.progress import listening
+    from ame_sql.progress import listening
 
     with listening(
         "ame_sql.sql", logging.DEBUG, lambda r: print(f"{r.getMessage()}\n", file=sys.stderr)

@@ -11,8 +11,8 @@ import click
 import ame_sql
 from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of, prefix_argument
 from ame_sql.cli.output import json_rows, print_frame, print_json
-from ame_sql.options import Options
 from ame_sql.settings.inference import ANALYSES
+from ame_sql.settings.options import Options
 
 
 def _command(

@@ -10,9 +10,9 @@ from ame_sql.cli.environment import Environment
 from ame_sql.cli.manifest import resolve
 from ame_sql.cli.output import NO_REPORT
 from ame_sql.errors import InputError, listing, suggestion
-from ame_sql.options import Option, Options, option
-from ame_sql.result.outlet import PATH, Outlet
 from ame_sql.settings import METHODS, Settings
+from ame_sql.settings.options import Option, Options, option
+from ame_sql.settings.output import PATH, Outlet
 from ame_sql.settings.policy import LEARNERS, RULE_METHODS, StoredRule
 
 KINDS: dict[str, type[Options]] = {**METHODS, **LEARNERS, **dict.fromkeys(RULE_METHODS, StoredRule)}

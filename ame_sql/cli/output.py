@@ -12,8 +12,8 @@ from ame_sql.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ame_sql.result.base import BaseResult
-    from ame_sql.result.outlet import Outlet
+    from ame_sql.results.base import BaseResult
+    from ame_sql.settings.output import Outlet
 
 NO_REPORT = "A report is of a match, not of scores or a policy. Leave out report."
 

@@ -16,7 +16,7 @@ from ame_sql.report.plots.kinds import KINDS
 @json_flag
 def plot(prefix: str, kind: str, out: str | None, db: str | None, as_json: bool) -> None:
     """Draw one plot of a stored result."""
-    from ame_sql.result.visuals import check_picture
+    from ame_sql.results.visuals import check_picture
 
     path = check_picture(f"{kind}.png" if out is None else out)
     ame_sql.load(prefix, db).plot(kind, path)

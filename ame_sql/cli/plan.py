@@ -5,24 +5,25 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ame_sql import methods, record, study
+from ame_sql import api
 from ame_sql.cli.job import Job
 from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
-from ame_sql.data.inputs import open_inputs
 from ame_sql.data.roles import Columns, assign_roles
-from ame_sql.data.source import Source, places_of
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
 from ame_sql.errors import InputError, redact, suggestion
 from ame_sql.policy.columns import ScoreColumns, open_for, score_columns, tree_columns
-from ame_sql.result import kinds
-from ame_sql.result.export import check_folder
-from ame_sql.result.visuals import check_report
+from ame_sql.results.visuals import check_report
+from ame_sql.runner import study
 from ame_sql.settings import Flame, Limits, Settings
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree, StoredRule
+from ame_sql.sources.inputs import open_inputs
+from ame_sql.sources.source import Source, places_of
+from ame_sql.store import kinds, record
+from ame_sql.store.export import check_folder
 
 _GATES = ("min_matched_share", "max_smd")
 
@@ -43,7 +44,7 @@ def check_out(job: Job) -> list[Path]:
 def make_plan(job: Job) -> Record:
     settings, files, kind = job.settings, check_out(job), _kind(job.settings)
     if isinstance(settings, StoredRule):
-        _ = methods.load(settings.source, settings.db).policy  # it is there, and can give a rule
+        _ = api.load(settings.source, settings.db).policy  # it is there, and can give a rule
         target, limits = lasting(settings.db), None
     else:
         target, limits = _existing(settings), settings

@@ -21,7 +21,7 @@ truth_flag = click.option(
 
 
 def _policy(prefix: str, db: str | None) -> Any:
-    from ame_sql.result.policy import Policy
+    from ame_sql.results.policy import Policy
 
     if not isinstance(found := ame_sql.load(prefix, db), Policy):
         raise InputError(f"{prefix!r} is not a policy. Learn one from it with ame-sql policy.")

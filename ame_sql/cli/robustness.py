@@ -9,7 +9,7 @@ import ame_sql
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.output import print_json
 from ame_sql.errors import InputError
-from ame_sql.options import Options
+from ame_sql.settings.options import Options
 from ame_sql.settings.robustness import Grid, Shuffle
 
 
@@ -57,7 +57,7 @@ def _keywords(options: type[Options], given: dict[str, Any]) -> dict[str, Any]:
 def _files(given: dict[str, Any], *flags: str) -> dict[str, Path]:
     """The pictures asked for, refused before the work if they cannot be written."""
     from ame_sql.report.plots.kinds import FORMATS
-    from ame_sql.result.visuals import check_picture
+    from ame_sql.results.visuals import check_picture
 
     return {
         flag: check_picture(given[flag], flag, [".gif"] if flag == "gif" else FORMATS)

@@ -11,8 +11,8 @@ from ame_sql.cli.environment import Environment
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.job import Extras, Job, read_job
 from ame_sql.cli.output import announce, deliver
-from ame_sql.options import Options
 from ame_sql.settings import METHODS, Settings
+from ame_sql.settings.options import Options
 from ame_sql.settings.policy import LEARNERS, Aipw, PolicyTree, Rule, StoredRule
 
 dry_run_flag = click.option(
@@ -34,7 +34,8 @@ def _perform(job: Job, dry_run: bool, as_json: bool, show_sql: bool) -> None:
 
 
 def _result(settings: Settings | Aipw | PolicyTree | StoredRule) -> Any:
-    from ame_sql import learning, methods, study
+    from ame_sql import api
+    from ame_sql.runner import learning, study
 
     match settings:
         case Aipw():
@@ -43,7 +44,7 @@ def _result(settings: Settings | Aipw | PolicyTree | StoredRule) -> Any:
             return learning.policy_tree(settings)
         case StoredRule():
             options = {each.name: getattr(settings, each.name) for each in Rule.declared()}
-            return methods.load(settings.source, settings.db).policy(**options)
+            return api.load(settings.source, settings.db).policy(**options)
     return study.run(settings)
 
 

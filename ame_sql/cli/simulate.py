@@ -19,7 +19,7 @@ def simulate(out: Path | None, as_json: bool, show_sql: bool, **given: Any) -> N
     settings = Simulation.of(keywords_of(Simulation, given))
     if bool(out) == bool(settings.into):
         raise InputError("Say where the rows go: either --into TABLE with --db, or --out FILE.")
-    from ame_sql import simulation
+    from ame_sql.runner import simulation
 
     with showing_sql(show_sql):
         made = str(simulation.write(settings, out) if out else simulation.run(settings))

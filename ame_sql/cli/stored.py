@@ -8,7 +8,7 @@ import ame_sql
 from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of, prefix_argument
 from ame_sql.cli.output import announce, deliver, print_frame
 from ame_sql.errors import InputError
-from ame_sql.result.outlet import Outlet
+from ame_sql.settings.output import Outlet
 
 
 @click.command(params=flags_of(Outlet))

@@ -10,11 +10,11 @@ from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.levels import Category, Level, Tally
 from ame_sql.data.responses import Codes, Outcome, check_few_values, outcome_codes, treatment_codes
 from ame_sql.data.roles import Columns
-from ame_sql.data.source import Source
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, Table
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.settings import Roles
+from ame_sql.sources.source import Source
 
 MOST_LEVELS_UNASKED = 100
 

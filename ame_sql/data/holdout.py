@@ -11,11 +11,11 @@ from ame_sql.data.encode import plan_encoding
 from ame_sql.data.levels import spelling
 from ame_sql.data.roles import Columns
 from ame_sql.data.sample import Sample, fetch
-from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.data.units import Arms, Units, encode_units
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Flame
+from ame_sql.sources.source import ROW_NUMBER, Source
 
 
 def default_size(rows: int) -> int:

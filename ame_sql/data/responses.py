@@ -11,7 +11,7 @@ from ame_sql.data import limits
 from ame_sql.data.levels import Label, Level, Tally, spelling
 from ame_sql.db.values import Column
 from ame_sql.errors import InputError, listing
-from ame_sql.options import number_or_text
+from ame_sql.settings.options import number_or_text
 
 _WORDS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1),

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ame_sql.data import limits
-from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db.values import Column
 from ame_sql.errors import InputError
 from ame_sql.settings import Roles
+from ame_sql.sources.source import ROW_NUMBER, Source
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from ame_sql.data.files.paths import verbatim
-from ame_sql.data.files.text import scratch_file
 from ame_sql.data.sample import Sample, to_sample
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Sql, Table, nested
+from ame_sql.sources.files.paths import verbatim
+from ame_sql.sources.files.text import scratch_file
 
 Arrays = Mapping[str, NDArray[Any]]
 _BATCH_CELLS = 5_000_000

@@ -12,12 +12,12 @@ from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.encode import Encoding, encode, plan_encoding
 from ame_sql.data.responses import Outcome
 from ame_sql.data.roles import Columns, assign_roles
-from ame_sql.data.source import ROW_NUMBER, Source
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table
 from ame_sql.errors import InputError
 from ame_sql.settings import Roles
-from ame_sql.settings.missing import check_outcomes
+from ame_sql.settings.common import check_outcomes
+from ame_sql.sources.source import ROW_NUMBER, Source
 
 
 class Arms(NamedTuple):

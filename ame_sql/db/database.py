@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Column, Name, Record, Sql, Table
+from ame_sql.db.values import Column, Inputs, Name, Record, Sql, Table
 from ame_sql.errors import AmeError, DatabaseError, InputError, redact
 from ame_sql.settings import Limits
 
@@ -233,6 +233,10 @@ class Database(ABC):
     @abstractmethod
     def extract(self, select: Sql) -> Sql:
         """A query of this database as one of `local()`, with the same rows in the same order."""
+
+    def inputs_of(self, relation: Name | Sql) -> Inputs:
+        """What a table, view or bracketed query reads, itself included, through any views."""
+        return Inputs(is_complete=False)
 
     def table_names(self) -> list[Record]:
         """The `schema` and `name` of the tables and views that a user may have meant."""

@@ -72,6 +72,19 @@ class Column:
         return self.kind in ("time", "instant")
 
 
+@dataclass(frozen=True)
+class Inputs:
+    """The tables and files that a source reads."""
+
+    tables: frozenset[Name] = frozenset()  # tables and views, each as `Database.find` names it
+    paths: frozenset[str] = frozenset()  # absolute paths of files and folders, and globs
+    is_complete: bool = True  # False if it may read others, as through a function
+
+    def __or__(self, other: "Inputs") -> "Inputs":
+        is_complete = self.is_complete and other.is_complete
+        return Inputs(self.tables | other.tables, self.paths | other.paths, is_complete)
+
+
 def nested(select: Sql) -> Sql:
     """A query, to stand where a table does."""
     return Sql(f"({select})")

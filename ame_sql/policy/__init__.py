@@ -1,1 +1,1 @@
-"""Doubly robust effects, and rules for whom to treat."""
+"""Rules for whom to treat."""

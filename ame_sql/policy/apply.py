@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ame_sql.data.levels import Label
-from ame_sql.data.source import Source
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Kind, Name, Record, Sql
 from ame_sql.errors import InputError
@@ -12,6 +11,7 @@ from ame_sql.policy.columns import named
 from ame_sql.policy.rules import Decision, features_of
 from ame_sql.policy.task import aliased, check_numbers, check_rewards, net_rewards
 from ame_sql.settings.policy import RuleOptions
+from ame_sql.sources.source import Source
 
 _FAMILIES = {
     **dict.fromkeys(["integer", "float", "decimal"], "numbers"),

@@ -7,13 +7,13 @@ from ame_sql.data import limits
 from ame_sql.data.encode import salt
 from ame_sql.data.levels import Category, Label, Tally, spelling
 from ame_sql.data.responses import Codes, arm_codes, check_few_values, outcome_codes
-from ame_sql.data.source import Source
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Sql, Table
 from ame_sql.errors import InputError, listing
 from ame_sql.policy.columns import ScoreColumns, check_unique, score_columns
-from ame_sql.settings.missing import check_outcomes, missing_notes
+from ame_sql.settings.common import check_outcomes, missing_notes
 from ame_sql.settings.policy import Aipw
+from ame_sql.sources.source import Source
 
 TWO_ARMS = ("control", "treat")
 

@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 
 from ame_sql.data import limits
-from ame_sql.data.inputs import check_not_replaced
 from ame_sql.data.roles import distinct_roles, find_id
-from ame_sql.data.source import ROW_NUMBER, Source, check_file_options, open_source
 from ame_sql.data.units import check_ids
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, nested
@@ -14,6 +12,8 @@ from ame_sql.errors import InputError
 from ame_sql.policy.task import Rewards, check_numbers
 from ame_sql.settings import Roles
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
+from ame_sql.sources.inputs import check_not_replaced
+from ame_sql.sources.source import ROW_NUMBER, Source, check_file_options, open_source
 
 
 @dataclass(frozen=True)

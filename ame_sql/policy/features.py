@@ -12,10 +12,10 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.bins import make_bins
-from ame_sql.data.source import places_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
 from ame_sql.errors import InputError, suggestion
+from ame_sql.sources.source import places_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Record, nested
-from ame_sql.policy.moments import ESTIMATE, estimate
+from ame_sql.estimation.intervals import ESTIMATE, estimate
 from ame_sql.policy.task import Fitted, Task
 from ame_sql.settings import Limits
 

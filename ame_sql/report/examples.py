@@ -4,9 +4,9 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from ame_sql.analysis.balance import level_text
 from ame_sql.data.codebook import Covariate
 from ame_sql.db.values import Record
+from ame_sql.design.balance import level_text
 from ame_sql.report.subject import Subject
 from ame_sql.report.text import number
 from ame_sql.settings import METHODS

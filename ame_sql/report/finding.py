@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ame_sql.analysis.balance import worst_imbalance
-from ame_sql.analysis.estimands import arms_of
 from ame_sql.db.values import Record
+from ame_sql.design.balance import worst_imbalance
+from ame_sql.design.weighing import arms_of
 from ame_sql.report.subject import Subject
 from ame_sql.report.summary import LOOSER, WHOM
 from ame_sql.report.text import decimals, percent

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ame_sql.analysis.sensitivity import Sensitivity
-from ame_sql.analysis.variables import outcome_label
-from ame_sql.analysis.weighing import Design
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Small
+from ame_sql.design.profiles import outcome_label
+from ame_sql.design.weighing import Design
+from ame_sql.inference.sensitivity import Sensitivity
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from ame_sql.analysis.balance import worst_imbalance
 from ame_sql.db.values import Record, Small
+from ame_sql.design.balance import worst_imbalance
 from ame_sql.report.text import decimals, named, percent, sectioned, source_of, text_table
 
 _MOST_ROUNDS = 16

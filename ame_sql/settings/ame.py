@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ame_sql.errors import InputError
-from ame_sql.options import (
+from ame_sql.settings.common import Settings
+from ame_sql.settings.options import (
     AMOUNTS,
     FLAG,
     NAME,
@@ -17,7 +18,6 @@ from ame_sql.options import (
     option,
     whole,
 )
-from ame_sql.settings.common import Settings
 
 HOLDOUT = Kind(
     "another source, or a fraction between 0 and 1",

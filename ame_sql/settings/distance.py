@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ame_sql.errors import InputError
-from ame_sql.options import AMOUNTS, FLAG, NAME, Kind, choice, number, option, whole
 from ame_sql.settings.common import SOURCE, Settings
+from ame_sql.settings.options import AMOUNTS, FLAG, NAME, Kind, choice, number, option, whole
 
 CLASSIFIER = Kind(
     "a scikit-learn classifier with predict_proba",

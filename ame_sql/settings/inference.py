@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ame_sql.options import (
+from ame_sql.settings.options import (
     FLAG,
     NAME,
     NAMES,

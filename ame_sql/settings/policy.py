@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ame_sql.errors import InputError
-from ame_sql.options import (
+from ame_sql.settings.common import Limits, Roles, Settings
+from ame_sql.settings.distance import Distance
+from ame_sql.settings.options import (
     BINS,
     FLAG,
     NAME,
@@ -22,8 +24,6 @@ from ame_sql.options import (
     shared,
     whole,
 )
-from ame_sql.settings.common import Limits, Roles, Settings
-from ame_sql.settings.distance import Distance
 
 RULE_METHODS = ("tree", "cart", "lasso")
 FOLDS = 5

@@ -6,10 +6,20 @@ from itertools import islice, product
 from typing import Any, NamedTuple
 
 from ame_sql.errors import InputError, listing, suggestion
-from ame_sql.options import FLAG, NAME, Kind, Option, Options, as_list, choice, option, whole
 from ame_sql.settings.ame import Dame, Exact, Flame
 from ame_sql.settings.common import Settings
 from ame_sql.settings.distance import Nearest, Optimal
+from ame_sql.settings.options import (
+    FLAG,
+    NAME,
+    Kind,
+    Option,
+    Options,
+    as_list,
+    choice,
+    option,
+    whole,
+)
 
 MOST_RUNS = 100_000
 MOST_DESIGNS = 500

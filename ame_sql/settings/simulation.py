@@ -3,14 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ame_sql.options import (
-    NAME,
-    Options,
-    number,
-    option,
-    whole,
-)
 from ame_sql.settings.common import DATABASE, DB_HELP
+from ame_sql.settings.options import NAME, Options, number, option, whole
 
 
 @dataclass(frozen=True, kw_only=True)

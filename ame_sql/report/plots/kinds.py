@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from ame_sql.errors import InputError, listing, require
-from ame_sql.options import choice
+from ame_sql.settings.options import choice
 
 if TYPE_CHECKING:
     from ame_sql.report.plots.canvas import Plot

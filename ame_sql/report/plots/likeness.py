@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FuncFormatter
 
-from ame_sql.analysis.balance import ADEQUATE, TOLERABLE
+from ame_sql.design.balance import ADEQUATE, TOLERABLE
 from ame_sql.report.plots import canvas as c
 from ame_sql.report.subject import Subject
 

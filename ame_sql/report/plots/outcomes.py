@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy.ndimage import gaussian_filter1d
 
-from ame_sql.analysis.estimands import arms_of
 from ame_sql.db.values import Record
+from ame_sql.design.weighing import arms_of
 from ame_sql.report.plots import canvas as c
 from ame_sql.report.subject import Subject
 from ame_sql.report.summary import WHOM

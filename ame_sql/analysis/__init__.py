@@ -1,1 +1,0 @@
-"""Weights, effects and balance, for the groups of any method."""

@@ -1,0 +1,1 @@
+"""Who is compared with whom: groups, weights and balance."""

@@ -1,0 +1,1 @@
+"""Effects and their intervals, from a design or from doubly robust scores."""

@@ -1,0 +1,131 @@
+"""Each unit's doubly robust scores, and the check of overlap."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ame_sql.data import limits
+from ame_sql.data.levels import Label, spelling, subgroup_labels
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Table, free_names
+from ame_sql.errors import InputError
+from ame_sql.estimation.intervals import ESTIMATE, estimate
+from ame_sql.policy.arms import read_study
+from ame_sql.settings.policy import Aipw
+from ame_sql.sources.source import ROW_NUMBER, Source
+
+
+@dataclass(frozen=True)
+class Scored:
+    table: Table
+    details: Record
+    notes: Sequence[str]
+
+
+def score(source: Source, settings: Aipw) -> Scored:
+    db, study = source.db, read_study(source, settings)
+    arms, columns = range(len(study.arms)), study.columns
+    fitted, notes = None, list[str]()
+    if not (settings.propensity and settings.predictions):
+        from ame_sql.estimation.nuisance import cross_fit
+
+        fitted, notes = cross_fit(db, study, settings)
+
+    own = [f"{name}{arm}" for name in ("e", "mu", "gamma") for arm in arms]
+    names = [column.name for column in columns.carried]
+    stored = free_names(names, ["unit_id", "arm", "outcome", "status", "fold", *own])
+    table = db.create(
+        "policy/scores",
+        table=study.table,
+        fitted=fitted,
+        arms=arms,
+        floor=settings.min_propensity,
+        trims=settings.overlap == "trim",
+        carried=list(zip(columns.carried, stored, strict=True)),
+    )
+    found = db.record("policy/overlap", scores=table, arms=arms, floor=settings.min_propensity)
+    sizes = [found[f"n{arm}"] for arm in arms]
+    details = {
+        "id": None if columns.id == ROW_NUMBER else columns.id.name,
+        "arms": list(study.arms),
+        "names": list(study.names),
+        "sizes": sizes,
+        "n_rows": table.rows,
+        "covariates": [column.name for column in columns.covariates],
+        "categorical": list(columns.categorical),
+        "stored": dict(zip(names, stored, strict=True)),
+        "overlap": _overlap(found, sizes, settings),
+        "n_extreme": found["n_extreme"],
+        "n_capped": found["n_capped"] if settings.overlap == "clip" else 0,
+        "n_trimmed": found["n_units"] - sum(sizes),
+    }
+    return Scored(table, details, [*study.notes, *notes])
+
+
+def _overlap(found: Record, sizes: Sequence[int], settings: Aipw) -> str:
+    """What the check found and did; or an error, where it cannot or may not go on."""
+    floor, count = settings.min_propensity, found["n_extreme"]
+    if found["n_impossible"] and not floor:
+        raise InputError(
+            f"{found['n_impossible']:,} unit(s) are in an arm whose propensity is 0, so their "
+            "weight is infinite. Set min_propensity above 0."
+        )
+    if not count:
+        return f"Every unit has a chance of at least {found['lowest']:.2g} of each arm."
+    extreme = f"{count:,} of {found['n_units']:,} unit(s) have a chance below {floor:g} of some arm"
+    if settings.overlap == "error":
+        raise InputError(f"{extreme}. Set overlap to 'clip' or 'trim', or lower min_propensity.")
+    if count == found["n_units"] or min(sizes) < 2:
+        raise InputError(
+            f"The arms do not overlap: {extreme}. Look for a covariate that gives away the "
+            "treatment, or for a very rare arm lower min_propensity."
+        )
+    if settings.overlap == "trim":
+        return f"{extreme}. They were trimmed, so the effects describe the other {sum(sizes):,}."
+    return (
+        f"{extreme}, so their effects rest on the outcome model, and the intervals may be too "
+        f"narrow. {found['n_capped']:,} weight(s) were clipped to {1 / floor:.4g}. "
+        "overlap='trim' leaves such units out."
+    )
+
+
+# The effects that doubly robust scores give, overall or by subgroup.
+
+
+EFFECT_COLUMNS = {"estimand": str, "arm": str, **ESTIMATE, "n_treated": int, "n_control": int}
+
+
+def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None) -> list[Record]:
+    """With `by`, each row has its `subgroup`: in order of value, NULL last."""
+    found = db.records(
+        "policy/effects", scores=scores, arms=range(len(arms)), by=by, most=limits.SUBGROUPS + 1
+    )
+    if by is None:
+        return list(_effects(found[0], arms))
+    labels = subgroup_labels(by, [row["text"] for row in found if row["text"] is not None])
+    places = {text: place for place, text in enumerate(labels)}
+    return [
+        {"subgroup": labels.get(row["text"]), **effect}
+        for row in sorted(found, key=lambda row: places.get(row["text"], len(places)))
+        for effect in _effects(row, arms)
+    ]
+
+
+def _effects(found: Record, arms: Sequence[Label]) -> Iterator[Record]:
+    """Each arm against the control, then each arm's mean outcome were everyone in it."""
+
+    def row(estimand: str, moments: str, arm: int, needed: Sequence[int]) -> Record:
+        # Without units of an arm there is only the model's guess, whose error is not known.
+        is_known = min(found[f"n{each}"] for each in needed) >= 2
+        return {
+            "estimand": estimand,
+            "arm": spelling(arms[arm]),
+            **(estimate(found, f"{moments}{arm}") if is_known else dict.fromkeys(ESTIMATE)),
+            "n_treated": found[f"n{arm}"] if arm else found["n"] - found["n0"],
+            "n_control": found["n0"],
+        }
+
+    for arm in range(1, len(arms)):
+        for estimand in ("ATE", "ATT", "ATC"):
+            yield row(estimand, estimand, arm, (0, arm))
+    for arm, label in enumerate(arms):
+        yield row(f"E[Y({spelling(label)})]", "mean", arm, (arm,)) | {"p_value": None}

@@ -1,0 +1,1 @@
+"""Tests, sensitivity to hidden bias, regression and survival."""

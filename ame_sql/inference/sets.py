@@ -1,0 +1,168 @@
+"""The matched groups of a stored result, as the tests and models see them."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data.responses import Outcome
+from ame_sql.data.sample import Floats
+from ame_sql.data.transfer import download
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name, Record, Table
+from ame_sql.design.weighing import TARGETS
+from ame_sql.errors import InputError, listing
+from ame_sql.sources.source import places_of
+
+Ints = NDArray[np.int64]
+_NOTABLE_SHIFT = 0.5  # standard errors; a bias of this size doubles a test's false findings
+
+
+class Cells(NamedTuple):
+    """Each distinct outcome of each group whose outcomes differ, ascending within its group."""
+
+    group: Ints  # from 0
+    outcome: Floats  # less the group's mean
+    units: Ints
+    treated: Ints
+
+    def in_group(self, values: Floats | Ints) -> Floats:
+        """For each cell, its group's sum."""
+        return np.bincount(self.group, values).astype(float)[self.group]
+
+
+@dataclass(frozen=True)
+class Sets:
+    db: Database
+    units: Name
+    run: Record
+    known_outcome: Outcome | None
+    effects: Sequence[Record]
+    balance: Sequence[Record]
+
+    def __post_init__(self) -> None:
+        if not self.run["n_groups"]:
+            raise InputError("Nothing matched, so there is nothing to analyse. Loosen the match.")
+
+    @cached_property
+    def settings(self) -> Record:
+        return dict(json.loads(self.run["settings"]))
+
+    @property
+    def estimand(self) -> str:
+        return str(self.settings["estimand"])
+
+    @property
+    def effect(self) -> Record:
+        """The stored row of the estimand, if there is one."""
+        return next((row for row in self.effects if row["estimand"] == self.estimand), {})
+
+    @property
+    def count(self) -> int:
+        return int(self.run["n_groups"])
+
+    @property
+    def n_units(self) -> int:
+        return int(self.run["n_treated_matched"] + self.run["n_control_matched"])
+
+    @property
+    def is_overlapping(self) -> bool:
+        return bool(self._weights["is_overlapping"])
+
+    @property
+    def has_even_weights(self) -> bool:
+        return bool(self._weights["is_even"])
+
+    @property
+    def is_paired(self) -> bool:
+        return self.n_units == 2 * self.count and not self.is_overlapping
+
+    @property
+    def outcome(self) -> Outcome:
+        if not self.known_outcome:
+            raise InputError("This match has no outcome. Match again with one, or use survival.")
+        if self.known_outcome.classes:
+            raise InputError(
+                f"The outcome {self.known_outcome.name!r} has several classes, and this needs a "
+                "number or an event. Use effects, or match again with one class as positive."
+            )
+        return self.known_outcome
+
+    @property
+    def resolution(self) -> float:
+        """Outcomes closer than this power of ten differ by rounding alone."""
+        noise = max(1e-11 * math.sqrt(self.outcome.variance), 1e-15 * abs(self.outcome.origin))
+        return float(10.0 ** math.ceil(math.log10(noise or 1) + 1e-3))
+
+    def require_disjoint(self, analysis: str) -> None:
+        if self.is_overlapping:
+            raise InputError(
+                f"{analysis} needs groups that share no unit, and these overlap. Use effects or "
+                "regress('linear'), which allow for reuse, or match without replacement."
+            )
+
+    def require_pairs(self, analysis: str) -> None:
+        self.require_disjoint(analysis)
+        if not self.is_paired:
+            raise InputError(
+                f"{analysis} needs pairs, and some of these groups are larger. Use "
+                "test('randomization'), which takes any groups, or match with nearest."
+            )
+
+    def require_binary(self, analysis: str, instead: str) -> None:
+        if self.outcome.type != "binary":
+            raise InputError(
+                f"{analysis} needs a binary outcome, and {self.outcome.name!r} is not. "
+                f"Use {instead}."
+            )
+
+    def caveats(self, adjusted: Sequence[str] = ()) -> list[str]:
+        """An analysis takes a group's units as alike on all but the covariates that it `adjusted`
+        for, which the correction may belie."""
+        estimate, plain, error = map(self.effect.get, ("estimate", "unadjusted", "std_error"))
+        if estimate is None or plain is None or error is None:
+            return []
+        if abs(estimate - plain) <= max(_NOTABLE_SHIFT * error, self.resolution):
+            return []
+        lead = "This uses the outcomes as they are."
+        if adjusted:
+            differing = dict.fromkeys(row["covariate"] for row in self.balance if row["smd_after"])
+            if not (left := [name for name in differing if not places_of(name, adjusted)]):
+                return []
+            lead = f"This does not adjust for {listing(left)}."
+        return [
+            f"{lead} Correcting for what the groups still differ on moves the effect from "
+            f"{plain:.4g} to {estimate:.4g}, so trust effects over this, or match more closely."
+        ]
+
+    @cached_property
+    def contrasts(self) -> Table:
+        return self.db.create("inference/contrasts", units=self.units, outcome=self.outcome)
+
+    @cached_property
+    def totals(self) -> Record:
+        targets = TARGETS[self.estimand]
+        return self.db.record("inference/totals", contrasts=self.contrasts, targets=targets)
+
+    def cells(self, most: int | None = None) -> Cells:
+        """With `most`, the list is cut short just past that many."""
+        found = download(
+            self.db, "inference/cells", units=self.units, contrasts=self.contrasts, most=most
+        )
+        _, first, group = np.unique(found["group_id"], return_index=True, return_inverse=True)
+        y = found["outcome"] - found["outcome"][first][group]
+        cells = Cells(group, y, found["n_units"], found["n_treated"])
+        mean = cells.in_group(y * cells.units) / cells.in_group(cells.units)
+        return cells._replace(outcome=y - mean)
+
+    def tables(self) -> dict[str, Ints]:
+        return download(self.db, "inference/tables", contrasts=self.contrasts)
+
+    @cached_property
+    def _weights(self) -> Record:
+        return self.db.record("inference/weights", units=self.units)

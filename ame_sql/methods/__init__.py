@@ -1,0 +1,1 @@
+"""The matching methods. Each gives the groups of a design."""

@@ -1,0 +1,129 @@
+"""The loop of FLAME and DAME: choose a set, stop or match, record."""
+
+import logging
+from dataclasses import dataclass
+
+from ame_sql.data.sample import Sample
+from ame_sql.data.units import Arms, Units
+from ame_sql.db.database import Database
+from ame_sql.design.design import Matching, Round, Stop
+from ame_sql.errors import listing
+from ame_sql.methods.ame.blocks import Dropped
+from ame_sql.methods.ame.pool import Pool, balancing_factor
+from ame_sql.methods.ame.ranking import Ranking
+from ame_sql.methods.ame.search import Choice, Search
+from ame_sql.settings import Dame, Flame, Settings
+
+log = logging.getLogger("ame_sql.progress")
+
+
+def match(db: Database, units: Units, holdout: Sample | None, settings: Settings) -> Matching:
+    if isinstance(settings, Flame):
+        ranking = Ranking(units, holdout, settings)
+        pool = Pool(db, units, replace=settings.replace)
+        rounds, stop = _almost_exact(pool, ranking, units, settings)
+    else:
+        pool = Pool(db, units, replace=False)
+        rounds, stop = [_play(pool, frozenset(), None)], EXACT
+    masks = [units.book.masks(each.dropped) for each in rounds]
+    links = db.sql(
+        "ame/links",
+        units=units,
+        matched=pool.matched,
+        rejoined=pool.rejoined() if pool.replace else None,
+        masks=list(zip(*masks, strict=True)),
+    )
+    return Matching(links, units.book.words, rounds, stop, pool.replace)
+
+
+def _almost_exact(
+    pool: Pool, ranking: Ranking, units: Units, settings: Flame
+) -> tuple[list[Round], Stop]:
+    search = Search(pool, ranking, units.book.names, units.columns.exact)
+    c = settings.C if settings.weights is None else 0.0
+    if isinstance(settings, Dame):
+        choices = search.dame(c, settings.flame_iterations, settings.max_iterations)
+    else:
+        choices = search.flame(c)
+    rules = Rules(settings, pool, ranking)
+
+    rounds = [_play(pool, frozenset(), ranking.full)]
+    while not (stop := rules.after(len(rounds))):
+        choice = next(choices, None)
+        if choice is None or (stop := rules.before(choice)):
+            break
+        rounds.append(_play(pool, choice.dropped, choice.pe))
+    return rounds, stop or NO_SETS
+
+
+def _play(pool: Pool, dropped: Dropped, pe: float | None) -> Round:
+    size = pool.size
+    matched = pool.match(dropped)
+    done = pool.total.less(pool.unmatched)
+    log.info(
+        "Round %d: %s of %s treated and %s of %s controls matched",
+        pool.iteration,
+        *(f"{n:,}" for n in (done.treated, pool.total.treated, done.control, pool.total.control)),
+        extra={"share": max(done.treated / pool.total.treated, done.control / pool.total.control)},
+    )
+    return Round(dropped, pe, balancing_factor(matched, size), matched)
+
+
+# When a run stops, and the reason that is recorded.
+
+
+EXACT = Stop("exact", "Exact matching has one round.")
+NO_SETS = Stop("no_covariates_left", "No non-empty covariate set is left to try.")
+
+
+@dataclass(frozen=True)
+class Rules:
+    settings: Flame
+    pool: Pool
+    ranking: Ranking
+
+    def after(self, rounds: int) -> Stop | None:
+        """Is there a reason not to look for another set?"""
+        left, settings = self.pool.unmatched, self.settings
+        if not any(left):
+            return Stop("all_matched", "Every unit is matched.")
+        for arm, estimand in (("treated", "ATT"), ("control", "ATC")):
+            if not getattr(left, arm) and (not settings.replace or settings.estimand == estimand):
+                return Stop(f"all_{arm}_matched", f"Every {arm} unit is matched.")
+        if rounds == settings.max_iterations:
+            return Stop("max_iterations", f"The run reached max_iterations ({rounds}).")
+        if self.ranking.is_flat:
+            return Stop(
+                "constant_outcome",
+                "The outcome does not vary within either arm of the holdout, so nothing says "
+                "which covariate is safe to drop. Give a larger holdout, or weights.",
+            )
+        return None
+
+    def before(self, choice: Choice) -> Stop | None:
+        """Is there a reason not to match on this set?"""
+        if not self.ranking.allows(choice.pe):
+            return Stop("epsilon", self._too_costly(choice))
+        least = (self.settings.min_unmatched_control, self.settings.min_unmatched_treated)
+        if any(least):
+            left = self.pool.unmatched.less(self.pool.would_match(choice.dropped))
+            for arm, share, n, total in zip(
+                Arms._fields, least, left, self.pool.total, strict=True
+            ):
+                if n / total < share:
+                    return Stop(
+                        f"min_unmatched_{arm}",
+                        f"The next round would leave {n / total:.1%} of {arm} units unmatched, "
+                        f"less than min_unmatched_{arm} ({share:g}).",
+                    )
+        return None
+
+    def _too_costly(self, choice: Choice) -> str:
+        ranking, epsilon = self.ranking, self.settings.epsilon
+        cost = f"raise PE from {ranking.full:.5g} to {choice.pe:.5g}, past {ranking.limit:.5g}"
+        if self.settings.weights is not None:
+            cost = f"give up {choice.pe:.1%} of the weight, past {ranking.limit:.1%}"
+        return (
+            f"The next set, without {listing(sorted(choice.dropped), 8)}, would {cost}, the limit "
+            f"that epsilon={epsilon:g} sets. A larger epsilon matches more units, less exactly."
+        )

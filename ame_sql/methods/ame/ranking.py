@@ -1,0 +1,137 @@
+"""Ranks covariate sets by predictive error (PE), on a scale free of the outcome's units."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from ame_sql.data.codebook import Codebook
+from ame_sql.data.sample import Floats, Sample
+from ame_sql.data.units import Units
+from ame_sql.errors import InputError, listing, suggestion
+from ame_sql.methods.ame.blocks import Dropped
+from ame_sql.models.impute import impute_sample
+from ame_sql.models.least_squares import LeastSquares
+from ame_sql.settings import Flame
+from ame_sql.sources.source import places_of
+
+TIE = 1e-9  # sets this close, in units of the scale, are equal
+_WIDE = 150  # levels in all; with more, the arms' linear algebra repays a thread each
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class Predictor(Protocol):
+    """One arm's error, with covariates named by their place in the codebook."""
+
+    def error(self, kept: Sequence[int]) -> float: ...
+
+    def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class _Weights:
+    """In place of an error: the share of the total weight that is left out."""
+
+    shares: Sequence[float]
+
+    def error(self, kept: Sequence[int]) -> float:
+        return math.fsum(self.shares[place] for place in set(range(len(self.shares))) - set(kept))
+
+    def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
+        error = self.error(kept)
+        return np.array([error + self.shares[place] for place in each])
+
+
+class Ranking:
+    def __init__(self, units: Units, holdout: Sample | None, settings: Flame) -> None:
+        self._places = {covariate.name: covariate.place for covariate in units.book}
+        self._floor, self._copies, self.is_flat = 0.0, 1, False
+        self._predictors: Sequence[Predictor]
+        is_wide = sum(len(covariate.labels) for covariate in units.book) > _WIDE
+        self._in_threads = is_wide and _is_linear(settings) and settings.threads != 1
+        if settings.weights is not None or holdout is None:
+            self._predictors = [_Weights(_shares(units, settings.weights or {}))]
+            self.full, self.scale, self.limit = 0.0, 1.0, settings.epsilon
+            return
+
+        copies = _completed(holdout, units.book, settings)
+        self._copies = len(copies)
+        arms = [arm for copy in copies for arm in copy.arms()]
+        self._predictors = self._each(lambda arm: _predictor(arm, units.book, settings), arms)
+        self.is_flat = all(np.ptp(arm.y) == 0 for arm in arms)
+        none = self._error([])
+        self._floor = 1e-9 * none
+        self.full = self._error(list(self._places.values()))
+        if settings.pe_scale is None:
+            self.scale = max(min(self.full, none - self.full), self.full / 1000)
+            self.limit = self.full + settings.epsilon * self.scale
+        else:
+            self.scale, self.limit = settings.pe_scale, (1 + settings.epsilon) * self.full
+
+    def allows(self, pe: float) -> bool:
+        return pe <= self.limit + TIE * min(self.scale, self.limit)
+
+    def without_each(self, dropped: Dropped, names: Sequence[str]) -> list[float]:
+        """The PE of leaving out `dropped` and one more, for each of `names`."""
+        if not names:
+            return []
+        kept = [place for name, place in self._places.items() if name not in dropped]
+        each = [self._places[name] for name in names]
+        total = np.sum(self._each(lambda p: p.errors_without(kept, each), self._predictors), axis=0)
+        return [max(float(pe), self._floor) for pe in total / self._copies]
+
+    def _error(self, kept: Sequence[int]) -> float:
+        total = sum(self._each(lambda p: p.error(kept), self._predictors))
+        return max(total / self._copies, self._floor)
+
+    def _each(self, work: Callable[[A], B], arms: Sequence[A]) -> list[B]:
+        if not self._in_threads:
+            return [work(arm) for arm in arms]
+        with ThreadPoolExecutor(2) as threads:
+            return list(threads.map(work, arms))
+
+
+def _is_linear(settings: Flame) -> bool:
+    return settings.weights is None and settings.pe in ("ridge", "linear")
+
+
+def _predictor(arm: Sample, book: Codebook, settings: Flame) -> Predictor:
+    if _is_linear(settings):
+        return LeastSquares(arm, ridge=settings.pe == "ridge")
+    from ame_sql.models.learners import Learner
+
+    return Learner(arm, book.names, settings)
+
+
+def _completed(holdout: Sample, book: Codebook, settings: Flame) -> Sequence[Sample]:
+    if settings.missing_holdout == "impute":
+        return impute_sample(holdout, book, settings.imputations, settings.seed)
+    if settings.missing_holdout == "drop":
+        holdout = holdout[~holdout.gaps(book).any(axis=0)]
+        if not all(holdout.sizes):
+            raise InputError(
+                "An arm of the holdout has no complete row. Set missing_holdout to 'level'."
+            )
+    return [holdout]
+
+
+def _shares(units: Units, weights: Mapping[str, float]) -> list[float]:
+    names = [column.name for column in units.columns.covariates]
+    by_name = {}
+    for name, weight in weights.items():
+        if not (places := places_of(name, names)):
+            raise InputError(f"weights: {name!r} is not a covariate. {suggestion(name, names)}")
+        by_name[names[places[0]]] = weight
+    if lacking := [
+        n for n in units.book.names if n not in by_name and n not in units.columns.exact
+    ]:
+        raise InputError(f"weights has no number for {listing(lacking)}. Give each covariate one.")
+    kept = [by_name.get(name, 0.0) for name in units.book.names]
+    if not (total := math.fsum(kept)):
+        raise InputError("weights are all zero. Give at least one covariate a positive weight.")
+    return [weight / total for weight in kept]

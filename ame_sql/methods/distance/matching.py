@@ -1,0 +1,116 @@
+"""Greedy and optimal matching: score the units, pair them, and link the pairs into groups."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ame_sql.data.transfer import Arrays, upload
+from ame_sql.data.units import Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record
+from ame_sql.design.design import Matching, Round, Stop
+from ame_sql.design.weighing import arms_of
+from ame_sql.methods.distance.scores import Scores
+from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
+from ame_sql.settings import Distance, Nearest, Optimal
+
+log = logging.getLogger("ame_sql.progress")
+
+
+def match_by_distance(db: Database, units: Units, settings: Distance) -> Matching:
+    is_mahalanobis = settings.distance == "mahalanobis"
+    replaces = isinstance(settings, Nearest) and settings.replace
+    is_full = isinstance(settings, Optimal) and settings.full
+    constraints = Constraints.of(units, settings.calipers or {})
+    in_sql = replaces and not is_mahalanobis and not constraints.calipers
+    if not in_sql:
+        check_numba(settings.method)
+
+    space = Space.of(db, units, constraints, settings)
+    scores, width = space.scores, space.width
+    # The arms whose units each get a group of their own.
+    focal = [1] if is_full else arms_of(settings.estimand)
+
+    log.info("Matching %s treated units and %s controls", *(f"{n:,}" for n in scores.sizes[::-1]))
+    if in_sql:
+        values: Record = {
+            "scored": scores.units,
+            "constraints": constraints,
+            "reach": space.reach,
+        }
+        pairs = db.create("distance/nearest", focal=focal, ratio=settings.ratio, **values)
+    else:
+        arms = space.arms(db)
+        pairs = upload(db, (_solve(space, arms, arm, settings) for arm in focal))
+
+    found = db.record("distance/totals", pairs=pairs)
+    values = {"units": units, "scored": scores.units, "masks": constraints.masks}
+    links = db.sql("distance/links", pairs=pairs, overlapping=replaces, **values)
+    return Matching(
+        links,
+        [*constraints.words, len(constraints.masks)],
+        [Round(frozenset(units.book.names) - units.columns.exact)],
+        Stop("complete", _describe(settings, width, found["total_distance"])),
+        overlapping=replaces,
+        estimands=("ATT", "ATE", "ATC") if is_full or len(focal) > 1 else (settings.estimand,),
+        has_distance=True,
+        notes=[*scores.notes, *_shortfall(settings, scores, focal[0], replaces or is_full)],
+        details=scores.details | found | {"caliper_width": width if width < math.inf else None},
+    )
+
+
+def _solve(space: Space, arms: Sequence[Arm], arm: int, settings: Distance) -> Arrays:
+    """Pairs of a group's `centre`, the one unit of its arm there, and another `member`."""
+    focal, others = arms[arm], arms[1 - arm]
+    problem = space.problem(arms, arm)
+    if isinstance(settings, Nearest):
+        from ame_sql.methods.distance.solvers.greedy import greedy
+
+        priority = priority_of(focal, arm, "id" if settings.replace else settings.order)
+        pairs = greedy(problem, ratio=settings.ratio, replace=settings.replace, priority=priority)
+    else:
+        from ame_sql.methods.distance.solvers.optimal import full, optimal
+
+        pairs = (
+            full(problem) if settings.serves_both_arms else optimal(problem, ratio=settings.ratio)
+        )
+    centres, members = focal.places[pairs.focal], others.places[pairs.other]
+    if isinstance(settings, Optimal) and settings.full:
+        is_shared = np.bincount(pairs.other, minlength=1)[pairs.other] > 1
+        centres, members = (
+            np.where(is_shared, members, centres),
+            np.where(is_shared, centres, members),
+        )
+    return {"centre": centres, "member": members, "distance": pairs.distance}
+
+
+def _describe(settings: Distance, width: float, total: float) -> str:
+    on = (
+        f"the score {settings.score!r}"
+        if settings.score
+        else f"the propensity score's {settings.distance}"
+    )
+    on = "the Mahalanobis distance" if settings.distance == "mahalanobis" else on
+    design = f"{settings.ratio}:1 matching"
+    if isinstance(settings, Nearest):
+        design += " with replacement" if settings.replace else f" in order {settings.order!r}"
+    else:
+        design = "Optimal full matching" if settings.serves_both_arms else f"Optimal {design}"
+    parts = [f"{design} on {on}"]
+    if width < math.inf:
+        parts.append(f"a caliper of {width:.4g} ({settings.caliper:g} SD of the score)")
+    parts += [f"{name} within {gap:g}" for name, gap in (settings.calipers or {}).items()]
+    if settings.max_distance is not None:
+        parts.append(f"a distance of at most {settings.max_distance:g}")
+    if settings.exact:
+        parts.append(f"exact on {', '.join(settings.exact)}")
+    return f"{'; '.join(parts)}. The total distance is {total:,.6g}."
+
+
+def _shortfall(settings: Distance, scores: Scores, arm: int, shares_units: bool) -> Iterator[str]:
+    needed, available = settings.ratio * scores.sizes[arm], scores.sizes[1 - arm]
+    if needed > available and not shares_units:
+        others = "controls" if arm else "treated units"
+        yield f"A ratio of {settings.ratio} needs {needed:,} {others}; {available:,} are available."

@@ -1,0 +1,109 @@
+"""Each unit's score: from logistic regression, a classifier, or the user's own column."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ame_sql.data.transfer import Arrays, in_batches, upload
+from ame_sql.data.units import Arms, Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Sql
+from ame_sql.errors import InputError, listing
+from ame_sql.models.logistic import fit_logistic
+from ame_sql.models.terms import Terms
+from ame_sql.settings import Distance
+
+log = logging.getLogger("ame_sql.progress")
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`units` is the units' table with `place`, `is_usable`, `is_trimmed`, `score` (as it is
+    stored) and `position` (the score on the scale of the distance)."""
+
+    units: Sql
+    sizes: Arms  # within common support, if trimmed
+    sd: float = 0.0  # of their positions
+    notes: list[str] = field(default_factory=list)
+    details: Record = field(default_factory=dict)
+
+
+def unscored(db: Database, units: Units) -> Scores:
+    return Scores(db.sql("distance/scored", units=units, origin=None, support=None), units.usable)
+
+
+def score_units(db: Database, units: Units, terms: Terms | None, settings: Distance) -> Scores:
+    """`terms` is None where the user gave the score."""
+    log.info("Scoring the units")
+    values: Record = {"units": units, "on_probability": settings.distance == "probability"}
+    notes, details = [], {}
+    if terms is None:
+        values |= {"origin": "column", "column": _score_column(units)}
+    elif settings.propensity_model is not None:
+        logits = upload(db, _predictions(db, units, terms, settings))
+        values |= {"origin": "table", "logits": logits}
+    else:
+        fit = fit_logistic(db, units, terms)
+        values |= {"origin": "formula", "logit": fit.score}
+        details["propensity"] = fit.coefficients
+        if fit.aliased:
+            notes.append(
+                f"Left out of the propensity model as collinear: {listing(fit.aliased, 10)}."
+            )
+        if fit.is_penalised:
+            if apart := terms.without_overlap():
+                notes.append(f"No overlap on {listing(apart, 10)}: the arms' ranges do not meet.")
+            notes.append(
+                "Some covariate values occur in only one arm (separation), so the propensity "
+                "model is lightly penalised. Check the overlap; trim leaves such units out."
+            )
+
+    def spread(support: tuple[float, float] | None) -> tuple[Sql, Record]:
+        scored = db.sql("distance/scored", support=support, **values)
+        return scored, db.record("distance/spread", scored=scored, is_fitted=terms is not None)
+
+    scored, found = spread(None)
+    if found["n_unscored"]:
+        raise InputError(
+            f"The score {settings.score!r} is NULL, NaN or infinite in {found['n_unscored']:,} "
+            "row(s). Give every unit a score, or leave those rows out in a query."
+        )
+    details["log_likelihood"] = found["log_likelihood"]
+    if settings.trim:
+        scored, found = spread(
+            (max(found["low0"], found["low1"]), min(found["high0"], found["high1"]))
+        )
+    sd = float(f"{found['sd'] or 0:.12g}")  # its last digits depend on the order of the rows
+    scores = Scores(scored, Arms(found["n0"], found["n1"]), sd, notes, details)
+    if trimmed := units.usable.less(scores.sizes) if settings.trim else None:
+        note = f"{trimmed.treated:,} treated and {trimmed.control:,} control unit(s) were trimmed."
+        scores = replace(scores, notes=[*notes, note], details=details | {"trimmed": trimmed})
+    return scores
+
+
+def _score_column(units: Units) -> Column:
+    column = units.columns.extras["score"]
+    if not column.is_number:
+        raise InputError(f"score: {column.name!r} is not a number column. Cast it to one.")
+    return replace(column, ref=Name("given_score"))
+
+
+def _predictions(db: Database, units: Units, terms: Terms, settings: Distance) -> Iterator[Arrays]:
+    from ame_sql.models.estimators import fresh_copy, running
+
+    sample, model = terms.sample, fresh_copy(settings.propensity_model, settings.seed)
+    with running("propensity_model"):
+        model.fit(terms.features.matrix(sample), sample.treated.astype(int))
+    # The arms were sampled at different rates, which shifts the odds by their ratio.
+    control, treated = np.array(units.usable) / sample.sizes
+    for found, batch in in_batches(db, units, len(terms.features)):
+        with running("propensity_model"):
+            chance = np.clip(
+                model.predict_proba(terms.features.matrix(batch))[:, 1], 1e-9, 1 - 1e-9
+            )
+        if np.isnan(chance).any():
+            raise InputError("The model given as propensity_model predicted NaN.")
+        logit = np.log(chance / (1 - chance) * treated / control)
+        yield {"scored_place": found["place"], "logit": np.round(logit * 2**32) / 2**32}

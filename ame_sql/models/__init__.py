@@ -1,0 +1,1 @@
+"""The matrices that models read, and their fits."""

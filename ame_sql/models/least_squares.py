@@ -1,0 +1,277 @@
+"""One arm's PE by ridge or least squares, from Gram matrices that are built once.
+
+The columns are the intercept, contrasts of each covariate's levels, and the outcome. Orthonormal
+contrasts give the same fits as one-hot columns, and a smaller, better conditioned system.
+Covariates with many levels stay sparse and are absorbed before the dense solve.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data.sample import Floats, Sample
+
+FOLDS = 5
+_PENALTIES = (1e-4, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 1e2, 3e2, 1e3, 3e3, 1e4)
+_LARGE = 60  # columns
+_MOST_DENSE_LEVELS = 200
+_MOST_DENSE_COLUMNS = 2_000
+_BLOCK_CELLS = 500_000
+
+
+NO_PENALTY = 1e-9
+
+
+class LinearFit:
+    """Leaving a covariate out is a low-rank change to the fit, so it needs no new solve.
+
+    `train` and `test` are [fold, column, column] Gram matrices of the intercept, the covariates'
+    columns in the order of `sizes`, and the outcome's.
+    """
+
+    def __init__(
+        self, train: Floats, test: Floats, sizes: Mapping[int, int], penalty: float
+    ) -> None:
+        ends = 1 + np.cumsum([0, *sizes.values()])
+        self.columns = {place: np.arange(*ends[at : at + 2]) for at, place in enumerate(sizes)}
+        self.width = int(ends[-1])
+        x, y = slice(self.width), slice(self.width, None)
+        self._inverse = np.linalg.inv(_penalised(train[:, x, x], penalty))
+        self._gram, self._beta = test[:, x, x], self._inverse @ train[:, x, y]
+        self._pull = self._inverse @ (self._gram @ self._beta - test[:, x, y])
+        self.loss = _test_loss(test, self._beta)
+
+    @cached_property
+    def _curvature(self) -> Floats:
+        return np.asarray(self._inverse @ self._gram @ self._inverse)
+
+    def losses_without(self, each: Sequence[int]) -> dict[int, float]:
+        by_size = defaultdict(list)
+        for place in each:
+            by_size[len(self.columns[place])].append(place)
+        losses: dict[int, float] = {}
+        for places in by_size.values():
+            own = np.array([self.columns[place] for place in places])
+            block = (slice(None), own[:, :, None], own[:, None, :])
+            step = np.linalg.solve(self._inverse[block], self._beta[:, own])
+            change = step * (self._curvature[block] @ step - 2 * self._pull[:, own])
+            losses |= zip(places, (self.loss + change.sum(axis=(0, 2, 3))).tolist(), strict=True)
+        return losses
+
+    def leave_out(self, place: int) -> None:
+        self.loss = self.losses_without([place])[place]
+        own, curvature = self.columns.pop(place), self._curvature
+        rows, bends = self._inverse[:, own], curvature[:, own]
+        step = np.linalg.solve(rows[:, :, own], self._beta[:, own])
+        share = np.linalg.solve(rows[:, :, own], rows)
+        self._pull -= bends.mT @ step
+        self._pull -= share.mT @ self._pull[:, own]
+        self._beta -= rows.mT @ step
+        bends -= bends[:, :, own] @ share / 2
+        left, right = np.concatenate([share, bends], axis=1), np.concatenate([bends, share], axis=1)
+        for fold in range(len(rows)):  # one at a time, to stay in the cache
+            self._inverse[fold] -= rows[fold].T @ share[fold]
+            curvature[fold] -= left[fold].T @ right[fold]
+
+
+def loss_of(train: Floats, test: Floats, width: int, penalty: float) -> float:
+    """The loss of a `LinearFit` of `width` columns, at a third of its cost."""
+    x, y = slice(width), slice(width, None)
+    return _test_loss(test, np.linalg.solve(_penalised(train[:, x, x], penalty), train[:, x, y]))
+
+
+def _penalised(gram: Floats, penalty: float) -> Floats:
+    return gram + np.diag([NO_PENALTY, *[penalty] * (gram.shape[-1] - 1)])
+
+
+def _test_loss(test: Floats, beta: Floats) -> float:
+    x, y = slice(beta.shape[1]), slice(beta.shape[1], None)
+    slope = test[:, x, x] @ beta - test[:, x, y]
+    return float(np.einsum("fyy->", test[:, y, y]) + np.sum(beta * (slope - test[:, x, y])))
+
+
+class LeastSquares:
+    def __init__(self, arm: Sample, *, ridge: bool) -> None:
+        self._rows, self._ridge = len(arm), ridge
+        self._targets = arm.targets - arm.targets.mean(axis=0)
+        self._codes = [(np.cumsum(np.bincount(c) > 0) - 1).astype(np.int32)[c] for c in arm.codes]
+        self._levels = [int(codes.max()) + 1 for codes in self._codes]
+        self._dense = _dense_places(self._levels)
+        self._folds = (
+            [slice(fold, None, FOLDS) for fold in range(FOLDS)] if ridge else [slice(None)]
+        )
+
+        ends = 1 + np.cumsum([self._levels[place] - 1 for place in self._dense], dtype=int)
+        self._columns = {
+            place: np.arange(end - self._levels[place] + 1, end)
+            for place, end in zip(self._dense, ends, strict=True)
+        }
+        self._contrasts = self._contrast_matrix()
+        self._grams = np.array([self._gram(fold) for fold in self._folds])
+        self._system = lru_cache(maxsize=8)(self._absorb)
+        self._products = lru_cache(maxsize=2)(self._sparse_products)
+        self._crosses = lru_cache(maxsize=None)(self._cross)
+        self._latest: tuple[set[int], LinearFit] | None = None
+        # Least squares has a trace of penalty: it keeps collinear covariates solvable, and
+        # moves PE only by its square.
+        self._penalty = self._best_penalty() if ridge else NO_PENALTY * self._rows
+
+    def error(self, kept: Sequence[int]) -> float:
+        return self._loss(kept, self._penalty) / self._rows
+
+    def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
+        losses = self._reused(kept).losses_without([p for p in each if p in self._columns])
+        return np.array(
+            [
+                losses[place] / self._rows
+                if place in losses
+                else self.error([p for p in kept if p != place])
+                for place in each
+            ]
+        )
+
+    def _best_penalty(self) -> float:
+        """Walk the grid from its middle for as long as the cross-validated error falls."""
+        loss = lru_cache(lambda at: self._loss(range(len(self._codes)), _PENALTIES[at]))
+        at = _PENALTIES.index(3.0)
+        for step in (1, -1):
+            while 0 <= at + step < len(_PENALTIES) and loss(at + step) < loss(at) * (1 - 1e-7):
+                at += step
+        return _PENALTIES[at]
+
+    def _reused(self, kept: Sequence[int]) -> LinearFit:
+        """FLAME leaves out one covariate after another, so a large fit is updated, not redone."""
+        before, fit = self._latest or (set(), None)
+        gone = list(before - set(kept))
+        if (
+            fit
+            and len(gone) == len(before) - len(kept) == 1
+            and gone[0] in fit.columns
+            and sum(map(len, fit.columns.values())) > max(_LARGE, 0.7 * fit.width)
+        ):
+            fit.leave_out(gone[0])
+        else:
+            fit = LinearFit(*self._cut(kept, self._penalty), self._penalty)
+        self._latest = set(kept), fit
+        return fit
+
+    def _loss(self, kept: Sequence[int], penalty: float) -> float:
+        train, test, sizes = self._cut(kept, penalty)
+        return loss_of(train, test, 1 + sum(sizes.values()), penalty)
+
+    def _cut(self, kept: Sequence[int], penalty: float) -> tuple[Floats, Floats, dict[int, int]]:
+        """The training and test Gram matrices of a set, and each dense covariate's columns."""
+        grams = self._system(tuple(p for p in kept if p not in self._columns), penalty)
+        dense = {place: self._columns[place] for place in kept if place in self._columns}
+        outcome = np.arange(-self._targets.shape[1], 0)
+        used = np.concatenate([[0], *dense.values(), outcome])
+        train, test = (gram.take(used, 1).take(used, 2) for gram in grams)
+        return train, test, {place: len(own) for place, own in dense.items()}
+
+    def _training(self, by_fold: Sequence[Any]) -> list[Any]:
+        """Ridge trains on the other folds; least squares on its one fold."""
+        total = sum(by_fold[1:], by_fold[0])
+        return [total - own if self._ridge else total for own in by_fold]
+
+    def _absorb(self, sparse: tuple[int, ...], penalty: float) -> tuple[Floats, Floats]:
+        """Each fold's training and test Gram matrix, once the `sparse` covariates are fitted."""
+        train, test = np.array(self._training(list(self._grams))), self._grams
+        if not sparse:
+            return train, test
+        test = test.copy()
+        for fold, (train_products, test_products) in enumerate(self._products(sparse)):
+            fitted = _solve_sparse(train_products[0], train_products[1], penalty)
+            for gram, (inner, cross), extra in (
+                (train, train_products, penalty),
+                (test, test_products, 0),
+            ):
+                change = fitted.T @ ((inner @ fitted + extra * fitted) / 2 - cross)
+                gram[fold] += change + change.T
+        return train, test
+
+    def _sparse_products(self, sparse: tuple[int, ...]) -> list[tuple[Any, Any]]:
+        """For each fold's training and test rows, the sparse levels against themselves and
+        against the dense columns."""
+        import scipy.sparse
+
+        hot = scipy.sparse.hstack([self._one_hot(place) for place in sparse], format="csr")
+        inner = [(hot[fold].T @ hot[fold]).tocsr() for fold in self._folds]
+        cross = [np.vstack(each) for each in zip(*map(self._crosses, sparse), strict=True)]
+        training = zip(self._training(inner), self._training(cross), strict=True)
+        return list(zip(training, zip(inner, cross, strict=True), strict=True))
+
+    def _one_hot(self, place: int) -> Any:
+        import scipy.sparse
+
+        entries = (np.ones(self._rows), self._codes[place], np.arange(self._rows + 1))
+        return scipy.sparse.csr_array(entries)
+
+    def _cross(self, place: int) -> list[Floats]:
+        """For each fold, a sparse covariate's levels against the dense columns."""
+        hot = self._one_hot(place)
+        return [
+            sum(hot[rows].T @ block.T for rows, block in self._blocks(fold)) @ self._contrasts
+            for fold in self._folds
+        ]
+
+    def _gram(self, fold: slice) -> Floats:
+        gram = np.zeros((len(self._contrasts),) * 2)
+        for _, block in self._blocks(fold):
+            gram += block @ block.T
+        return self._contrasts.T @ gram @ self._contrasts
+
+    def _blocks(self, fold: slice) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+        """Ones, indicators of all levels but the first, and the outcome, as [column, row]."""
+        everyone, width = np.arange(self._rows)[fold], len(self._contrasts)
+        step = max(256, _BLOCK_CELLS // width)
+        for rows in (everyone[start : start + step] for start in range(0, len(everyone), step)):
+            block = np.ones((width, len(rows)))
+            for place, columns in self._columns.items():
+                block[columns] = self._codes[place][rows] == np.arange(1, len(columns) + 1)[:, None]
+            block[width - self._targets.shape[1] :] = self._targets[rows].T
+            yield rows, block
+
+    def _contrast_matrix(self) -> Floats:
+        """Turns the columns of `_blocks` into contrasts."""
+        width = 1 + sum(map(len, self._columns.values())) + self._targets.shape[1]
+        matrix = np.eye(width)
+        for columns in self._columns.values():
+            levels = len(columns) + 1
+            basis = np.linalg.qr(np.c_[np.ones(levels), np.eye(levels)[:, 1:]])[0][:, 1:]
+            matrix[0, columns] = basis[0]
+            matrix[np.ix_(columns, columns)] = basis[1:] - basis[0]
+        return matrix
+
+
+def _dense_places(levels: Sequence[int]) -> list[int]:
+    by_size = np.argsort(levels, kind="stable")
+    sizes = np.array(levels)[by_size]
+    fits = (sizes <= _MOST_DENSE_LEVELS) & (np.cumsum(sizes - 1) <= _MOST_DENSE_COLUMNS)
+    return sorted(by_size[fits].tolist())
+
+
+def _solve_sparse(matrix: Any, targets: Floats, penalty: float) -> Floats:
+    """Conjugate gradients for all columns at once, which scipy's `cg` cannot do."""
+    scale = 1 / (matrix.diagonal()[:, None] + penalty)
+    if matrix.nnz <= np.count_nonzero(matrix.diagonal()):  # one covariate's levels never overlap
+        return np.asarray(scale * targets)
+    solution, residual = np.zeros_like(targets), targets.copy()
+    direction = scale * residual
+    size = first = np.einsum("ij,ij->j", residual, direction)
+    for _ in range(200):
+        active = size > 1e-14 * first
+        if not active.any():
+            break
+        image = matrix @ direction + penalty * direction
+        bend = np.einsum("ij,ij->j", direction, image)
+        step = np.divide(size, bend, out=np.zeros_like(size), where=active)
+        solution += step * direction
+        residual -= step * image
+        size, previous = np.einsum("ij,ij->j", residual, scale * residual), size
+        turn = np.divide(size, previous, out=np.zeros_like(size), where=active)
+        direction = scale * residual + turn * direction
+    return solution

@@ -1,0 +1,158 @@
+"""A finished match as one SELECT, which needs neither Python nor the stored tables."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ame_sql.data.codebook import Covariate
+from ame_sql.data.encode import salt
+from ame_sql.data.levels import Category
+from ame_sql.data.units import Arms
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Small, Sql, free_names, parse_name
+from ame_sql.design.weighing import TARGETS, Design
+from ame_sql.errors import DatabaseError, InputError
+from ame_sql.report.dbt import JINJA, verbatim
+from ame_sql.sources.source import ROW_NUMBER, kind_of, open_source
+from ame_sql.store.home import Home
+from ame_sql.store.origin import reopen
+
+Aliases = dict[Name, Name | None]  # to the source's column; None is the row number
+
+_OWN_NAMES = (
+    *("unit_id", "treated", "outcome", "has_outcome", "draw", "id_rank", "is_usable", "dropped"),
+    *("is_held_out", "pattern", "iteration", "n_treated", "n_control", "is_new", "is_grouped"),
+    *("first_member", "group_id", "n_groups", "treated_weight", "control_weight"),
+)
+_SPACES = [code for code in range(0x3001) if chr(code).isspace()]  # all that a blank value holds
+_HOLE = "\0"  # stands for the relation; no name or literal holds it
+_NAME_IT = "Name the table that holds its rows, with source."
+
+
+def query(home: Home, small: Small, design: Design, source: str | None) -> str:
+    (run,) = small["run"]
+    settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
+    _check_repeatable(run, columns, source)
+    rounds = [json.loads(each["dropped"]) for each in small["iterations"]]
+    values = _values(settings, columns, design, rounds)
+    relation = None
+    if source is None and run["source_kind"] == "file":
+        relation, values["aliases"] = _file(home, run, values["aliases"])
+    with home.open() as db:
+        db.check_runs("sql")
+        relation = relation or _relation(db, source or run["source"], is_given=bool(source))
+        before, after = str(db.sql("audit/match", relation=Sql(_HOLE), **values)).split(_HOLE)
+    if source and JINJA.search(source):  # for dbt to expand
+        return _literal(before) + relation + _literal(after)
+    return _literal(before + relation + after)
+
+
+def _check_repeatable(run: Record, columns: Record, source: Any) -> None:
+    if run["method"] not in ("flame", "dame", "exact"):
+        raise InputError(f"sql repeats flame, dame and exact; this result is of {run['method']}.")
+    if columns["is_imputed"]:
+        raise InputError(
+            "A query cannot repeat imputed values. Match with missing set to 'keep', 'drop' or "
+            "'level', or fill the gaps in the source."
+        )
+    if source is None:
+        if run["source_kind"] == "frame":
+            raise InputError(f"The source was a frame, which a query cannot read. {_NAME_IT}")
+        if "***" in run["source"]:
+            raise InputError("The source was stored with a password hidden. Give it with source.")
+    elif not _is_relation(source):
+        raise InputError("source must be a table, a query, or a dbt ref() or source() in {{ }}.")
+    if columns["id"] is None and (source is not None or run["source_kind"] != "file"):
+        raise InputError(
+            "The units were known by row number, which a table does not keep. Match with an id."
+        )
+
+
+def _is_relation(source: Any) -> bool:
+    is_text = isinstance(source, str) and source.strip()
+    return bool(is_text and (JINJA.search(source) or kind_of(source) != "file"))
+
+
+def _values(
+    settings: Record, columns: Record, design: Design, rounds: Sequence[Sequence[str]]
+) -> Record:
+    """What the template needs, besides the relation."""
+    aliases: Aliases = {}
+
+    def read(name: str | None, alias: str) -> Column:
+        if name is None:
+            aliases[Name(alias)] = None
+            return replace(ROW_NUMBER, ref=Name(alias))
+        spelled, kind = columns["read"][name]
+        aliases[Name(alias)] = Name(spelled)
+        return Column(name, kind, Name(alias))
+
+    book = {covariate.name: covariate for covariate in design.book}
+    # A constant was set aside; but if it is `exact`, new rows must still agree on it.
+    names = [name for name in columns["covariates"] if name in book or name in columns["exact"]]
+    needs_outcome = settings["outcome"] and settings["missing_outcome"] != "zero"
+    return {
+        "id": read(columns["id"], "unit_id"),
+        "treatment": read(settings["treatment"], "treated"),
+        "outcome": read(settings["outcome"], "outcome") if needs_outcome else None,
+        "covariates": [
+            Category(read(name, alias), book[name].bins if name in book else None)
+            for name, alias in zip(names, free_names(names, _OWN_NAMES), strict=True)
+        ],
+        "aliases": aliases,
+        "arms": columns["arms"],
+        "outcome_is_coded": columns["outcome_is_coded"],
+        "spaces": _SPACES,
+        "gaps": {name: _gap_rule(settings["missing"], book.get(name)) for name in names},
+        "cuts": columns["holdout_cuts"] and Arms(*columns["holdout_cuts"]),
+        "salt": salt(settings["seed"]),
+        "rounds": rounds,
+        "droppable": {name for dropped in rounds for name in dropped},
+        "replace": design.overlapping,
+        "targets": TARGETS[settings["estimand"]],
+    }
+
+
+def _gap_rule(missing: str, covariate: Covariate | None) -> str:
+    """What a NULL does. A query can neither impute nor raise, so it leaves such a new row out."""
+    if missing == "level" and covariate and covariate.has_gaps:
+        return "keep"
+    return missing if missing in ("keep", "level") else "drop"
+
+
+def _relation(db: Database, source: str, *, is_given: bool) -> str:
+    if is_given and JINJA.search(source):
+        return f"(\n{source}\n)" if kind_of(source) == "query" else source
+    relation: Name | Sql
+    if kind_of(source) == "query":
+        relation = open_source(db, source).relation
+    elif is_given:  # a table that need not exist yet
+        found = db.find(parse_name(source))
+        relation = found["name"] if found else parse_name(source, fold=True)
+    else:
+        relation = parse_name(source)
+    return str(db.sql("db/copy", select=relation))
+
+
+def _file(home: Home, run: Record, aliases: Aliases) -> tuple[str, Aliases]:
+    """The run's reader of a file, which has names of its own for the columns."""
+    refusal = InputError(f"The source was a file that this database cannot read as is. {_NAME_IT}")
+    with home.open() as db:
+        if db.local() is not db:
+            raise refusal
+        source, _ = reopen(db, run, None)
+    try:
+        with home.open() as db:  # a scratch copy that the reader needed is gone by now
+            db.execute("audit/any_row", relation=source.relation)
+    except DatabaseError:
+        raise refusal from None
+    return str(db.sql("db/copy", select=source.relation)), {
+        alias: name and source.originals[source.column(name.name, "source").ref]
+        for alias, name in aliases.items()
+    }
+
+
+def _literal(text: str) -> str:
+    """To a database, the marks that stop dbt's Jinja are comments."""
+    return verbatim(text, "/* {} */\n", "\n/* {} */")

@@ -1,1 +1,0 @@
-"""The stored result: its tables, and the object that reads them."""

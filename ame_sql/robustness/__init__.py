@@ -1,1 +1,0 @@
-"""How much a finding depends on choices: the order of matching, and the design."""

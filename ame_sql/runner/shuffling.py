@@ -1,0 +1,204 @@
+"""Greedy matching, repeated over orders of the units that choose.
+
+The score and the outcome model are fitted once. A batch of runs is then analysed as the subgroups
+of one match, by the statements and formulas that analyse any other.
+"""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain, islice, permutations
+from typing import Self
+
+import numpy as np
+
+from ame_sql.data import limits
+from ame_sql.data.levels import Category, Tally
+from ame_sql.data.sample import Floats
+from ame_sql.data.transfer import Arrays, download, upload
+from ame_sql.data.units import Units, numbered, read_units
+from ame_sql.db.connect import opened
+from ame_sql.db.database import Database
+from ame_sql.db.values import Name, Record
+from ame_sql.design.profiles import Variable
+from ame_sql.design.weighing import Design, weigh
+from ame_sql.errors import InputError, listing
+from ame_sql.estimation.effects import effects
+from ame_sql.inference import clusters
+from ame_sql.inference.survival import kaplan_meier, marginal_cox
+from ame_sql.inference.time_to_event import checked_events, checked_times
+from ame_sql.methods.distance.solvers.problem import Ints, Pairs
+from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
+from ame_sql.progress import showing_progress
+from ame_sql.results.shuffles import Shuffles
+from ame_sql.runner.study import fit_model, target_of
+from ame_sql.settings.robustness import Shuffle
+from ame_sql.sources.source import open_source
+
+log = logging.getLogger("ame_sql.progress")
+
+MOST_WORK = 2_000_000_000  # runs times units
+_BATCH_CELLS = 2_000_000  # matched units and levels of covariates, over the runs of a batch
+_FIGURES = ("estimate", "std_error", "ci_low", "ci_high", "unadjusted")
+
+
+def run(settings: Shuffle) -> Shuffles:
+    check_numba(settings.method)
+    with showing_progress(settings.progress), opened(target_of(settings)) as db, db.work(settings):
+        db.check_runs("shuffle")
+        units = numbered(db, read_units(open_source(db, settings.source, settings), settings))
+        _check(units, settings)
+        return _shuffle(db, units, settings)
+
+
+def _check(units: Units, settings: Shuffle) -> None:
+    if units.outcome and units.outcome.classes:
+        raise InputError(
+            f"shuffle follows one number, and {units.outcome.name!r} has several classes. "
+            "Name one with positive."
+        )
+    if settings.runs > (most := MOST_WORK // sum(units.usable)):
+        raise InputError(f"With {sum(units.usable):,} units, the limit on runs is {most:,}.")
+
+
+def _shuffle(db: Database, units: Units, settings: Shuffle) -> Shuffles:
+    from ame_sql.methods.distance.solvers.greedy import greedy
+
+    follow_up = FollowUp.of(db, units) if settings.time else None
+    space = Space.of(db, units, Constraints.of(units, settings.calipers or {}), settings)
+    arms, arm = space.arms(db), int(settings.estimand == "ATT")
+    problem, focal, others = space.problem(arms, arm), arms[arm], arms[1 - arm]
+    design = _design(db, units, settings)
+
+    total, is_exhaustive, orders = _orders(focal, settings)
+    # Run 0 is in the order that nearest would use.
+    matches = enumerate(
+        _members(greedy(problem, ratio=settings.ratio, replace=False, priority=each), focal, others)
+        for each in chain([priority_of(focal, arm, settings.order)], orders)
+    )
+    cells = len(focal.places) * (1 + settings.ratio) + sum(8 * len(c.labels) for c in units.book)
+    rows, curves = list[Record](), []
+    while batch := dict(islice(matches, max(1, _BATCH_CELLS // cells))):
+        done = len(rows) / (1 + total)
+        log.info("Orders analysed: %s of %s", len(rows), total, extra={"share": done})
+        estimates = _estimates(db, units, design, batch) if units.outcome else {}
+        for number, members in batch.items():
+            matched = int(np.sum(members["centre"] == members["member"]))
+            sizes = [len(members["member"]) - matched, matched][:: 1 if arm else -1]
+            row: Record = {"run": number, "n_treated": sizes[1], "n_control": sizes[0]}
+            row["n_unmatched"] = units.usable[arm] - matched
+            if units.outcome:
+                row |= {name: estimates.get(number, {}).get(name) for name in _FIGURES}
+            if follow_up:
+                figures, curve = follow_up.analyse(members, arm)
+                row |= figures
+                curves.append(curve)
+            rows.append(row)
+    times = follow_up.grid if follow_up else np.empty(0)
+    return Shuffles.of(rows, is_exhaustive, times, curves, space.scores.notes, settings)
+
+
+def _design(db: Database, units: Units, settings: Shuffle) -> Design:
+    assert units.columns.id
+    model = fit_model(db, units, None, frozenset(units.book.names) - units.columns.exact, settings)
+    kind = units.columns.id.kind
+    return Design(units.book, units.outcome, model, kind, False, [settings.estimand])
+
+
+def _orders(focal: Arm, settings: Shuffle) -> tuple[int, bool, Iterator[Ints]]:
+    """How many orders, whether that is all there are, and each unit's turn in each."""
+    size, generator = len(focal.places), np.random.default_rng(settings.seed)
+    rank = np.argsort(np.argsort(focal.places))  # by id, so that row order plays no part
+    if (every := math.factorial(min(size, 20))) <= settings.runs:
+        return every, True, (np.array(p, dtype=np.int64)[rank] for p in permutations(range(size)))
+    return settings.runs, False, (generator.permutation(size)[rank] for _ in range(settings.runs))
+
+
+def _members(pairs: Pairs, focal: Arm, others: Arm) -> Arrays:
+    """Each matched unit, with the centre of its group."""
+    centres = focal.places[np.unique(pairs.focal)]
+    return {
+        "centre": np.concatenate([centres, focal.places[pairs.focal]]),
+        "member": np.concatenate([centres, others.places[pairs.other]]),
+    }
+
+
+def _estimates(
+    db: Database, units: Units, design: Design, batch: Mapping[int, Arrays]
+) -> dict[int, Record]:
+    """The effect of each run that matched anyone."""
+    stacked = {n: np.concatenate([run[n] for run in batch.values()]) for n in ("centre", "member")}
+    stacked["run"] = np.repeat(list(batch), [len(run["member"]) for run in batch.values()])
+    if not len(stacked["run"]):
+        return {}
+    members = upload(db, [stacked])
+    weighing = weigh(db, db.sql("robustness/links", units=units, members=members), design, range(2))
+    for table in {members, weighing.groups, weighing.links, weighing.units}:
+        db.discard(table)
+    return {
+        number: row
+        for number, arms in weighing.parts.items()
+        for row in effects(arms, design, design.estimands[0], units.eligible)
+    }
+
+
+# Each unit's time to an event, and what one run of a shuffle makes of them.
+
+
+_MOST_TIMES = 200  # at which a curve is kept
+_HAZARDS = ("hazard_ratio", "hazard_ratio_low", "hazard_ratio_high", "log_hazard_std_error")
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    places: Floats  # ascending
+    time: Floats
+    event: Floats
+    grid: Floats
+
+    @classmethod
+    def of(cls, db: Database, units: Units) -> Self:
+        time, event = (
+            replace(units.columns.extras[role], ref=Name(f"given_{role}"))
+            for role in ("time", "event")
+        )
+        tally = Tally(db, units.table, [Category(event)])
+        if tally.distinct(event) > limits.CLASSES:
+            raise InputError(
+                f"event: {event.name!r} holds {listing(tally.examples(event))}. Give a boolean, "
+                "0/1 or yes/no column."
+            )
+        levels = tally.levels(event)
+        codes = [(level.text, code) for code, level in enumerate(levels, 1)]
+        found = download(
+            db, "robustness/follow_up", units=units, time=time, event=event, codes=codes
+        )
+        lengths = Variable(time.name, units.table, labels=None if time.is_number else ())
+        endings = Variable(event.name, units.table, labels=[level.label for level in levels])
+        times = checked_times(lengths, found["time"])
+        grid = np.unique(np.r_[0, times])
+        if len(grid) > _MOST_TIMES:
+            grid = np.linspace(0, grid[-1], _MOST_TIMES)
+        return cls(found["place"], times, checked_events(endings, found["event"]), grid)
+
+    def analyse(self, members: Arrays, focal_arm: int) -> tuple[Record, Floats]:
+        """The marginal hazard ratio, and each arm's curve."""
+        figures: Record = dict.fromkeys(_HAZARDS)
+        if not len(members["member"]):
+            return figures, np.full((2, len(self.grid)), np.nan)
+        rows, group = np.searchsorted(self.places, members["member"]), members["centre"]
+        is_centre = members["member"] == group
+        numbers = clusters.numbered(group)
+        # As in `units`: the others of a group share its centre's weight, and average 1 overall.
+        lent = (~is_centre).sum() / is_centre.sum() / (np.bincount(numbers)[numbers] - 1)
+        weight = np.where(is_centre, 1, lent)
+        data = self.time[rows], self.event[rows], is_centre == focal_arm, weight
+        by, _ = clusters.choose(group, weight, is_overlapping=False)
+        with suppress(InputError):  # an arm without events has curves, but no hazard ratio
+            fit = marginal_cox(*data, numbers if by == "group" else None)
+            figures = dict(
+                zip(_HAZARDS, (fit.hazard_ratio, *fit.interval, fit.std_error), strict=True)
+            )
+        return figures, kaplan_meier(*data, times=self.grid).survival.to_numpy().reshape(2, -1)

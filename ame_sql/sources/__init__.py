@@ -1,0 +1,1 @@
+"""Opening tables, queries, frames and files."""

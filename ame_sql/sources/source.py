@@ -1,0 +1,195 @@
+"""A table, view, query, file or frame, as columns that SQL can read."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
+from ame_sql.errors import DatabaseError, InputError, listing, suggestion
+from ame_sql.settings import Roles, Settings
+from ame_sql.sources.files import open_files
+from ame_sql.sources.files.paths import find_files, looks_like_file, parquet_for_cluster
+from ame_sql.sources.files.text import SET_ENCODING, UNDECODED
+from ame_sql.sources.frames import readable
+
+SourceKind = Literal["table", "query", "file", "frame"]
+ROW_NUMBER = Column("row number", "integer", Name("row_number"))
+_FILE_OPTIONS = {
+    "encoding": ("CSV", "JSON"),
+    "decimal": ("CSV", "JSON", "xlsx"),
+    "na_values": ("CSV", "JSON", "xlsx"),
+    "sheet": ("xlsx",),
+}
+_QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/|\()*(select|with|from|values)[\s(*]", re.I | re.S)
+
+
+@dataclass(frozen=True)
+class Source:
+    db: Database
+    kind: SourceKind
+    label: str  # names a table, query or file well enough to open it again
+    relation: Name | Sql
+    is_local: bool  # is it a file or frame that `db.local()` reads?
+    columns: Sequence[Column]  # each `ref` is an alias, so users' names appear in one place
+    originals: Mapping[Name, Name]  # from alias to the relation's own column
+    rescans: bool  # is a second scan cheap, and sure to give the same rows?
+    primary_key: str | None = None
+    is_copy: bool = False
+    categories: frozenset[Name] = frozenset()  # the columns whose own type says so
+    problems: Mapping[Name, str] = field(default_factory=dict)  # why a file's column is unusable
+
+    @property
+    def _is_steady(self) -> bool:
+        return self.is_copy or (self.rescans and self.db.has_snapshot)
+
+    def find(self, name: str) -> Column | None:
+        """The column of this name, spelled as it was asked for."""
+        places = places_of(name, [column.name for column in self.columns])
+        if len(places) > 1:
+            found = listing(self.columns[place].name for place in places)
+            raise InputError(f"{name!r} could be any of the columns {found}. Rename one.")
+        return replace(self.columns[places[0]], name=name) if places else None
+
+    def column(self, name: str, option: str) -> Column:
+        if found := self.find(name):
+            return found
+        hint = suggestion(name, (column.name for column in self.columns))
+        if any(UNDECODED in column.name for column in self.columns):
+            hint += f" The header is not UTF-8 text. {SET_ENCODING}"
+        raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
+
+    def select(self, columns: Iterable[Column]) -> Name | Sql:
+        """These columns under their aliases, as a relation of `db` that can be scanned often."""
+        columns = list(columns)
+        if problems := [self.problems[c.ref] for c in columns if c.ref in self.problems]:
+            raise InputError("\n".join([f"In {self}:", *dict.fromkeys(problems)]))
+        query = self.query(columns)
+        if self._is_steady:
+            return nested(query)
+        return self.db.ingest(query) if self.is_local else self.db.create("db/copy", select=query)
+
+    def settled(self) -> "Source":
+        """This source as rows of `db` that do not change between statements."""
+        if self._is_steady:
+            return self
+        columns = [*self.columns, *[ROW_NUMBER] * self.is_local]
+        copies = {column.ref: column.ref for column in columns}
+        whole = replace(self, problems={})  # a column in doubt is carried along as text
+        return replace(whole, relation=whole.select(columns), originals=copies, is_copy=True)
+
+    def query(self, columns: Iterable[Column]) -> Sql:
+        aliases = {column.ref: self.originals.get(column.ref) for column in columns}
+        reader = self.db.local() if self.is_local and not self.is_copy else self.db
+        return reader.sql("data/source", relation=self.relation, aliases=aliases)
+
+    def __str__(self) -> str:
+        return f"the {self.kind}" if self.kind in ("query", "frame") else self.label
+
+
+def places_of(name: str, names: Sequence[str]) -> list[int]:
+    """Where a name stands: as written, or else ignoring case and surrounding spaces."""
+    exact = [place for place, known in enumerate(names) if known == name]
+    loose = name.strip().casefold()
+    return exact or [at for at, known in enumerate(names) if known.strip().casefold() == loose]
+
+
+def kind_of(source: Any) -> SourceKind:
+    if not isinstance(source, str):
+        return "file" if isinstance(source, os.PathLike) else "frame"
+    if _QUERY.match(source) and not os.path.isfile(source):
+        return "query"
+    return "file" if looks_like_file(source) else "table"
+
+
+def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source:
+    """`roles` say how to read a file, and which names its header has."""
+    kind = kind_of(source)
+    if isinstance(roles, Settings):
+        check_file_options(roles)
+    if kind == "frame":
+        if own := db.adopt(source):
+            return _describe(db, kind, type(source).__name__, own, rescans=False)
+        return _open_frame(db, source)
+    if kind == "file":
+        if db.reads_parquet and (found := parquet_for_cluster(os.fspath(source))):
+            label, paths, folder = found
+            return _describe(db, kind, label, db.read_parquet(paths, folder), rescans=True)
+        path = os.path.abspath(os.path.expanduser(source))
+        return _open_files(db, path, roles or Roles(source=source, covariates=["all"]))
+    if kind == "query":
+        text = re.sub(r";[\s;]*(--[^\n]*\s*)*$", "", source.strip())
+        return _describe(db, kind, text, Sql(f"(\n{text}\n)"), rescans=False)
+    table = find_table(db, source)
+    opened = _describe(db, kind, str(table["name"]), table["name"], rescans=table["is_table"])
+    return replace(opened, primary_key=table["primary_key"])
+
+
+def find_table(db: Database, text: str) -> Record:
+    name = parse_name(text)
+    if found := db.find(name) or db.find(parse_name(text, fold=True)):
+        return found
+    known = db.table_names()
+    names = [f"{t['schema']}.{t['name']}" if name.schema else t["name"] for t in known]
+    elsewhere = [f"{t['schema']}.{text}" for t in known if t["name"] == text]
+    hint = suggestion(text, elsewhere or names) or "Say which database holds it, with db."
+    raise InputError(f"There is no table or view {text!r}. {hint}")
+
+
+def check_file_options(settings: Roles) -> None:
+    """An option that fits neither the source nor the holdout is refused, not ignored."""
+    for option, formats in _FILE_OPTIONS.items():
+        if getattr(settings, option) is None:
+            continue
+        sources = (settings.source, settings.other_source())
+        if not any(kind_of(s) == "file" and find_files(s).format in formats for s in sources):
+            raise InputError(
+                f"{option} applies only to {' or '.join(formats)} files. Leave it out."
+            )
+
+
+def _open_files(db: Database, path: str, roles: Roles) -> Source:
+    files = open_files(db.local(), path, roles)
+    rescans = files.rescans and db.local() is db
+    source = _describe(
+        db, "file", path, files.relation, rescans=rescans, is_local=True, names=files.names
+    )
+    problems = {source.columns[place].ref: problem for place, problem in files.problems.items()}
+    return replace(source, problems=problems)
+
+
+def _open_frame(db: Database, given: Any) -> Source:
+    frame = readable(given)
+    if frame.has_objects:
+        db.local().type_objects_by_every_row()
+    relation = db.local().register(frame.rows)
+    source = _describe(
+        db, "frame", type(given).__name__, relation, rescans=False, is_local=True, names=frame.names
+    )
+    return replace(source, categories=frozenset(source.columns[at].ref for at in frame.categories))
+
+
+def _describe(
+    db: Database,
+    kind: SourceKind,
+    label: str,
+    relation: Name | Sql,
+    *,
+    rescans: bool,
+    is_local: bool = False,
+    names: Sequence[str] | None = None,
+) -> Source:
+    try:
+        own = (db.local() if is_local else db).columns(relation)
+    except DatabaseError as error:
+        if kind == "table":
+            raise
+        raise InputError(f"Could not read the {kind}: {error.reason}") from None
+    columns = [
+        Column(names[place] if names else column.name, column.kind, Name(f"c{place}"))
+        for place, column in enumerate(own)
+    ]
+    originals = {alias.ref: column.ref for alias, column in zip(columns, own, strict=True)}
+    return Source(db, kind, label, relation, is_local, columns, originals, rescans)

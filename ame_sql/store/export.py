@@ -1,0 +1,106 @@
+"""Tables as Parquet or CSV files. DuckDB writes them, so no row becomes a Python object."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ame_sql.db.database import Database
+from ame_sql.db.folders import Folder, sweep
+from ame_sql.db.values import Sql, nested
+from ame_sql.errors import AmeError, InputError
+from ame_sql.settings.output import PATH, Outlet
+
+# A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
+_FORMULA = r"[\t\r\n]|\s*[-=+@]"
+_NEGATIVE = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+
+
+def check_folder(
+    folder: Any, format: str, inputs: Iterable[Any], tables: Iterable[str]
+) -> dict[str, Path]:
+    """Each table's file in a folder, if they can be written without touching the `inputs`."""
+    suffix = Outlet(format=format).format
+    paths = {table: _path(folder) / f"{table}.{suffix}" for table in tables}
+    for path in paths.values():
+        check_file(path, inputs)
+    return paths
+
+
+def check_file(
+    file: Any,
+    inputs: Iterable[Any],
+    option: str = "out",
+    suffixes: Sequence[str] = (".parquet", ".csv"),
+) -> Path:
+    path = _path(file, option)
+    if path.suffix not in suffixes or os.path.isdir(path):
+        kinds = " or ".join(suffixes)
+        raise InputError(f"{option}: {str(path)!r} must be a {kinds} file. Choose another.")
+    nearest = next(folder for folder in path.parents if os.path.lexists(folder))
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(
+            f"{option}: {str(nearest)!r} is not a folder you can write to. Choose another."
+        )
+    for given in inputs:
+        if isinstance(given, str | os.PathLike) and _reads(given, path):
+            raise InputError(
+                f"{option}: {str(path)!r} is among the files to match. Choose another."
+            )
+    return path
+
+
+def write(db: Database, selects: Mapping[Path, Sql]) -> None:
+    local = db.local()
+    with placing(list(selects), "out") as aside:
+        for path, select in selects.items():
+            rows = db.extract(select)
+            if path.suffix == ".csv":
+                rows = _for_spreadsheets(local, rows)
+            local.execute("engine.write_file", select=rows, path=str(aside / path.name))
+
+
+@contextmanager
+def placing(paths: Sequence[Path], option: str) -> Iterator[Path]:
+    """A folder in which to write files of one folder, which move into place once all are whole."""
+    (folder,) = {path.parent for path in paths}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        sweep(folder)
+        with Folder(folder) as aside:
+            yield aside.path
+            for path in paths:
+                (aside.path / path.name).replace(path)
+    except OSError as error:
+        raise AmeError(f"{option}: could not write to {str(folder)!r}: {error.strerror}.") from None
+
+
+def _for_spreadsheets(db: Database, select: Sql) -> Sql:
+    columns = db.columns(nested(select))
+    return db.sql(
+        "result/spreadsheet",
+        select=select,
+        columns={_as_text(column.name): column for column in columns},
+        formula=f"^({_FORMULA})",
+        negative=_NEGATIVE,
+    )
+
+
+def _as_text(name: str) -> str:
+    is_formula = re.match(_FORMULA, name) and not re.fullmatch(_NEGATIVE, name)
+    return f"'{name}" if is_formula else name
+
+
+def _path(given: Any, option: str = "out") -> Path:
+    return Path(os.path.abspath(os.path.expanduser(PATH.check(option, given))))
+
+
+def _reads(source: str | os.PathLike[str], path: Path) -> bool:
+    """Would a file or glob, given as a source, read this path?"""
+    pattern, real = Path(os.path.realpath(os.path.expanduser(source))), path.resolve()
+    if "**" in pattern.parts:
+        return fnmatch.fnmatch(str(real), str(pattern).replace(f"**{os.sep}", "*"))
+    return real == pattern or real.match(str(pattern))
