@@ -3,8 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 
 from ame_sql.errors import InputError, listing
@@ -18,6 +20,11 @@ _FORMATS = {
 # Not read, but sure to be files rather than schema.table.
 _FOREIGN = (".xls", ".xlsb", ".ods", ".dta", ".sav", ".sas7bdat", ".rds", ".feather", ".zst")
 _READABLE = "CSV or TSV, Parquet, JSON Lines or xlsx"
+_LAKES = (  # the format, what marks a table's folder, and a package that reads it
+    ("a Delta", "_delta_log", "deltalake"),
+    ("an Iceberg", "metadata/*.metadata.json*", "pyiceberg"),
+    ("a Hudi", ".hoodie", "hudi"),
+)
 
 
 @dataclass(frozen=True)
@@ -35,20 +42,14 @@ def looks_like_file(text: str) -> bool:
 
 
 def find_files(pattern: str) -> Files:
-    whole = Path(os.path.abspath(os.path.expanduser(pattern)))
-    # Whatever exists is taken as spelled, even with glob characters in its name.
-    root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
-    table = next(folder for folder in (root, *root.parents) if "=" not in folder.name)
-    if (table / "_delta_log").exists():
-        raise InputError(
-            f"{table} is a Delta table, whose files include deleted rows. Export it as Parquet."
-        )
-    if whole.is_file():
-        paths = [whole]
+    root, rest = _split(pattern)
+    if root.is_file() and not rest:
+        paths = [root]
     else:
-        rest = "**/*" if root == whole else str(whole.relative_to(root))
-        found = sorted(root / name for name in glob.glob(rest, root_dir=root, recursive=True))
-        paths = [path for path in found if path.is_file() and not _is_litter(path, root, rest)]
+        found = glob.glob(rest or "**/*", root_dir=root, recursive=True)
+        paths = sorted(root / name for name in found if not _is_litter(Path(name).parts, rest))
+        paths = [path for path in paths if path.is_file()]
+    check_not_lake(paths)
     if not paths:
         raise InputError(f"No file matches {pattern!r}.")
 
@@ -60,6 +61,45 @@ def find_files(pattern: str) -> Files:
         )
     is_partitioned = any("=" in str(path.relative_to(root).parent) for path in paths)
     return Files(paths, next(iter(formats)), root, is_partitioned)
+
+
+def would_read(given: str, path: Path) -> bool:
+    """Would a file, folder or glob read `path`, now or once it is written?
+
+    A glob counts names that begin with `_` or `.`, since DuckDB's own globs read them."""
+    root, rest = _split(given)
+    if not root.is_dir():
+        return _is_same(root, path)
+    pattern = Path(rest or "**/*").parts
+    # A writer may replace a link, or write through it.
+    targets = {Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))}
+    for depth in range(len(pattern) + 1):
+        above = os.path.join("", *pattern[:depth])
+        below = pattern[depth - 1 :] if above.endswith("**") else pattern[depth:]
+        found = glob.glob(above, root_dir=root, recursive=True, include_hidden=bool(rest))
+        for name, target in product(found if depth else [""], targets):
+            for ancestor in (target, *target.parents):
+                if _is_same(root / name, ancestor):
+                    tail = target.relative_to(ancestor).parts
+                    names = (*Path(name).parts, *tail)
+                    is_skipped = _is_litter(names, "") or any(n.startswith(".") for n in names)
+                    if _fits(tail, below) and (rest or not is_skipped):
+                        return True
+    return False
+
+
+def check_not_lake(paths: Iterable[Path]) -> None:
+    """Refuses the data files of a lake table: only its log knows which rows are current."""
+    files = {file for path in paths for file in (path.absolute(), path.resolve())}
+    # Only Parquet holds such a table's rows. A CSV that lies beside it is the user's own.
+    folders = {f for file in files if file.suffix.lower() == ".parquet" for f in file.parents}
+    for folder, (kind, marker, reader) in product(sorted(folders), _LAKES):
+        if any(folder.glob(marker)):
+            raise InputError(
+                f"{folder} is {kind} table, whose files include deleted rows. "
+                f"Read it with {reader} or Spark and pass the frame, or export its current rows "
+                "as Parquet to another folder."
+            )
 
 
 def parquet_for_cluster(text: str) -> tuple[str, list[str], str | None] | None:
@@ -84,12 +124,34 @@ def verbatim(path: Path) -> str:
     return glob.escape(str(path))
 
 
-def _is_litter(path: Path, root: Path, pattern: str) -> bool:
+def _split(pattern: str) -> tuple[Path, str]:
+    """The part of a path that exists, even with glob characters in its name, and the rest."""
+    whole = Path(os.path.abspath(os.path.expanduser(pattern)))
+    root = next(path for path in (whole, *whole.parents) if os.path.exists(path))
+    return root, "" if root == whole else str(whole.relative_to(root))
+
+
+def _is_litter(names: Sequence[str], pattern: str) -> bool:
     """Spark's markers and unfinished output, and Excel's locks, unless asked for by name."""
-    names = path.relative_to(root).parts
     return not pattern.startswith("_") and any(
         name.startswith(("_", "~$")) and "=" not in name for name in names
     )
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:  # a link may lead to a file that is yet to be written
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Does a glob match a path, ignoring case? Both are split at their separators."""
+    if not names or not pattern:
+        return not names and not pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or _fits(names, pattern[1:]) or _fits(names[1:], pattern)
+    return fnmatch(names[0].casefold(), pattern[0].casefold()) and _fits(names[1:], pattern[1:])
 
 
 def _format(path: Path) -> str:
