@@ -20,7 +20,7 @@ from ame_sql.db.database import T
 from ame_sql.db.folders import Folder, on_disk
 from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Name, Record, Sql, Table, kinds_by_type, nested
+from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.settings import Limits
 
@@ -146,6 +146,24 @@ class Postgres(Remote):
                 if self.records("engine.as_seen", name=name) != [{"columns": now}]:
                     raise DatabaseError(f"{name} was rebuilt just as it was to be read. Try again.")
                 self._held.add(name)
+
+    def inputs_of(self, relation: Name | Sql) -> Inputs:
+        if isinstance(relation, Name):
+            used = self.records("engine.inputs", name=relation)
+        else:
+            place = self.record("engine.place", schema=None)
+            if place["is_read_only"]:
+                return Inputs(is_complete=False)
+            view = self._new_table("inputs", temporary=place["can_temp"])
+            with self.connection.transaction(force_rollback=True):
+                self.execute("engine.probe", view=view, relation=relation)
+                used = self.records("engine.inputs", name=view)
+            used = [each for each in used if each["name"] != view.name]
+        return Inputs(
+            frozenset(Name(each["name"], (each["schema"],)) for each in used if each["name"]),
+            frozenset(each["path"] for each in used if each["path"]),
+            is_complete=not any(each["is_opaque"] for each in used),
+        )
 
     def claim(self, name: Name) -> Name:
         place = self.record("engine.place", schema=name.schema[-1] if name.schema else None)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from urllib.parse import unquote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,18 @@ from pyspark.errors import AnalysisException, PySparkException
 from ame_sql.db.database import MARK, T
 from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Kind, Name, Record, Sql, Table, kinds_by_type
+from ame_sql.db.values import (
+    Array,
+    Column,
+    Inputs,
+    Kind,
+    Name,
+    Record,
+    Sql,
+    Table,
+    kinds_by_type,
+    parse_name,
+)
 from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings import Limits
 
@@ -53,12 +65,16 @@ _SETTINGS = {
     "spark.sql.parser.escapedStringLiterals": "false",
     "spark.sql.legacy.statisticalAggregate": "false",  # one value has no variance
     "spark.sql.constraintPropagation.enabled": "false",  # it breaks the checkpoint of a union
+    "spark.sql.maxMetadataStringLength": "100000000",  # a plan lists all its paths
     # Only what is known or measured to be small is broadcast, never what is estimated to be.
     "spark.sql.adaptive.enabled": "true",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "10MB",
     "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64MB",
 }
+# How a plan names a catalog's table or view, a temporary view, and the paths of a scan.
+_PLAN_NAME = re.compile(r"- (?:SubqueryAlias (.+\..+)$|View \((`.+?`), \[)", re.M)
+_PLAN_PATHS = re.compile(r"Location: \w+\((\d+) paths\)\[(.*?)\]?(?:, Partition|$)", re.M)
 _BAD_URL = "the URL is not of the form sc://host:port/;name=value, with any = in a value as %3D."
 _MOST_PARTS = 8  # that inserts may add to a scratch table before it is rewritten
 
@@ -281,6 +297,27 @@ class Spark(Remote):
             "comment": found.description,
             "primary_key": None,
         }
+
+    def inputs_of(self, relation: Name | Sql) -> Inputs:
+        """Read from the text of the plan, which is all that Spark Connect shows of it."""
+        plan = self.record("engine.explain", relation=relation)["plan"]
+        tables, paths = set[Name](), set[str]()
+        for name in {table or view for table, view in _PLAN_NAME.findall(plan)}:
+            with suppress(AmeError):  # an alias may look like a name
+                if found := self.find(parse_name(name)):
+                    tables.add(found["name"])
+        is_complete = "== Physical Plan ==" in plan and "- LogicalRDD [" not in plan
+        for count, listed in _PLAN_PATHS.findall(plan):
+            # A cached plan keeps the text that it had, which may be cut short.
+            roots = re.split(r", (?=\w+:/|\.\.\.)", listed)
+            roots = [root for root in roots if root and not root.endswith("...")]
+            is_complete &= len(roots) == int(count)
+            paths.update(roots)
+        if "Scan hive " in plan:  # it shows no location
+            files = self._run("db/all", {"relation": relation}, lambda rows: rows.inputFiles())
+            paths.update(map(unquote, files))
+        local = (re.sub(r"^file:/+", "/", path) for path in paths)
+        return Inputs(frozenset(tables), frozenset(local), is_complete)
 
     def table_names(self) -> list[Record]:
         return [table for table in self._tables_in(()) if "_ame_" not in table["name"]]

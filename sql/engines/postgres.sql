@@ -125,6 +125,46 @@ WHERE c.oid = {{ oid_of(name) }}
     )
 {% endmacro %}
 
+{# A view that records what a query depends on. #}
+{% macro probe(view, relation) %}
+CREATE {% if not view.schema %}TEMPORARY {% endif %}VIEW {{ view }} AS SELECT FROM {{ relation }} AS source
+{% endmacro %}
+
+{# A relation and all that it reads: through views, row security policies, child tables, operators
+   and functions. The catalog does not know what a function with a quoted body reads, unless it is
+   immutable and so reads nothing. `path` is the file of a file_fdw table. #}
+{% macro inputs(name) %}
+WITH RECURSIVE used (catalog, id) AS (
+    SELECT CAST('pg_class' AS regclass), CAST({{ oid_of(name) }} AS oid)
+    UNION
+    SELECT next.* FROM used, LATERAL (
+        SELECT CAST(tableoid AS regclass), oid FROM pg_rewrite
+        WHERE catalog = CAST('pg_class' AS regclass) AND ev_class = id AND ev_type = '1'
+        UNION ALL
+        SELECT tableoid, oid FROM pg_policy
+        WHERE catalog = CAST('pg_class' AS regclass) AND polrelid = id AND polcmd IN ('r', '*')
+        UNION ALL
+        SELECT catalog, inhrelid FROM pg_inherits
+        WHERE catalog = CAST('pg_class' AS regclass) AND inhparent = id
+        UNION ALL
+        SELECT refclassid, refobjid FROM pg_depend
+        WHERE catalog <> CAST('pg_class' AS regclass) AND classid = catalog AND objid = id
+            AND refclassid = ANY(CAST('{pg_class,pg_proc,pg_operator}' AS regclass[]))
+        OFFSET 0
+    ) AS next
+)
+SELECT n.nspname AS schema, c.relname AS name,
+    (
+        SELECT option_value FROM pg_foreign_table, pg_options_to_table(ftoptions)
+        WHERE ftrelid = c.oid AND option_name = 'filename'
+    ) AS path,
+    catalog = CAST('pg_proc' AS regclass)
+        AND (SELECT provolatile <> 'i' AND prosrc <> '' FROM pg_proc WHERE oid = id) AS is_opaque
+FROM used
+LEFT JOIN pg_class AS c ON catalog = c.tableoid AND c.oid = id AND c.relkind IN ('r', 'p', 'm', 'v', 'f')
+LEFT JOIN pg_namespace AS n ON n.oid = c.relnamespace
+{% endmacro %}
+
 {% macro types(name) %}
 SELECT attname AS name, format_type(atttypid, atttypmod) AS type
 FROM pg_attribute

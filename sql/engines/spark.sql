@@ -78,6 +78,8 @@ CREATE OR REPLACE VIEW {{ name }} COMMENT {{ mark|text }} AS
 
 {% macro count(table) %}SELECT count(*) AS n_rows FROM {{ table }}{% endmacro %}
 
+{% macro explain(relation) %}EXPLAIN EXTENDED SELECT * FROM {{ relation }} AS source{% endmacro %}
+
 {% macro tables_in(schema) %}SHOW TABLES{% if schema %} IN {{ schema }}{% endif %}{% endmacro %}
 
 {# Publishing #}
