@@ -11,15 +11,14 @@ from ame_sql.cli.manifest import resolve
 from ame_sql.cli.output import NO_REPORT
 from ame_sql.errors import InputError, listing, suggestion
 from ame_sql.settings import METHODS, Settings
+from ame_sql.settings.common import PATH, OutputOptions
 from ame_sql.settings.options import Option, Options, option
-from ame_sql.settings.output import PATH, Outlet
 from ame_sql.settings.policy import LEARNERS, RULE_METHODS, StoredRule
 
 KINDS: dict[str, type[Options]] = {**METHODS, **LEARNERS, **dict.fromkeys(RULE_METHODS, StoredRule)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Extras(Outlet):
+class Extras(OutputOptions):
     """What a job takes besides its method's keywords."""
 
     dbt_project: str | None = option(

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ame_sql.results.base import BaseResult
-    from ame_sql.settings.output import Outlet
+    from ame_sql.settings.common import OutputOptions
 
 NO_REPORT = "A report is of a match, not of scores or a policy. Leave out report."
 
@@ -29,7 +29,7 @@ def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
         click.echo(text)
 
 
-def deliver(result: BaseResult, outlet: Outlet, as_json: bool) -> None:
+def deliver(result: BaseResult, outlet: OutputOptions, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(outlet.out, outlet.format) if outlet.out else []
     report = None

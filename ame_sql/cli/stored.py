@@ -8,16 +8,16 @@ import ame_sql
 from ame_sql.cli.flags import db_flag, flags_of, json_flag, keywords_of, prefix_argument
 from ame_sql.cli.output import announce, deliver, print_frame
 from ame_sql.errors import InputError
-from ame_sql.settings.output import Outlet
+from ame_sql.settings.common import OutputOptions
 
 
-@click.command(params=flags_of(Outlet))
+@click.command(params=flags_of(OutputOptions))
 @prefix_argument
 @db_flag
 @json_flag
 def show(prefix: str, db: str | None, as_json: bool, **given: Any) -> None:
     """Print the summary of a stored result, and export its tables with --out."""
-    outlet = Outlet.of(keywords_of(Outlet, given))
+    outlet = OutputOptions.of(keywords_of(OutputOptions, given))
     deliver(ame_sql.load(prefix, db), outlet, as_json)
 
 

@@ -1,8 +1,7 @@
 """The options of each method, declared once."""
 
-from ame_sql.settings.ame import Dame, Exact, Flame
 from ame_sql.settings.common import Limits, NumberRoles, Roles, Settings
-from ame_sql.settings.distance import Distance, FromGroups, Nearest, Optimal
+from ame_sql.settings.matching import Dame, Distance, Exact, Flame, FromGroups, Nearest, Optimal
 from ame_sql.settings.simulation import Simulation
 
 __all__ = [

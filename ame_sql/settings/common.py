@@ -1,27 +1,38 @@
 """The options that every method takes."""
 
 import codecs
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
 
 from ame_sql.errors import InputError
 from ame_sql.settings.options import (
     BINS,
+    CHOICE,
     FLAG,
     NAME,
     NAMES,
     SIZE,
     VALUE,
+    Bins,
+    Cleaned,
     Kind,
+    Names,
+    OptionalNames,
     Options,
-    choice,
     is_number,
     number,
     option,
     whole,
 )
 
+Estimand = Literal["ATT", "ATE", "ATC"]
+MissingOutcome = Literal["error", "drop", "zero"]
+FileFormat = Literal["parquet", "csv"]
+DecimalMark = Literal[".", ","]
+
+SOURCE_HELP = "A table or view, a SELECT query, a file or glob, or a frame."
 SOURCE = Kind("a table, query, file or frame", lambda v: v is not None and not is_number(v))
 DATABASE = Kind("a URL, file or connection", lambda v: not is_number(v), metavar="URL|FILE")
 TEXTS = replace(NAMES, expected="a list of texts", metavar="TEXT,...")
@@ -46,9 +57,14 @@ ENCODING = Kind(
     lambda name: codecs.lookup(name).name,
     metavar="NAME",
 )
+PATH = Kind(
+    "a local path",
+    lambda v: isinstance(v, str | os.PathLike) and v != "" and "://" not in str(v),
+    metavar="DIR",
+)
+FILE = replace(PATH, metavar="FILE")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Limits(Options):
     """What a run may use of the database."""
 
@@ -64,16 +80,13 @@ class Limits(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Roles(Options):
     """The source, and the part each of its columns plays."""
 
     reads_numbers: ClassVar[bool] = False  # is a number or date a measure, not a category?
 
-    source: Any = option(
-        SOURCE, "A table or view, a SELECT query, a file or glob, or a frame.", kw_only=False
-    )
-    covariates: Sequence[str] = option(
+    source: Any = option(SOURCE, SOURCE_HELP, kw_only=False)
+    covariates: Names = option(
         NAMES, "The pre-treatment columns to match on, or 'all' for every other column."
     )
     id: str | None = option(
@@ -83,27 +96,25 @@ class Roles(Options):
         default=None,
     )
     treatment: str = option(NAME, "A boolean, 0/1, yes/no or true/false column.", default="treated")
-    treated_value: Any | None = option(
+    treated_value: object = option(
         VALUE, "Which of any other two values means treated.", default=None
     )
     outcome: str | None = option(
         NAME, "A continuous, binary or multi-class column, or None.", default="outcome"
     )
-    positive: Any | None = option(VALUE, "The outcome value that is the event.", default=None)
-    missing_outcome: str = option(
-        choice("error", "drop", "zero"), "What a NULL outcome means.", default="error"
-    )
-    exclude: Sequence[str] = option(NAMES, "Columns to leave out of the covariates.", default=())
-    exact: Sequence[str] = option(NAMES, "Covariates that every group must agree on.", default=())
-    categorical: Sequence[str] = option(
+    positive: object = option(VALUE, "The outcome value that is the event.", default=None)
+    missing_outcome: MissingOutcome = option(CHOICE, "What a NULL outcome means.", default="error")
+    exclude: Names = option(NAMES, "Columns to leave out of the covariates.", default=())
+    exact: Names = option(NAMES, "Covariates that every group must agree on.", default=())
+    categorical: Names = option(
         NAMES, "Columns to treat as categories whatever they look like.", default=()
     )
-    keep: Sequence[str] = option(NAMES, "Further columns to store in `units`.", default=())
-    bins: Mapping[str, Any] | None = option(
+    keep: Names = option(NAMES, "Further columns to store in `units`.", default=())
+    bins: Cleaned[Bins | None, Mapping[str, Any] | None] = option(
         BINS, "Per column, left-closed cut points or a number of quantiles.", default=None
     )
-    missing: str = option(
-        choice("keep", "drop", "impute", "level", "error"),
+    missing: Literal["keep", "drop", "impute", "level", "error"] = option(
+        CHOICE,
         "What to do with a NULL covariate.",
         default="keep",
     )
@@ -111,10 +122,10 @@ class Roles(Options):
     encoding: str | None = option(
         ENCODING, "A text file's encoding, if it is not UTF-8 or UTF-16.", default=None
     )
-    decimal: str | None = option(
-        choice(".", ","), "A file's decimal mark, where 1.234 or 1,234 is unclear.", default=None
+    decimal: DecimalMark | None = option(
+        CHOICE, "A file's decimal mark, where 1.234 or 1,234 is unclear.", default=None
     )
-    na_values: Sequence[str] | None = option(
+    na_values: OptionalNames = option(
         TEXTS,
         "The texts that mean a missing value in a file; empty if NA is a category.",
         default=None,
@@ -134,26 +145,22 @@ class Roles(Options):
         return {}
 
 
-@dataclass(frozen=True, kw_only=True)
 class NumberRoles(Roles):
     """Roles in which numbers and dates keep their values."""
 
     reads_numbers = True
 
 
-@dataclass(frozen=True, kw_only=True)
 class Settings(Limits, Roles):
     """What every matching method takes."""
 
     method: ClassVar[str]
 
-    db: Any | None = option(DATABASE, DB_HELP, default=None)
+    db: Any = option(DATABASE, DB_HELP, default=None)
     into: str | None = option(
         NAME, "The [schema.]prefix of the tables to store the result in.", default=None
     )
-    estimand: str = option(
-        choice("ATT", "ATE", "ATC"), "The effect that weights and balance serve.", default="ATT"
-    )
+    estimand: Estimand = option(CHOICE, "The effect that weights and balance serve.", default="ATT")
     adjust: bool = option(FLAG, "Correct the estimate for what groups differ on.", default=True)
     min_matched_share: float | None = option(
         number(0, 1), "Gate: the least share of the estimand's units to match.", default=None
@@ -168,6 +175,14 @@ class Settings(Limits, Roles):
     def remarks(self) -> Iterator[str]:
         """What the summary should say of these settings."""
         yield from ()
+
+
+class OutputOptions(Options):
+    """Where the files of a result go."""
+
+    out: str | None = option(PATH, "A folder to export the result's tables to.", default=None)
+    format: FileFormat = option(CHOICE, "The files' format.", default="parquet")
+    report: str | None = option(FILE, "An .html file to write the report to.", default=None)
 
 
 # What is said of rows without a treatment or an outcome, in a match and in scores alike.

@@ -1,22 +1,27 @@
 """The options of the analyses that follow a match."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from typing import Literal
 
 from ame_sql.settings.options import (
+    CHOICE,
     FLAG,
     NAME,
     NAMES,
+    Cleaned,
     Kind,
+    Names,
+    OptionalNames,
     Options,
     as_list,
-    choice,
     number,
     option,
     shared,
     whole,
 )
+
+Numbers = Cleaned[float | Collection[float] | None, Sequence[float] | None]
 
 
 def _numbers(least: float, most: float, count: int) -> Kind:
@@ -34,56 +39,53 @@ def _numbers(least: float, most: float, count: int) -> Kind:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Described(Options):
     """t-tests and chi-square tests between the arms."""
 
-    columns: Sequence[str] | None = option(
-        NAMES, "Any columns of the source. Default: the covariates.", default=None
+    columns: OptionalNames = option(
+        NAMES, "Any columns of the source. Default: the covariates.", default=None, kw_only=False
     )
-    categorical: Sequence[str] = option(NAMES, "Number columns to read as categories.", default=())
+    categorical: Names = option(NAMES, "Number columns to read as categories.", default=())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Balance(Described):
     """Standardized differences, variance ratios and eCDF distances."""
 
-    denominator: str | None = option(
-        choice("treated", "control", "pooled"),
+    denominator: Literal["treated", "control", "pooled"] | None = option(
+        CHOICE,
         "Whose SD before matching divides a difference. Default: the estimand's arm.",
         default=None,
     )
     ecdf: bool = option(FLAG, "Add the largest gap between the arms' eCDFs.", default=False)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unmatched(Described):
     """How the units that were left out differ from the matched ones."""
 
-    arm: str = option(choice("treated", "control"), "The arm to look at.", default="treated")
+    arm: Literal["treated", "control"] = option(CHOICE, "The arm to look at.", default="treated")
 
 
-@dataclass(frozen=True, kw_only=True)
 class SampleSizes(Options):
     """Each arm's actual and effective sample size."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class EffectTest(Options):
     """A test of no effect, within the matched groups."""
 
-    kind: str = option(
-        choice("randomization", "paired_t", "wilcoxon", "mcnemar"),
+    kind: Literal["randomization", "paired_t", "wilcoxon", "mcnemar"] = option(
+        CHOICE,
         "The test.",
         default="randomization",
+        kw_only=False,
     )
-    alternative: str = option(
-        choice("two-sided", "greater", "less"),
+    alternative: Literal["two-sided", "greater", "less"] = option(
+        CHOICE,
         "'greater' is that treatment raises the outcome.",
         default="two-sided",
+        kw_only=False,
     )
-    method: str | None = option(
-        choice("exact", "monte_carlo", "normal"),
+    method: Literal["exact", "monte_carlo", "normal"] | None = option(
+        CHOICE,
         "How to find the p-value. Default: the most exact that is quick.",
         default=None,
     )
@@ -98,70 +100,72 @@ class EffectTest(Options):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bounding(Options):
     """Rosenbaum's bounds on the p-value under hidden bias."""
 
-    gamma: Sequence[float] | None = option(
+    gamma: Numbers = option(
         _numbers(1, 1_000_000, 1_000),
         "Odds ratios of hidden bias. Default: from 1 to past the critical one.",
         default=None,
+        kw_only=False,
     )
     alpha: float = option(
         number(1e-12, 0.25), "The level at which the finding is lost.", default=0.05
     )
-    alternative: str | None = option(
-        choice("greater", "less"), "The direction. Default: that of the estimate.", default=None
+    alternative: Literal["greater", "less"] | None = option(
+        CHOICE, "The direction. Default: that of the estimate.", default=None
     )
-    method: str | None = option(
-        choice("exact", "normal"),
+    method: Literal["exact", "normal"] | None = option(
+        CHOICE,
         "How to find the bounds. Default: exact where that is quick.",
         default=None,
     )
-    zeros: str | None = option(
-        choice("drop", "pratt"),
+    zeros: Literal["drop", "pratt"] | None = option(
+        CHOICE,
         "Whether pairs with no difference are ranked ('pratt') or not (the default).",
         default=None,
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Regression(Options):
     """A model of the outcome on the matched units."""
 
-    model: str = option(
-        choice("linear", "conditional_logit", "gee"), "The model.", default="linear"
+    model: Literal["linear", "conditional_logit", "gee"] = option(
+        CHOICE, "The model.", default="linear", kw_only=False
     )
-    covariates: Sequence[str] = option(
-        NAMES, "Columns to adjust for, or 'all' for those matched on.", default=()
+    covariates: Names = option(
+        NAMES, "Columns to adjust for, or 'all' for those matched on.", default=(), kw_only=False
     )
-    categorical: Sequence[str] = shared(Described, "categorical")
-    cluster: str | None = option(
-        choice("group", "unit"),
+    categorical: Names = shared(Described, "categorical")
+    cluster: Literal["group", "unit"] | None = option(
+        CHOICE,
         "What errors are clustered by. Default: group, or unit where groups overlap.",
         default=None,
     )
-    correlation: str | None = option(
-        choice("exchangeable", "independence"),
+    correlation: Literal["exchangeable", "independence"] | None = option(
+        CHOICE,
         "GEE's working correlation. Default: exchangeable where all weights are equal.",
         default=None,
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class TimeToEvent(Options):
     """Survival curves, Cox models and log-rank tests."""
 
-    time: str = option(NAME, "A number column: the time until the event or the end of follow-up.")
-    event: str = option(NAME, "A boolean, 0/1 or yes/no column: was the event seen?")
-    times: Sequence[float] | None = option(
+    time: str = option(
+        NAME, "A number column: the time until the event or the end of follow-up.", kw_only=False
+    )
+    event: str = option(NAME, "A boolean, 0/1 or yes/no column: was the event seen?", kw_only=False)
+    times: Numbers = option(
         _numbers(0, math.inf, 10_000),
         "The times at which to give the curves. Default: every observed time.",
         default=None,
     )
-    ties: str = option(choice("efron", "breslow"), "How Cox treats tied times.", default="efron")
-    interval: str = option(
-        choice("log", "loglog"), "The scale of the curves' 95% limits.", default="log"
+    ties: Literal["efron", "breslow"] = option(
+        CHOICE, "How Cox treats tied times.", default="efron"
+    )
+    interval: Literal["log", "loglog"] = option(
+        CHOICE, "The scale of the curves' 95% limits.", default="log"
     )
 
 

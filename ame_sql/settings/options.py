@@ -1,22 +1,67 @@
 """How an option is declared: one declaration gives its keyword, flag, job key, check and docs."""
 
 import csv
-import inspect
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from datetime import date
+from inspect import Parameter, cleandoc, signature
 from numbers import Integral, Real
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from types import NoneType
+from typing import (
+    Any,
+    ClassVar,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    cast,
+    dataclass_transform,
+    get_args,
+    get_origin,
+)
 
 from ame_sql.errors import InputError, suggestion
 
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S", bound="Options")
+T = TypeVar("T")
+Given = TypeVar("Given", contravariant=True)
+Kept = TypeVar("Kept", covariant=True)
+
+
+class Cleaned(Protocol[Given, Kept]):
+    """Annotates an option that users pass as `Given`, and that its check turns into `Kept`.
+
+    Type checkers read a field's two types from these methods, which never run.
+    """
+
+    def __set__(self, options: object, value: Given) -> None: ...
+    def __get__(self, options: object, owner: object) -> Kept: ...
+
+
+class Estimator(Protocol):
+    """A model with scikit-learn's interface."""
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class ByColumn(Protocol[Kept]):
+    """A mapping or a pandas Series, keyed by column name."""
+
+    def items(self) -> Iterable[tuple[Any, Kept]]: ...
+
+
+Names = Cleaned[str | Collection[str], Sequence[str]]
+OptionalNames = Cleaned[str | Collection[str] | None, Sequence[str] | None]
+Amounts = Cleaned[ByColumn[float] | None, Mapping[str, float] | None]
+Bins = ByColumn[int | Collection[float | str | date]]
 
 
 @dataclass(frozen=True)
@@ -65,21 +110,32 @@ class Option:
             raise self.kind.refusal(self.name, text) from None
 
 
-def option(kind: Kind, help: str, *, default: Any = MISSING, **layout: Any) -> Any:
-    """Declare a field of an `Options` dataclass."""
-    return field(default=default, metadata={"kind": kind, "help": help}, repr=False, **layout)
+def option(kind: Kind, help: str, *, default: Any = MISSING, kw_only: bool = True) -> Any:
+    """Declare a field of an `Options` class."""
+    metadata = {"kind": kind, "help": help}
+    return field(default=default, metadata=metadata, repr=False, kw_only=kw_only)
 
 
 def shared(owner: type["Options"], name: str, help: str | None = None) -> Any:
-    """Declare a field as another class does, with its own help if the meaning differs a little."""
-    (known,) = (f for f in fields(owner) if f.name == name)
-    kind, help = known.metadata["kind"], help or known.metadata["help"]
-    return option(kind, help, default=known.default, kw_only=known.kw_only)
+    """Declare an optional keyword as another class does, perhaps with its own help."""
+    known = owner.__dataclass_fields__[name]
+    return option(known.metadata["kind"], help or known.metadata["help"], default=known.default)
 
 
-@dataclass(frozen=True)
+def withheld(value: object, *, init: Literal[False] = False) -> Any:
+    """Declare a field that users cannot set."""
+    return field(default=value, init=init, repr=False)
+
+
+# Without frozen_default, under which mypy misreads an inherited `Cleaned` field.
+@dataclass_transform(kw_only_default=True, field_specifiers=(option, withheld))
 class Options:
-    """A set of declared options, checked when it is made."""
+    """A set of declared options, checked when it is made. Each subclass is a frozen dataclass."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
 
     def __post_init__(self) -> None:
         for declared in self.declared():
@@ -87,10 +143,7 @@ class Options:
 
     @classmethod
     def declared(cls) -> list[Option]:
-        return [
-            Option(f.name, f.metadata["kind"], f.metadata["help"], f.default, "None" in str(f.type))
-            for f in fields(cls)
-        ]
+        return [_read(each) for each in fields(cls) if each.init]
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> Self:
@@ -105,25 +158,76 @@ class Options:
         return cls(**keywords)
 
 
+def _read(declared: Field[Any]) -> Option:
+    kind, admitted = declared.metadata["kind"], _leaves(declared.type)
+    if kind is CHOICE:
+        kind = choice(*dict.fromkeys(each for each in admitted if isinstance(each, str)))
+    help, is_nullable = declared.metadata["help"], NoneType in admitted
+    return Option(declared.name, kind, help, declared.default, is_nullable)
+
+
+def _leaves(annotation: Any) -> list[Any]:
+    """The plain types and literal values that an annotation is built from."""
+    return [leaf for part in get_args(annotation) for leaf in _leaves(part)] or [annotation]
+
+
 def as_function(options: Callable[P, S], action: Callable[[S], R], name: str) -> Callable[P, R]:
-    """A public function whose keywords and help are those that `options` declares."""
+    """A public function whose signature and help are those that `options` declares."""
     kind = cast(type[S], options)
-    signature = inspect.signature(kind)
-    positional = [p.name for p in signature.parameters.values() if p.kind != p.KEYWORD_ONLY]
 
     def function(*values: Any, **keywords: Any) -> R:
-        given = dict(zip(positional, values, strict=False))
-        if len(values) > len(given) or given.keys() & keywords.keys():
-            raise InputError(f"{name} takes only {', '.join(positional)} by position, and once.")
-        return action(kind.of(given | keywords))
+        return action(_bind(kind, name, values, keywords))
 
-    lines = [f"{declared.name}: {declared.help}" for declared in kind.declared()]
-    function.__doc__ = "\n".join([f"{kind.__doc__}\n", *lines])
-    function.__name__ = function.__qualname__ = name
+    _describe(function, name, kind.__doc__, _parameters(kind), kind, action)
     function.__module__ = "ame_sql"
-    returned = inspect.signature(action).return_annotation
-    vars(function)["__signature__"] = signature.replace(return_annotation=returned)
     return function
+
+
+def as_method(
+    options: Callable[P, S], action: Callable[[T, S], R]
+) -> Callable[Concatenate[T, P], R]:
+    """Likewise a method. It has the name of `action`, less the underscore, and its docstring."""
+    kind, name = cast(type[S], options), action.__name__.lstrip("_")
+
+    def method(self: T, /, *values: Any, **keywords: Any) -> R:
+        return action(self, _bind(kind, name, values, keywords))
+
+    parameters = [Parameter("self", Parameter.POSITIONAL_OR_KEYWORD), *_parameters(kind)]
+    _describe(method, name, action.__doc__ or kind.__doc__, parameters, kind, action)
+    method.__module__ = action.__module__
+    return method
+
+
+def _bind(kind: type[S], name: str, values: Sequence[Any], keywords: dict[str, Any]) -> S:
+    positional = [each.name for each in fields(kind) if not each.kw_only]
+    given = dict(zip(positional, values, strict=False))
+    if len(values) > len(given) or given.keys() & keywords.keys():
+        allowed = f"only {', '.join(positional)}" if positional else "nothing"
+        raise InputError(f"{name} takes {allowed} by position, and once.")
+    return kind.of(given | keywords)
+
+
+def _parameters(kind: type[Options]) -> list[Parameter]:
+    return [
+        each.replace(annotation=get_args(each.annotation)[0])
+        if get_origin(each.annotation) is Cleaned
+        else each
+        for each in signature(kind).parameters.values()
+    ]
+
+
+def _describe(
+    function: Callable[..., Any],
+    name: str,
+    summary: str | None,
+    parameters: list[Parameter],
+    kind: type[Options],
+    action: Callable[..., Any],
+) -> None:
+    lines = "\n".join(f"{each.name}: {each.help}" for each in kind.declared())
+    function.__doc__ = f"{cleandoc(summary or '')}\n\n{lines}".strip()
+    function.__name__ = function.__qualname__ = name
+    vars(function)["__signature__"] = signature(action).replace(parameters=parameters)
 
 
 def is_number(value: object) -> bool:
@@ -236,6 +340,7 @@ def _binning(value: Any) -> int | list[float | str]:
     return [float(cut) if is_number(cut) else str(cut) for cut in value]
 
 
+CHOICE = choice()  # of the values of the Literal that annotates the option
 FLAG = Kind("True or False", lambda v: isinstance(v, bool))
 NAME = Kind("a name", lambda v: isinstance(v, str) and v != "", metavar="NAME")
 NAMES = Kind(

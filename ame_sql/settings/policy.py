@@ -2,21 +2,34 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, get_args
 
 from ame_sql.errors import InputError
-from ame_sql.settings.common import Limits, Roles, Settings
-from ame_sql.settings.distance import Distance
+from ame_sql.settings.common import (
+    SOURCE,
+    SOURCE_HELP,
+    DecimalMark,
+    Limits,
+    MissingOutcome,
+    Roles,
+    Settings,
+)
+from ame_sql.settings.matching import Distance
 from ame_sql.settings.options import (
     BINS,
+    CHOICE,
     FLAG,
     NAME,
     NAMES,
     VALUE,
+    Bins,
+    Cleaned,
+    Estimator,
     Kind,
+    Names,
+    OptionalNames,
     Options,
-    choice,
     is_number,
     is_whole,
     number,
@@ -25,7 +38,8 @@ from ame_sql.settings.options import (
     whole,
 )
 
-RULE_METHODS = ("tree", "cart", "lasso")
+RuleMethod = Literal["tree", "cart", "lasso"]
+RULE_METHODS: tuple[RuleMethod, ...] = get_args(RuleMethod)
 FOLDS = 5
 _DEEPEST_EXACT = 3
 
@@ -56,23 +70,22 @@ RULE_BINS = Kind(
 COLUMNS = replace(NAMES, clean=lambda v: (v,) if isinstance(v, str) else tuple(v))  # may repeat
 
 
-@dataclass(frozen=True, kw_only=True)
 class Learning(Limits):
     """What `aipw` and `policy_tree` share: a source, and its folds."""
 
     method: ClassVar[str]
 
-    source: Any = shared(Roles, "source")
+    source: Any = option(SOURCE, SOURCE_HELP, kw_only=False)
     id: str | None = shared(Roles, "id")
-    exclude: Sequence[str] = shared(Roles, "exclude", "Columns to leave out of 'all'.")
-    categorical: Sequence[str] = shared(Roles, "categorical")
+    exclude: Names = shared(Roles, "exclude", "Columns to leave out of 'all'.")
+    categorical: Names = shared(Roles, "categorical")
     folds: int = option(whole(2, 20), "The folds of cross-fitting.", default=FOLDS)
     seed: int = shared(Roles, "seed", "Seeds the folds and the models.")
     encoding: str | None = shared(Roles, "encoding")
-    decimal: str | None = shared(Roles, "decimal")
-    na_values: Sequence[str] | None = shared(Roles, "na_values")
+    decimal: DecimalMark | None = shared(Roles, "decimal")
+    na_values: OptionalNames = shared(Roles, "na_values")
     sheet: str | None = shared(Roles, "sheet")
-    db: Any | None = shared(Settings, "db")
+    db: Any = shared(Settings, "db")
     into: str | None = shared(Settings, "into")
     progress: bool | None = shared(Settings, "progress")
 
@@ -80,43 +93,42 @@ class Learning(Limits):
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Aipw(Learning):
     """Score every unit doubly robustly, for effects and for policy learning."""
 
     method = "aipw"
 
-    covariates: Sequence[str] = option(
+    covariates: Names = option(
         NAMES,
         "The pre-treatment columns to adjust for, or 'all' for every other column. Required "
         "unless both propensity and predictions are given.",
         default=(),
     )
     treatment: str = shared(Roles, "treatment", "A column with two or more arms.")
-    treated_value: Any | None = shared(Roles, "treated_value")
-    control_value: Any | None = option(
+    treated_value: object = shared(Roles, "treated_value")
+    control_value: object = option(
         VALUE, "Which arm the others are compared with, unless they are 0, 1, 2...", default=None
     )
     outcome: str = shared(Roles, "outcome", "A continuous or binary column.")
-    positive: Any | None = shared(Roles, "positive")
-    missing_outcome: str = shared(Roles, "missing_outcome")
-    keep: Sequence[str] = shared(Roles, "keep", "Further columns to store, for subgroups or rules.")
-    propensity_model: Any | None = shared(
+    positive: object = shared(Roles, "positive")
+    missing_outcome: MissingOutcome = shared(Roles, "missing_outcome")
+    keep: Names = shared(Roles, "keep", "Further columns to store, for subgroups or rules.")
+    propensity_model: Cleaned[Estimator | None, Any] = shared(
         Distance, "propensity_model", "A classifier in place of the default."
     )
-    outcome_model: Any | None = option(
+    outcome_model: Cleaned[Estimator | None, Any] = option(
         LEARNER, "A model, fitted in each arm, in place of the default.", default=None
     )
-    propensity: Sequence[str] = option(
+    propensity: Names = option(
         COLUMNS,
         "Your own propensity column; with more than two arms, one for each, control first.",
         default=(),
     )
-    predictions: Sequence[str] = option(
+    predictions: Names = option(
         COLUMNS, "Your own predicted outcomes: a column for each arm, control first.", default=()
     )
-    overlap: str = option(
-        choice("clip", "trim", "error"),
+    overlap: Literal["clip", "trim", "error"] = option(
+        CHOICE,
         "Where a propensity is below min_propensity: cap the weight, leave the unit out, or stop.",
         default="clip",
     )
@@ -138,32 +150,30 @@ class Aipw(Learning):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class RuleOptions(Options):
     """What shapes a rule, wherever its rewards come from."""
 
     min_leaf: int = option(whole(1), "The fewest units in a leaf.", default=1)
-    cost: Any = option(
+    cost: Cleaned[float | Sequence[float], Any] = option(
         COST, "The cost of any action but the first, or of each, in the rewards' units.", default=0
     )
     minimize: bool = option(FLAG, "Seek the lowest outcome, not the highest.", default=False)
-    bins: Any | None = option(
+    bins: Cleaned[int | Bins | None, Any] = option(
         RULE_BINS,
         "Split only at this many quantiles; or per column, at quantiles or cut points.",
         default=None,
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class PolicyTree(RuleOptions, Learning):
     """Find the tree that assigns actions with the greatest total reward."""
 
     method = "policy_tree"
 
-    features: Sequence[str] = option(
+    features: Names = option(
         NAMES, "The columns that the rule may use, or 'all' for every other column."
     )
-    rewards: Sequence[str] = option(COLUMNS, "A column for each action, with each row's reward.")
+    rewards: Names = option(COLUMNS, "A column for each action, with each row's reward.")
     depth: int = option(whole(1, _DEEPEST_EXACT), "The most levels of splits.", default=2)
 
     def __post_init__(self) -> None:
@@ -172,16 +182,16 @@ class PolicyTree(RuleOptions, Learning):
             raise InputError("rewards must name a column for each action, so at least two.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rule(RuleOptions):
     """Learn whom to treat."""
 
-    method: str = option(
-        choice(*RULE_METHODS),
+    method: RuleMethod = option(
+        CHOICE,
         "The optimal tree, a pruned classification tree, or the logistic Lasso.",
         default="tree",
+        kw_only=False,
     )
-    features: Sequence[str] | None = option(
+    features: OptionalNames = option(
         NAMES, "The columns that the rule may use. Default: the covariates.", default=None
     )
     depth: int | None = option(
@@ -201,12 +211,11 @@ class Rule(RuleOptions):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class StoredRule(Rule):
     """Learn whom to treat, from stored scores or from the CATEs of a stored match."""
 
     source: str = option(NAME, "The [schema.]prefix of the scores or the match.")
-    db: Any | None = shared(Settings, "db")
+    db: Any = shared(Settings, "db")
 
 
 LEARNERS: dict[str, type[Learning]] = {kind.method: kind for kind in (Aipw, PolicyTree)}

@@ -1,34 +1,49 @@
 """The options of repeated matching: over random orders, and over a grid of designs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, product
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
-from ame_sql.errors import InputError, listing, suggestion
-from ame_sql.settings.ame import Dame, Exact, Flame
-from ame_sql.settings.common import Settings
-from ame_sql.settings.distance import Nearest, Optimal
+from ame_sql.errors import InputError, listing
+from ame_sql.settings.common import Estimand, Limits, Roles, Settings
+from ame_sql.settings.matching import (
+    Dame,
+    Exact,
+    Flame,
+    Metric,
+    MissingHoldout,
+    Model,
+    Nearest,
+    Optimal,
+    Order,
+)
 from ame_sql.settings.options import (
+    CHOICE,
     FLAG,
     NAME,
+    Amounts,
+    Cleaned,
+    Estimator,
     Kind,
+    Names,
     Option,
-    Options,
     as_list,
-    choice,
     option,
+    shared,
     whole,
+    withheld,
 )
+
+T = TypeVar("T")
+Axis: TypeAlias = T | Collection[T]
 
 MOST_RUNS = 100_000
 MOST_DESIGNS = 500
 AXES = ("distance", "replace", "ratio", "caliper", "order", "full", "trim", "C", "epsilon")
-_FOR_STORING = ("into", "keep", "min_matched_share", "max_smd")
 _COMPARED = {kind.method: kind for kind in (Flame, Dame, Exact, Nearest, Optimal)}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Shuffle(Nearest):
     """Repeat greedy matching over random orders, to see how much the order matters."""
 
@@ -40,9 +55,11 @@ class Shuffle(Nearest):
     time: str | None = option(NAME, "A column of times to an event or censoring.", default=None)
     event: str | None = option(NAME, "The column that says if the event happened.", default=None)
 
-    @classmethod
-    def declared(cls) -> list[Option]:
-        return [each for each in super().declared() if each.name not in _FOR_STORING]
+    # Nothing is stored, so these are not offered.
+    into: None = withheld(None)
+    keep: Names = withheld(())
+    min_matched_share: None = withheld(None)
+    max_smd: None = withheld(None)
 
     def extras(self) -> Mapping[str, str]:
         followed = {"time": self.time, "event": self.event}
@@ -71,30 +88,65 @@ class Variant(NamedTuple):
         return _label(self.values)
 
 
-class Grid(Options):
-    """Every method's options, with a list of values in place of one on each axis."""
+class Grid(Limits, Roles):
+    """Match under every design of a grid, and set the estimates side by side.
+
+    method, distance, replace, ratio, caliper, order, full, trim, C and epsilon each take a value
+    or a list of them. Any other option of a method takes one, and goes to each method that has it.
+    """
+
+    method: Axis[Literal["flame", "dame", "exact", "nearest", "optimal"]] = option(
+        CHOICE, "The methods to run.", default="nearest"
+    )
+    distance: Axis[Metric] = shared(Nearest, "distance")
+    replace: Axis[bool] = shared(Nearest, "replace")
+    ratio: Axis[int] = shared(Nearest, "ratio")
+    caliper: Axis[float | None] = shared(Nearest, "caliper")
+    order: Axis[Order] = shared(Nearest, "order")
+    full: Axis[bool] = shared(Optimal, "full")
+    trim: Axis[bool] = shared(Nearest, "trim")
+    C: Axis[float] = shared(Flame, "C")
+    epsilon: Axis[float] = shared(Flame, "epsilon")
+
+    db: Any = shared(Settings, "db")
+    estimand: Estimand = shared(Settings, "estimand")
+    adjust: bool = shared(Settings, "adjust")
+    progress: bool | None = shared(Settings, "progress")
+    holdout: Any = shared(Flame, "holdout")
+    holdout_outcome: str | None = shared(Flame, "holdout_outcome")
+    pe: Model = shared(Flame, "pe")
+    pe_scale: float | None = shared(Flame, "pe_scale")
+    weights: Amounts = shared(Flame, "weights")
+    max_iterations: int | None = shared(Flame, "max_iterations")
+    min_unmatched_treated: float = shared(Flame, "min_unmatched_treated")
+    min_unmatched_control: float = shared(Flame, "min_unmatched_control")
+    missing_holdout: MissingHoldout = shared(Flame, "missing_holdout")
+    imputations: int = shared(Flame, "imputations")
+    flame_iterations: int = shared(Dame, "flame_iterations")
+    score: str | None = shared(Nearest, "score")
+    propensity_model: Cleaned[Estimator | None, Any] = shared(Nearest, "propensity_model")
+    calipers: Amounts = shared(Nearest, "calipers")
+    max_distance: float | None = shared(Nearest, "max_distance")
+
+    keep: Names = withheld(())
+    given: Mapping[str, Any] = withheld(None)  # the user's keywords, for `variants`
 
     @classmethod
     def declared(cls) -> list[Option]:
-        method = Option("method", choice(*_COMPARED), "The methods to run.", "nearest", False)
-        every = {o.name: o for kind in _COMPARED.values() for o in kind.declared()}
-        return [
-            _as_axis(each) if each is method or each.name in AXES else each
-            for each in (method, *every.values())
-            if each.name not in _FOR_STORING
-        ]
+        return [_as_axis(o) if o.name in ("method", *AXES) else o for o in super().declared()]
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        grid = super().of(keywords)
+        object.__setattr__(grid, "given", dict(keywords))
+        return grid
 
 
 def variants(keywords: Mapping[str, Any]) -> list[Variant]:
     """Every design, checked. An option goes to each method that has it."""
-    declared = {each.name: each for each in Grid.declared()}
-    for name in keywords:
-        if name not in declared:
-            raise InputError(f"compare has no option {name!r}. {suggestion(name, declared)}")
-    given = {"method": "nearest", **keywords}
-    axes = {
-        name: declared[name].check(given.pop(name)) for name in ("method", *AXES) if name in given
-    }
+    grid = Grid.of(keywords)
+    given = {name: getattr(grid, name) for name in ("method", *keywords)}
+    axes = {name: given.pop(name) for name in ("method", *AXES) if name in given}
     kinds = [_COMPARED[method] for method in axes.pop("method")]
     for name in (*axes, *given):
         if not any(_has(kind, name) for kind in kinds):
@@ -108,21 +160,19 @@ def variants(keywords: Mapping[str, Any]) -> list[Variant]:
     for kind in kinds:
         common = {name: value for name, value in given.items() if _has(kind, name)}
         if kind.reads_numbers and has_categories:
-            common["bins"] = _exact_bins(declared, common)
+            common["bins"] = _exact_bins(grid)
         found += islice(_crossed(kind, axes, common), MOST_DESIGNS + 1)
     if len(found) > MOST_DESIGNS:
         raise InputError(f"The grid has over {MOST_DESIGNS} designs, the limit. List fewer values.")
     return found
 
 
-def _exact_bins(declared: Mapping[str, Option], given: Mapping[str, Any]) -> dict[str, Any] | None:
+def _exact_bins(grid: Grid) -> dict[str, Any] | None:
     """Bins are what lets FLAME read a number. Beside it, a distance should still read the number,
     unless the bins are what its groups must agree on."""
-    bins, exact = (
-        declared[name].check(given[name]) if name in given else None for name in ("bins", "exact")
-    )
-    names = {name.casefold() for name in exact or ()}
-    return {name: cuts for name, cuts in (bins or {}).items() if name.casefold() in names} or None
+    names = {name.casefold() for name in grid.exact}
+    bins = grid.bins or {}
+    return {name: cuts for name, cuts in bins.items() if name.casefold() in names} or None
 
 
 def _crossed(

@@ -1,13 +1,17 @@
 """The options of `simulate`."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from ame_sql.settings.common import DATABASE, DB_HELP
-from ame_sql.settings.options import NAME, Options, number, option, whole
+from ame_sql.settings.options import (
+    NAME,
+    Options,
+    number,
+    option,
+    whole,
+)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Simulation(Options):
     """Make a synthetic table with a known effect, inside the database.
 
@@ -21,7 +25,7 @@ class Simulation(Options):
     effect: float = option(number(-1e9, 1e9), "Every unit's true effect.", default=5.0)
     noise: float = option(number(0, 1e9), "The SD of the outcome's noise.", default=1.0)
     seed: int = option(whole(0), "Another seed gives other rows.", default=0)
-    db: Any | None = option(DATABASE, DB_HELP, default=None)
+    db: Any = option(DATABASE, DB_HELP, default=None)
     into: str | None = option(
         NAME, "The [schema.]table to make. Without it, the rows are returned.", default=None
     )

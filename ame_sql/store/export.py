@@ -12,7 +12,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.folders import Folder, sweep
 from ame_sql.db.values import Sql, nested
 from ame_sql.errors import AmeError, InputError
-from ame_sql.settings.output import PATH, Outlet
+from ame_sql.settings.common import PATH, OutputOptions
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
 _FORMULA = r"[\t\r\n]|\s*[-=+@]"
@@ -23,7 +23,7 @@ def check_folder(
     folder: Any, format: str, inputs: Iterable[Any], tables: Iterable[str]
 ) -> dict[str, Path]:
     """Each table's file in a folder, if they can be written without touching the `inputs`."""
-    suffix = Outlet(format=format).format
+    suffix = OutputOptions.of({"format": format}).format
     paths = {table: _path(folder) / f"{table}.{suffix}" for table in tables}
     for path in paths.values():
         check_file(path, inputs)
