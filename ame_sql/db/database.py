@@ -238,6 +238,10 @@ class Database(ABC):
         """What a table, view or bracketed query reads, itself included, through any views."""
         return Inputs(is_complete=False)
 
+    def inputs_of_frame(self, frame: Any) -> Inputs:
+        """What a frame reads when it is scanned: nothing, unless it is lazy."""
+        return replace(self.local().inputs_of_frame(frame), tables=frozenset())
+
     def table_names(self) -> list[Record]:
         """The `schema` and `name` of the tables and views that a user may have meant."""
         return self.records("engine.table_names")

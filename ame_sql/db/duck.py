@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -17,8 +19,9 @@ from numpy.typing import NDArray
 
 from ame_sql.db.database import Database, T
 from ame_sql.db.folders import Folder
+from ame_sql.db.lineage import read_by
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Name, Record, Sql, Table, kinds_by_type
+from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type
 from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings import Limits
 
@@ -170,6 +173,19 @@ class DuckDB(Database):
         for found in self.records("engine.find", name=name):
             return found | {"name": Name(found["name"], _qualifiers(found))}
         return None
+
+    def inputs_of(self, relation: Name | Sql) -> Inputs:
+        return read_by(self, relation)
+
+    def inputs_of_frame(self, frame: Any) -> Inputs:
+        if isinstance(frame, duckdb.DuckDBPyRelation):
+            own = DuckDB(frame._con)  # its names mean nothing on another connection
+            with own.showing(frame) as view:
+                inputs = read_by(own, view)
+            return replace(inputs, tables=inputs.tables - {Name(view.name, ("temp", "main"))})
+        if hasattr(frame, "files") and hasattr(frame, "filesystem"):  # a pyarrow dataset
+            return Inputs(paths=frozenset(map(os.path.abspath, frame.files)))
+        return Inputs(is_complete=hasattr(frame, "shape"))
 
     def claim(self, name: Name) -> Name:
         for found in self.records("engine.find_schema", schema=name.schema):

@@ -66,9 +66,9 @@ database_name = current_database() AND schema_name = current_schema()
 
 {% macro find(name) %}
 WITH relations AS (
-    SELECT database_name, schema_name, table_name, comment, TRUE AS is_table FROM duckdb_tables()
+    SELECT database_name, schema_name, table_name, comment, sql, TRUE AS is_table FROM duckdb_tables()
     UNION ALL
-    SELECT database_name, schema_name, view_name, comment, FALSE FROM duckdb_views()
+    SELECT database_name, schema_name, view_name, comment, sql, FALSE FROM duckdb_views()
 ),
 primary_keys AS (
     SELECT database_name, schema_name, table_name, constraint_column_names[1] AS primary_key
@@ -76,7 +76,7 @@ primary_keys AS (
     WHERE constraint_type = 'PRIMARY KEY' AND len(constraint_column_names) = 1
 )
 SELECT database_name AS catalog, schema_name AS schema, table_name AS name,
-    current_database() AS current, is_table, comment, primary_key
+    current_database() AS current, is_table, comment, primary_key, sql AS definition
 FROM relations
 LEFT JOIN primary_keys USING (database_name, schema_name, table_name)
 WHERE lower(table_name) = lower({{ name.name|text }})
@@ -84,6 +84,18 @@ WHERE lower(table_name) = lower({{ name.name|text }})
         {%- if not name.schema %} OR in_search_path(database_name, schema_name)
         {%- elif name.schema|map("lower")|list == ["main"] %} OR database_name = 'temp'{% endif %})
 ORDER BY database_name = 'temp' DESC, schema_name = current_schema() DESC
+{% endmacro %}
+
+{# The user's macros, each with its body as a query. #}
+{% macro macros() %}
+SELECT lower(function_name) AS name, parameters,
+    if(function_type = 'macro', 'SELECT ', '') || macro_definition AS query
+FROM duckdb_functions()
+WHERE NOT internal AND macro_definition IS NOT NULL
+{% endmacro %}
+
+{% macro parse(query) %}
+SELECT json_serialize_sql({{ query|text }}, skip_null := true, skip_empty := true) AS tree
 {% endmacro %}
 
 {% macro table_names() %}
