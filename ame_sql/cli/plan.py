@@ -7,6 +7,7 @@ from typing import Any
 
 from ame_sql import api
 from ame_sql.cli.job import Job
+from ame_sql.cli.output import announce, deliver
 from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
 from ame_sql.data.roles import Columns, assign_roles
@@ -17,9 +18,9 @@ from ame_sql.db.values import Name, Record
 from ame_sql.errors import InputError, redact, suggestion
 from ame_sql.policy.columns import ScoreColumns, open_for, score_columns, tree_columns
 from ame_sql.results.visuals import check_report
-from ame_sql.runner import study
+from ame_sql.runner import learning, study
 from ame_sql.settings import Flame, Limits, Settings
-from ame_sql.settings.policy import Aipw, Learning, PolicyTree, StoredRule
+from ame_sql.settings.policy import Aipw, Learning, PolicyTree, Rule, StoredRule
 from ame_sql.sources.inputs import open_inputs
 from ame_sql.sources.source import Source, places_of
 from ame_sql.store import kinds, record
@@ -160,3 +161,25 @@ def _holdout(source: Source | None, columns: Columns, settings: Settings) -> str
     if settings.weights is not None:
         return None
     return f"{settings.holdout * 100:g}% of each arm" if settings.holdout else "the default share"
+
+
+def perform(job: Job, dry_run: bool, as_json: bool) -> None:
+    if dry_run:
+        plan = make_plan(job)
+        announce(plan, "\n".join(plan_lines(plan)), as_json)
+    else:
+        check_out(job)
+        with _result(job.settings) as result:
+            deliver(result, job.extras, as_json)
+
+
+def _result(settings: Settings | Aipw | PolicyTree | StoredRule) -> Any:
+    match settings:
+        case Aipw():
+            return learning.aipw(settings)
+        case PolicyTree():
+            return learning.policy_tree(settings)
+        case StoredRule():
+            options = {each.name: getattr(settings, each.name) for each in Rule.declared()}
+            return api.load(settings.source, settings.db).policy(**options)
+    return study.run(settings)

@@ -10,10 +10,9 @@ import click
 from ame_sql.cli.environment import Environment
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.job import Extras, Job, read_job
-from ame_sql.cli.output import announce, deliver
 from ame_sql.settings import METHODS, Settings
 from ame_sql.settings.options import Options
-from ame_sql.settings.policy import LEARNERS, Aipw, PolicyTree, Rule, StoredRule
+from ame_sql.settings.policy import LEARNERS, StoredRule
 
 dry_run_flag = click.option(
     "--dry-run", is_flag=True, help="Check columns and privileges, print the plan, change nothing."
@@ -21,31 +20,10 @@ dry_run_flag = click.option(
 
 
 def _perform(job: Job, dry_run: bool, as_json: bool, show_sql: bool) -> None:
-    from ame_sql.cli.plan import check_out, make_plan, plan_lines
+    from ame_sql.cli.plan import perform
 
     with showing_sql(show_sql):
-        if dry_run:
-            plan = make_plan(job)
-            announce(plan, "\n".join(plan_lines(plan)), as_json)
-        else:
-            check_out(job)
-            with _result(job.settings) as result:
-                deliver(result, job.extras, as_json)
-
-
-def _result(settings: Settings | Aipw | PolicyTree | StoredRule) -> Any:
-    from ame_sql import api
-    from ame_sql.runner import learning, study
-
-    match settings:
-        case Aipw():
-            return learning.aipw(settings)
-        case PolicyTree():
-            return learning.policy_tree(settings)
-        case StoredRule():
-            options = {each.name: getattr(settings, each.name) for each in Rule.declared()}
-            return api.load(settings.source, settings.db).policy(**options)
-    return study.run(settings)
+        perform(job, dry_run, as_json)
 
 
 @click.command(params=flags_of(Extras))

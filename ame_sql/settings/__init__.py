@@ -2,6 +2,7 @@
 
 from ame_sql.settings.common import Limits, NumberRoles, Roles, Settings
 from ame_sql.settings.matching import Dame, Distance, Exact, Flame, FromGroups, Nearest, Optimal
+from ame_sql.settings.registry import options_of
 from ame_sql.settings.simulation import Simulation
 
 __all__ = [
@@ -20,6 +21,4 @@ __all__ = [
     "Simulation",
 ]
 
-METHODS: dict[str, type[Settings]] = {
-    kind.method: kind for kind in (Flame, Dame, Exact, Nearest, Optimal, FromGroups)
-}
+METHODS: dict[str, type[Settings]] = options_of("match")
