@@ -55,7 +55,7 @@ def _bar() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-    columns = (TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}"))
+    columns = (TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False))
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task("Reading the source", total=None)
 

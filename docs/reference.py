@@ -7,7 +7,7 @@ from dataclasses import fields
 import click
 
 import ame_sql
-from ame_sql.cli.main import commands
+from ame_sql.cli.main import SECTIONS, commands
 from ame_sql.inference.sensitivity import Sensitivity
 from ame_sql.inference.significance import Significance
 from ame_sql.inference.time_to_event import Survival
@@ -136,7 +136,10 @@ def members(kind):
             yield f"`{name}`", prose(member)
         elif inspect.isfunction(member):
             usage = call(name, member)
-            yield f"[{usage}](#{name})" if name in DECLARATIONS else usage, prose(member)
+            if name in DECLARATIONS:  # its options have a table of their own
+                yield f"[{usage}](#{name})", prose(member).split("\n\n")[0]
+            else:
+                yield usage, prose(member)
 
 
 def results():
@@ -152,20 +155,21 @@ def results():
 
 
 def command_line():
-    rows, users = [], defaultdict(list)
+    rows, users = {}, defaultdict(list)
     for name, command in sorted(commands.commands.items()):
         declaration = DECLARATIONS.get(python_name := name.replace("-", "_"))
         declared = {option.name for option in declaration.declared()} if declaration else set()
         arguments = [p.name.upper() for p in command.params if isinstance(p, click.Argument)]
         usage = f"`{' '.join([name, *arguments])}`"
         does = f"{command.help} {command.epilog or ''}"
-        rows.append((f"[{usage}](#{python_name})" if declared else usage, does))
+        rows[name] = f"[{usage}](#{python_name})" if declared else usage, does
         for flag in command.params:
             if isinstance(flag, click.Option) and flag.name not in declared:
                 spelling = " ".join(filter(None, [flag.opts[0], flag.metavar]))
                 users[spelling, flag.help].append(name)
     section("## Commands", COMMANDS)
-    table(("`ame-sql`", "Does"), rows)
+    for title, group in SECTIONS.items():
+        table((title, "Does"), (rows[command.name] for command in group))
     section("### Flags", "A linked command has a flag for each of its options. These are the rest.")
     table(
         ("Flag", "Meaning", "Commands"),

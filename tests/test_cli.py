@@ -3,7 +3,9 @@
 import json
 import os
 import pty
+import select
 import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -13,7 +15,7 @@ from ame_sql.cli.flags import keywords_of
 from ame_sql.cli.main import commands
 from ame_sql.settings import METHODS, Flame
 from tests.server import free_port
-from tests.support import COMMAND, COVARIATES, DATA, cli, printed, read
+from tests.support import COVARIATES, DATA, cli, printed, read
 
 
 def test_a_study_from_simulation_to_drop(engine):
@@ -106,18 +108,31 @@ def test_flags_become_keywords():
     }
 
 
-def test_a_long_run_on_a_terminal_shows_a_progress_bar(tmp_path):
-    ame_sql.simulate(20_000, covariates=16).to_parquet(tmp_path / "shop.parquet")
+HELD_AT_ITS_FIRST_STEP = """
+import logging, sys
+from ame_sql.cli.main import main
+
+logging.getLogger("ame_sql.progress").addFilter(lambda record: sys.stdin.read() == "")
+main()
+"""
+
+
+def test_a_long_run_on_a_terminal_shows_a_progress_bar():
+    """The run lasts until its input is closed, however quick the machine is."""
     screen, terminal = pty.openpty()
-    command = [*COMMAND, "dame", tmp_path / "shop.parquet", "--covariates", "all"]
-    environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen(command, stderr=terminal, stdout=subprocess.DEVNULL, env=environment):
+    arguments = ["dame", DATA / "ame_data.csv", "--covariates", "all"]
+    command = [sys.executable, "-c", HELD_AT_ITS_FIRST_STEP, *arguments]
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": terminal}
+    with subprocess.Popen(command, env=os.environ | {"TERM": "xterm"}, **streams) as run:
         os.close(terminal)
         shown = b""
         with open(screen, "rb", buffering=0) as stream, suppress(OSError):  # Linux's end of file
-            while block := stream.read(4096):
+            while select.select([stream], [], [], 120)[0] and (block := stream.read(4096)):
                 shown += block
+                if "━".encode() in shown:
+                    run.stdin.close()
     assert "━" in shown.decode()
+    assert run.returncode == 0
 
 
 def test_propensity_prints_the_coefficients_of_a_stored_match(engine):

@@ -10,10 +10,6 @@ import click
 
 from ame_sql.settings.options import FLAG, Option, Options
 
-prefix_argument = click.argument("prefix")
-db_flag = click.option(
-    "--db", metavar="URL|FILE", help="A Postgres URL or a DuckDB file. Default: $AME_SQL_DB."
-)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 show_sql_flag = click.option(
     "--show-sql", is_flag=True, help="Print every statement and its time to standard error."
@@ -55,8 +51,12 @@ def showing_sql(wanted: bool) -> Iterator[None]:
         yield
 
 
+def spell_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def _flag(option: Option) -> click.Option:
-    flag = "--" + option.name.replace("_", "-")
+    flag = spell_flag(option.name)
     help = option.help + ("  [required]" if option.required else "")
     if not option.required and option.default not in (None, (), False):
         help += f"  [default: {option.default}]"

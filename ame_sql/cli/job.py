@@ -1,21 +1,30 @@
 """A job: a method's settings and where its files go, from flags or from a TOML file."""
 
+import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote
 
-from ame_sql.cli.environment import Environment
-from ame_sql.cli.manifest import resolve
+from ame_sql.cli.manifest import with_tables
 from ame_sql.cli.output import NO_REPORT
-from ame_sql.errors import InputError, listing, suggestion
+from ame_sql.errors import AmeError, InputError, listing, suggestion
 from ame_sql.settings import METHODS, Settings
 from ame_sql.settings.common import PATH, OutputOptions
+from ame_sql.settings.hints import hint
 from ame_sql.settings.options import Option, Options, option
 from ame_sql.settings.policy import LEARNERS, RULE_METHODS, StoredRule
 
 KINDS: dict[str, type[Options]] = {**METHODS, **LEARNERS, **dict.fromkeys(RULE_METHODS, StoredRule)}
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_SECRET_NAME = re.compile(
+    r"PASSW(OR)?D|SECRET|TOKEN|CREDENTIAL|(^|_)(PASS|PW|API_?KEY|ACCESS_KEY|PRIVATE_KEY)$", re.I
+)
+_BEFORE_PASSWORD = re.compile(r"\w://[^:/@]*:$|[?&]password=$")
 
 
 class Extras(OutputOptions):
@@ -40,9 +49,52 @@ class Job:
             raise InputError("format is the format of exported files. Name their folder with out.")
         if extras.report and not issubclass(kind, Settings):
             raise InputError(NO_REPORT)
-        for name in rest.keys() & {"source", "holdout", "members"}:
-            rest[name] = resolve(name, rest[name], extras.dbt_project)
-        return cls(kind.of({"progress": True} | rest), extras)
+        return cls(kind.of({"progress": True} | with_tables(rest, extras.dbt_project)), extras)
+
+
+class Environment:
+    """Fills in a job file's ${VARIABLES}, and keeps the secret ones out of sight."""
+
+    def __init__(self) -> None:
+        self._secrets: dict[str, str] = {}  # from a value to the variable that it came from
+
+    def expand(self, option: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.expand(option, each) for each in value]
+        if isinstance(value, dict):
+            return {name: self.expand(option, each) for name, each in value.items()}
+        if isinstance(value, str):
+            return _VARIABLE.sub(lambda found: self._look_up(option, found), value)
+        return value
+
+    @contextmanager
+    def hiding_secrets(self) -> Iterator[None]:
+        """Show a secret in an error as the name of its variable."""
+        try:
+            yield
+        except AmeError as error:
+            if self._secrets:
+                pattern = "|".join(map(re.escape, sorted(self._secrets, key=len, reverse=True)))
+                error.args = (re.sub(pattern, lambda found: self._secrets[found[0]], str(error)),)
+            raise
+
+    def _look_up(self, option: str, found: re.Match[str]) -> str:
+        is_escaped, name = found.groups()
+        if is_escaped:
+            return found[0][1:]
+        if not (value := os.environ.get(name)):
+            raise InputError(f"{option} needs the environment variable {name}. Set it.")
+        is_password = _BEFORE_PASSWORD.search(found.string[: found.start()])
+        if not is_password and not _SECRET_NAME.search(name):
+            return value
+        if option != "db":
+            raise InputError(
+                f"{option}: {name} looks like a secret, and every option but db is printed and "
+                "stored with the run. Use it in db only, or rename it if it is no secret."
+            )
+        spelled = quote(value, safe="") if is_password else value
+        self._secrets |= dict.fromkeys([value, spelled], found[0])
+        return spelled
 
 
 def read_job(path: Path, environment: Environment) -> tuple[type[Options], dict[str, Any]]:
@@ -74,8 +126,8 @@ def _method(name: Any) -> type[Options]:
 
 def _unknown(name: str, method: str, declared: Mapping[str, Option]) -> InputError:
     others = [m for m, other in KINDS.items() if name in (o.name for o in other.declared())]
-    hint = f"It belongs to {listing(others)}." if others else suggestion(name, declared)
-    return InputError(f"{method.lower()} has no option {name!r}. {hint}")
+    advice = f"It belongs to {listing(others)}." if others else hint(name, declared)
+    return InputError(f"{method.lower()} has no option {name!r}. {advice}")
 
 
 def _value(declared: Option, written: Any, environment: Environment) -> Any:

@@ -2,28 +2,53 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import NoReturn
 
 import click
 
-from ame_sql.cli import inference, pictures, policy, robustness, running, stored
-from ame_sql.cli.simulate import simulate
-from ame_sql.errors import AmeError, redact
+from ame_sql.cli import running, stored
+from ame_sql.cli.flags import spell_flag
+from ame_sql.errors import AmeError, InputError, redact
+from ame_sql.settings.hints import hint
 from ame_sql.version import __version__
+
+SECTIONS: dict[str, list[click.Command]] = {
+    "Match": running.MATCHING,
+    "Read a stored result": stored.READING,
+    "Check a match": [*stored.CHECKING, running.shuffle, running.compare],
+    "Test and model": stored.INFERENCE,
+    "Share and export": stored.SHARING,
+    "Learn whom to treat": [*running.LEARNING, *stored.POLICY],
+}
+
+
+class _Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(f"{each.name:{width}}", each.get_short_help_str(120)) for each in section]
+                )
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Answer an unknown flag as the API does, since click suggests any that looks alike."""
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            params = (error.ctx or ctx).command.params
+            flags = [flag for p in params for flag in (*p.opts[:1], *p.secondary_opts)]
+            known = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
+            advice = hint(error.option_name.lstrip("-"), known, spell_flag)
+            raise InputError(f"There is no option {error.option_name}. {advice}") from None
 
 
 @click.group(
-    commands=[
-        *running.COMMANDS,
-        *stored.COMMANDS,
-        *inference.COMMANDS,
-        *pictures.COMMANDS,
-        *robustness.COMMANDS,
-        *policy.COMMANDS,
-        simulate,
-    ],
+    cls=_Commands,
+    commands=[command for section in SECTIONS.values() for command in section],
     context_settings={
         "help_option_names": ["-h", "--help"],
         "max_content_width": 100,
@@ -43,6 +68,8 @@ def main() -> None:
     # Collecting garbage among the libraries, as they load and at exit, is a fifth of a small run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
     try:
         sys.exit(commands.main(prog_name="ame-sql", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -29,21 +30,21 @@ def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
         click.echo(text)
 
 
-def deliver(result: BaseResult, outlet: OutputOptions, as_json: bool) -> None:
+def deliver(result: BaseResult, output: OutputOptions, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
-    files = result.export(outlet.out, outlet.format) if outlet.out else []
+    files = result.export(output.out, output.format) if output.out else []
     report = None
-    if outlet.report:
+    if output.report:
         if not hasattr(result, "report"):
             raise InputError(NO_REPORT)
-        report = str(result.report(outlet.report))
+        report = str(result.report(output.report))
     if as_json:
         written = {"files": list(map(str, files)), "report": report}
         print_json(result.to_dict() | {name: paths for name, paths in written.items() if paths})
         return
     click.echo(str(result))
     if files:
-        click.echo(f"Exported {len(files)} {outlet.format} files to {files[0].parent}.")
+        click.echo(f"Exported {len(files)} {output.format} files to {files[0].parent}.")
     if report:
         click.echo(f"Wrote the report to {report}.")
 
@@ -66,3 +67,37 @@ def print_frame(name: str, frame: pd.DataFrame, as_json: bool) -> None:
         click.echo("No rows.")
     else:
         click.echo(frame.dropna(axis=1, how="all").to_string(index=False, na_rep=""))
+
+
+def print_model(table: Any, as_json: bool) -> None:
+    if as_json:
+        print_json({"coefficients": json_rows(table), **table.attrs})
+        return
+    print_frame("", table, as_json)
+    for line in [f"Estimates are on the {table.attrs['scale']} scale.", *table.attrs["notes"]]:
+        click.echo(line)
+
+
+def print_finding(finding: Any, as_json: bool) -> None:
+    parts = {field.name: getattr(finding, field.name) for field in fields(finding)}
+    frames = {name: part for name, part in parts.items() if hasattr(part, "columns")}
+    if as_json:
+        tables = {name: json_rows(frame) for name, frame in frames.items()}
+        print_json({"summary": str(finding)} | parts | tables)
+        return
+    click.echo(str(finding))
+    for name, frame in frames.items():
+        click.echo()
+        if name == "curves" and len(frame) > 100:
+            click.echo(f"The curves have {len(frame):,} rows: see them with --times or --json.")
+        else:
+            print_frame(name, frame, as_json)
+
+
+def print_code(name: str, code: str, as_json: bool) -> None:
+    """SQL and YAML are saved to files, so they are UTF-8 whatever the terminal's encoding."""
+    announce({name: code}, code.encode(), as_json)
+
+
+def print_path(name: str, path: object, as_json: bool) -> None:
+    announce({name: str(path)}, f"Wrote the {name} to {path}.", as_json)

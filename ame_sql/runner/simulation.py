@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ame_sql.data.encode import salt
 from ame_sql.db import store
@@ -14,6 +15,7 @@ from ame_sql.db.values import Sql
 from ame_sql.errors import InputError
 from ame_sql.settings import Simulation
 from ame_sql.settings.options import as_function
+from ame_sql.store.export import placing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +29,8 @@ def simulated_rows(db: Database, simulation: Simulation) -> Sql:
     return db.sql("simulate", s=simulation, digits=digits, salts=salts)
 
 
-def run(simulation: Simulation) -> pd.DataFrame | str:
+def run(simulation: Simulation) -> pd.DataFrame | Any:
+    """The rows, or with `into` the table's name: Any spares the usual caller a cast."""
     into = simulation.into
     target = lasting(simulation.db) if into else locate(simulation.db, use_environment=False)
     with opened(target, write=bool(into)) as db, db.work():
@@ -39,10 +42,12 @@ def run(simulation: Simulation) -> pd.DataFrame | str:
 
 
 def write(simulation: Simulation, path: Path) -> Path:
-    if path.suffix not in (".parquet", ".csv") or path.exists():
+    file = path.expanduser().absolute()
+    if file.suffix not in (".parquet", ".csv") or os.path.lexists(file):
         raise InputError(f"out must be a new .parquet or .csv file; got {str(path)!r}.")
-    with opened(None) as db, db.work():
-        db.execute("engine.write_file", select=simulated_rows(db, simulation), path=str(path))
+    with opened(None) as db, db.work(), placing([file], "out") as aside:
+        rows = simulated_rows(db, simulation)
+        db.execute("engine.write_file", select=rows, path=str(aside / file.name))
     return path
 
 

@@ -26,7 +26,8 @@ from typing import (
     get_origin,
 )
 
-from ame_sql.errors import InputError, suggestion
+from ame_sql.errors import InputError
+from ame_sql.settings.hints import hint
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -61,7 +62,7 @@ class ByColumn(Protocol[Kept]):
 Names = Cleaned[str | Collection[str], Sequence[str]]
 OptionalNames = Cleaned[str | Collection[str] | None, Sequence[str] | None]
 Amounts = Cleaned[ByColumn[float] | None, Mapping[str, float] | None]
-Bins = ByColumn[int | Collection[float | str | date]]
+Bins = ByColumn[object]  # what mypy infers for a dict that mixes counts and cut points
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Options:
         declared = {option.name: option for option in cls.declared()}
         for name in keywords:
             if name not in declared:
-                raise InputError(f"There is no option {name!r}. {suggestion(name, declared)}")
+                raise InputError(f"There is no option {name!r}. {hint(name, declared)}")
         for name, known in declared.items():
             if known.required and name not in keywords:
                 raise InputError(f"{name} is required. {known.help}")
@@ -162,8 +163,8 @@ def _read(declared: Field[Any]) -> Option:
     kind, admitted = declared.metadata["kind"], _leaves(declared.type)
     if kind is CHOICE:
         kind = choice(*dict.fromkeys(each for each in admitted if isinstance(each, str)))
-    help, is_nullable = declared.metadata["help"], NoneType in admitted
-    return Option(declared.name, kind, help, declared.default, is_nullable)
+    is_nullable = NoneType in admitted or declared.default is None
+    return Option(declared.name, kind, declared.metadata["help"], declared.default, is_nullable)
 
 
 def _leaves(annotation: Any) -> list[Any]:
