@@ -9,7 +9,10 @@ from tempfile import TemporaryDirectory
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-AS_A_SCRIPT = "# mypy: allow-untyped-defs, allow-untyped-calls, disable-error-code=import-not-found"
+AS_A_SCRIPT = """
+# mypy: allow-untyped-defs, allow-untyped-calls, allow-any-generics
+# mypy: disable-error-code=import-not-found
+"""
 
 
 def examples(page):
