@@ -57,7 +57,7 @@ def test_spark_follows_views_subqueries_and_paths(spark, tmp_path, through):
     assert names(db, f"{spark.schema}.v") == names(db, query) == "a v"
     assert str(folder) in inputs(db, f"{spark.schema}.v").paths
     if through == "db":
-        assert {"a", "v"} < set(names(db, db.table("v").filter("x > 0").cache()).split())
+        assert {"a", "v"} < set(names(db, db.table("v").filter("x > 0")).split())
         rows = db.read.parquet(str(folder))
         assert inputs(db, rows).paths == {str(folder)}
         assert not inputs(db, rows.cache()).is_complete  # its long path is cut short

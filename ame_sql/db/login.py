@@ -59,10 +59,15 @@ def _through_sqlalchemy(db: Any) -> Postgres:
     if isinstance(db, sa.URL):
         query = "".join(f"&{k}={','.join(each)}" for k, each in db.normalized_query.items())
         return log_in(db.set(query={}).render_as_string(hide_password=False) + query)
-    if not isinstance(db, sa.Engine | sa.Connection) or db.dialect.driver != "psycopg":
+    if not isinstance(db, sa.Engine | sa.Connection):
         raise InputError(
-            "db must be a URL, a DuckDB file or connection, a SparkSession, a psycopg 3 "
-            f"connection or a postgresql+psycopg:// engine; got a {type(db).__name__}."
+            "db must be a URL, a DuckDB file or connection, a SparkSession, a psycopg 3 connection "
+            f"or a postgresql+psycopg:// engine; got {type(db).__module__}.{type(db).__name__}."
+        )
+    if db.dialect.driver != "psycopg":
+        raise InputError(
+            f"db is a SQLAlchemy engine for {db.dialect.name}+{db.dialect.driver}, and only "
+            "postgresql+psycopg (psycopg 3) works. For Postgres, pass engine.url instead."
         )
 
     def join_transaction() -> None:

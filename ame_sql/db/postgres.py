@@ -8,12 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, date, datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import psycopg
 from numpy.typing import NDArray
-from psycopg.pq import TransactionStatus
+from psycopg.abc import AdaptContext, Buffer
+from psycopg.adapt import Loader
+from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from ame_sql.db.database import T
@@ -42,18 +46,52 @@ _LOCAL_TYPES = {
     for name in [*_TYPES, "uuid"]
     if _TYPES.get(name) != "text"
 }
-_SETTINGS = {
+_TIMES = [
+    psycopg.postgres.types[name].oid
+    for name in ("date", "time", "timestamp", "timestamptz", "interval")
+]
+# psycopg's own, whatever a caller has registered on the connection.
+_LOADERS: dict[int, Any] = {
+    oid: psycopg.adapters.get_loader(oid, Format.TEXT) for oid in [*_KINDS, *_TIMES]
+}
+_INFINITIES: dict[str, dict[str, date]] = {
+    "date": {"-infinity": date.min, "infinity": date.max},
+    "timestamp": {"-infinity": datetime.min, "infinity": datetime.max},
+    "timestamptz": {
+        "-infinity": datetime.min.replace(tzinfo=UTC),
+        "infinity": datetime.max.replace(tzinfo=UTC),
+    },
+}
+# In force for a whole piece of work.
+_SESSION = {
     "work_mem": "256MB",
+    "idle_in_transaction_session_timeout": "0",  # the transaction waits while Python fits PE
+}
+# In force except while a user's query or view is read.
+_SETTINGS = {
     # The planner cannot count the values of a masked key; a hash join is safe at any count.
+    "enable_hashjoin": "on",
     "enable_nestloop": "off",
     "enable_mergejoin": "off",
     "enable_parallel_hash": "off",  # it needs more shared memory than a container has by default
     "jit": "off",
     "default_statistics_target": "10",
+    # How values are printed and parsed.
     "extra_float_digits": "3",
     "DateStyle": "ISO",
-    "client_encoding": "UTF8",
-    "idle_in_transaction_session_timeout": "0",  # the transaction waits while Python fits PE
+    "IntervalStyle": "postgres",
+    "TimeZone": "UTC",
+    "bytea_output": "hex",
+    "standard_conforming_strings": "on",
+    "array_nulls": "on",
+    "transform_null_equals": "off",
+}
+# By SQLSTATE, the way out when the server ends the session.
+_TIMEOUTS = {
+    "25P04": "The server ended the connection at its transaction_timeout, and a run is one "
+    "transaction. Raise that setting, or set it to 0, for this role or connection.",
+    "57P05": "The server ended the connection at its idle_session_timeout, with any result that "
+    "had no into. Connect again, and store results with into or set that timeout to 0.",
 }
 # The pool's joins are faster in batches that fit the processor's cache.
 _POOL_MEMORY = "2MB"
@@ -78,6 +116,21 @@ class PostgresDialect(Dialect):
         return f"CAST({self.string(f'{{{items}}}')} AS {array.type}[])"
 
 
+class _TimeLoader(Loader):
+    """Loads dates and times that Python lacks: infinity as the last date, any other as text."""
+
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        self._usual = _LOADERS[oid](oid, context)
+        self._infinities = _INFINITIES.get(psycopg.postgres.types[oid].name, {})
+
+    def load(self, data: Buffer) -> Any:
+        try:
+            return self._usual.load(data)
+        except psycopg.DataError:
+            text = bytes(data).decode()
+            return self._infinities.get(text, text)
+
+
 class Postgres(Remote):
     """A piece of work is one transaction: one snapshot, and no scratch table is ever committed."""
 
@@ -99,7 +152,9 @@ class Postgres(Remote):
         self._home: tuple[str, ...] = ()  # the schema of `into`
         self._schema: tuple[str, ...] | None = None
         self._spare: dict[str, list[Table]] = defaultdict(list)
-        self._copies: dict[Table, Table] = {}
+        self._readable: dict[Name, list[str]] = {}  # where the role may read only some columns
+        self._users: Record = {}  # the user's values of `_SETTINGS`
+        self._timeout: str | None = None  # why the server ended the connection
 
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
@@ -110,13 +165,18 @@ class Postgres(Remote):
         self._schema, self._is_on_pool = None, False
         self._spare.clear()
         self._held.clear()
-        settings = _SETTINGS | _settings_for(limits)
+        self._readable.clear()
+        settings = _SESSION | _SETTINGS | _limit_settings(limits)
         # Inside the caller's transaction this is a savepoint.
         with self.connection.transaction(), self._working(limits):
             if is_ours:
                 self.execute("engine.one_snapshot")
+            # This comes first, since under SQL_ASCII psycopg gives text as bytes.
+            encoding = self.connection.info.parameter_status("client_encoding")
+            self.execute("engine.set", settings={"client_encoding": "UTF8"})
             names = [*settings, "lock_timeout", "transaction_isolation"]
-            before = self.record("engine.settings", names=names)
+            before = self.record("engine.settings", names=names) | {"client_encoding": encoding}
+            self._users = {name: before[name] for name in _SETTINGS}
             self.has_snapshot = not before.pop("transaction_isolation").startswith("read ")
             self.execute("engine.set", settings=settings)
             if is_ours and self.connection.info.server_version >= 14_00_00:
@@ -124,6 +184,21 @@ class Postgres(Remote):
             yield
             if not is_ours:
                 self.execute("engine.set", settings=before)
+
+    @contextmanager
+    def _users_settings(self) -> Iterator[None]:
+        self.execute("engine.set", settings=self._users)
+        yield  # a failure rolls the settings back
+        self.execute("engine.set", settings=_SETTINGS)
+
+    def columns(self, relation: Name | Sql) -> list[Column]:
+        if isinstance(relation, Name) and (readable := self._readable.get(relation)):
+            return [column for column in self._lock(relation) if column.name in readable]
+        return super().columns(relation)
+
+    def _lock(self, name: Name) -> list[Column]:
+        """Keep a table from being altered, and give all its columns, readable or not."""
+        return self._run("engine.lock", {"name": name}, self._columns)
 
     def find(self, name: Name) -> Record | None:
         for found in self.records("engine.find", name=name):
@@ -134,6 +209,9 @@ class Postgres(Remote):
                     grant = f"USAGE ON SCHEMA {Name(found['schema'])}"
                 raise self._lacking(grant, f"read {name}")
             self.hold([found["name"]])
+            self._readable[found["name"]] = found["readable"]
+            if not found["is_table"]:
+                self._note_if_users(found)
             return found
         return None
 
@@ -142,7 +220,7 @@ class Postgres(Remote):
         # table as empty, or its new columns as NULL.
         for name in names:
             if name not in self._held:
-                now = [column.name for column in self.columns(name)]  # this locks it
+                now = [column.name for column in self._lock(name)]
                 if self.records("engine.as_seen", name=name) != [{"columns": now}]:
                     raise DatabaseError(f"{name} was rebuilt just as it was to be read. Try again.")
                 self._held.add(name)
@@ -192,6 +270,8 @@ class Postgres(Remote):
             self.execute("engine.create", name=name, select=select, is_view=is_view)
             if not exists:
                 self.execute("db/mark", name=name, mark=mark, is_view=is_view)
+            if not is_view:
+                self.execute("engine.identify_rows", name=name)
             return
         # DELETE and INSERT block no reader, and leave views and grants where they are.
         shape = self.create("db/describe", relation=nested(select))
@@ -199,6 +279,8 @@ class Postgres(Remote):
             {column["name"]: Sql(column["type"]) for column in self.records("engine.types", name=t)}
             for t in (name, shape)
         )
+        if self.record("engine.needs_identity", name=name)["needs_identity"]:
+            self.execute("engine.identify_rows", name=name)
         self.execute("engine.clear", name=name)
         if old != new:
             try:
@@ -270,13 +352,8 @@ class Postgres(Remote):
         )
 
     def keep_rows(self, step: str, select: Sql) -> Table:
-        """No unlogged table may be committed, so the view reads temporary copies of them."""
-        for table in [table for table in self._scratch if table.schema]:
-            if (path := self.dialect.path(table)) in select:
-                if table not in self._copies:
-                    self._copies[table] = self.keep(step, self.sql("db/all", relation=table))
-                select = Sql(str(select).replace(path, self.dialect.path(self._copies[table])))
-        return super().keep_rows(step, select)
+        """The rows are copied: a view would need unlogged tables, and none is ever committed."""
+        return self.keep(step, select)
 
     def _fill(self, table: Table, step: str, select: Sql) -> int:
         # A temporary table turns off parallel queries; an unlogged one does not.
@@ -316,16 +393,24 @@ class Postgres(Remote):
         is_on_pool = step.startswith("ame/") and not self._limits.memory_limit
         if is_on_pool != self._is_on_pool and not step.startswith(("engine.", "db/")):
             self._is_on_pool = is_on_pool
-            memory = _POOL_MEMORY if is_on_pool else _SETTINGS["work_mem"]
+            memory = _POOL_MEMORY if is_on_pool else _SESSION["work_mem"]
             self.execute("engine.set", settings={"work_mem": memory})
         return super()._run(template, values, read)
 
     def _send(self, statement: str, read: Callable[[Any], T]) -> T:
-        with psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor:
+        with (
+            self._settings_for(statement),
+            psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor,
+        ):
+            for oid, loader in _LOADERS.items():
+                cursor.adapters.register_loader(oid, _TimeLoader if oid in _TIMES else loader)
             return read(cursor.execute(statement, prepare=False))
 
     def _reason(self, error: Exception) -> str:
         details = error.diag if isinstance(error, psycopg.Error) else None
+        self._timeout = self._timeout or _TIMEOUTS.get(getattr(error, "sqlstate", ""))
+        if self._timeout:
+            return self._timeout
         if details is None or not details.message_primary:
             return " ".join(str(error).split())
         if isinstance(error, psycopg.errors.QueryCanceled) and self._limits.statement_timeout:
@@ -351,7 +436,9 @@ class Postgres(Remote):
                 "boolean": "boolean" if gaps else "bool",
                 "integer": "Int64" if gaps else "int64",
                 "float": "float64",
-                "decimal": "float64",
+                "decimal": "float64"
+                if column.kind == "decimal" and _fit_floats(frame[at])
+                else None,
             }.get(column.kind)
             frame[at] = frame[at].astype(dtype) if dtype else frame[at].infer_objects()
         return frame.set_axis([column.name for column in columns], axis=1)
@@ -374,12 +461,18 @@ def _check_not_read_only(place: Record) -> None:
         )
 
 
+def _fit_floats(values: Iterable[Decimal | None]) -> bool:
+    """Does each print the same as a float, with no whole number past 2^53?"""
+    finite = (value for value in values if value and value.is_finite())
+    return all(abs(value) <= 2**53 and Decimal(repr(float(value))) == value for value in finite)
+
+
 def _local_types(cursor: Any) -> dict[str, str]:
     """Each column's type in DuckDB, which knows Postgres's names. Any other type is text."""
     return {c.name: _LOCAL_TYPES.get(c.type_code, "VARCHAR") for c in cursor.description}
 
 
-def _settings_for(limits: Limits) -> dict[str, str]:
+def _limit_settings(limits: Limits) -> dict[str, str]:
     settings: dict[str, str] = {}
     if limits.memory_limit:
         amount, unit = re.split(r" ?(?=[MGT])", limits.memory_limit.upper())

@@ -59,19 +59,33 @@ _COUNTERPARTS = {
     r"TIMESTAMP(_S|_MS|_NS)?": ("TIMESTAMP", "timestamp_ntz"),
     r".*": ("VARCHAR", "string"),
 }
-_SETTINGS = {
-    # Users' text stays text.
-    "spark.sql.variable.substitute": "false",
-    "spark.sql.parser.escapedStringLiterals": "false",
-    "spark.sql.legacy.statisticalAggregate": "false",  # one value has no variance
+# In force for a whole piece of work.
+_SESSION = {
+    "spark.sql.variable.substitute": "false",  # users' text stays text
+    "spark.sql.parser.quotedRegexColumnNames": "false",  # and so do their columns' names
     "spark.sql.constraintPropagation.enabled": "false",  # it breaks the checkpoint of a union
     "spark.sql.maxMetadataStringLength": "100000000",  # a plan lists all its paths
+    "spark.sql.legacy.createHiveTableByDefault": "false",  # it would store text files
+}
+# In force except while a user's table, view, query or DataFrame is read.
+_SETTINGS = {
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.ansi.enforceReservedKeywords": "false",
+    "spark.sql.groupByOrdinal": "true",
+    "spark.sql.orderByOrdinal": "true",
+    "spark.sql.legacy.statisticalAggregate": "false",  # one value has no variance
+    "spark.sql.legacy.exponentLiteralAsDecimal.enabled": "false",
+    "spark.sql.legacy.castComplexTypesToString.enabled": "false",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
     # Only what is known or measured to be small is broadcast, never what is estimated to be.
     "spark.sql.adaptive.enabled": "true",
     "spark.sql.autoBroadcastJoinThreshold": "-1",
     "spark.sql.adaptive.autoBroadcastJoinThreshold": "10MB",
     "spark.sql.adaptive.maxShuffledHashJoinLocalMapThreshold": "64MB",
 }
+_FORMAT = "spark.sql.sources.default"
+_TEXT_FORMATS = ("csv", "json", "text", "xml")  # these would not give every value back
 # How a plan names a catalog's table or view, a temporary view, and the paths of a scan.
 _PLAN_NAME = re.compile(r"- (?:SubqueryAlias (.+\..+)$|View \((`.+?`), \[)", re.M)
 _PLAN_PATHS = re.compile(r"Location: \w+\((\d+) paths\)\[(.*?)\]?(?:, Partition|$)", re.M)
@@ -136,6 +150,7 @@ class Spark(Remote):
         super().__init__(lambda: None)
         self.session, self._tags = session, _Tags.of(session)
         self._parts: dict[str, list[Any]] = {}  # the frames behind each scratch view
+        self._users: dict[str, str] = {}  # the user's values of `_SETTINGS`, where they differ
 
     @classmethod
     def at(cls, url: str) -> Self:
@@ -169,11 +184,11 @@ class Spark(Remote):
             if getattr(limits, option) is not None:
                 raise InputError(f"{option} does not apply to Spark. Set it on the cluster.")
         with self._working(limits), ExitStack() as restore:
-            conf = self.session.conf
-            for key in [key for key, value in _SETTINGS.items() if conf.get(key) != value]:
-                before = conf.get(key, None)
-                restore.callback(partial(conf.set, value=before) if before else conf.unset, key)
-                conf.set(key, _SETTINGS[key])
+            self._configure(_SESSION, restore)
+            self._users = self._configure(_SETTINGS, restore)
+            with suppress(*self.driver_errors):
+                if self.session.conf.get(_FORMAT).lower() in _TEXT_FORMATS:
+                    self._configure({_FORMAT: "parquet"}, restore)
             # Spark Connect gives a checkpoint to the thread's active session, whoever made it.
             if _is_connect(self.session):
                 active = type(self.session)._active_session
@@ -181,6 +196,26 @@ class Spark(Remote):
                 active.session = self.session
             self._tags.add(self._token)
             restore.callback(self._tags.remove, self._token)
+            yield
+
+    def _configure(self, settings: Mapping[str, str], restore: ExitStack) -> dict[str, str]:
+        """Set these until `restore` ends, and give the old values of those that changed.
+        A managed cluster may refuse a setting, which is then skipped."""
+        conf, old = self.session.conf, {}
+        for key, value in settings.items():
+            with suppress(*self.driver_errors):
+                if (current := conf.get(key)) != value:
+                    given = conf.get(key, None)
+                    conf.set(key, value)
+                    restore.callback(partial(conf.set, value=given) if given else conf.unset, key)
+                    if current is not None:
+                        old[key] = current
+        return old
+
+    @contextmanager
+    def _users_settings(self) -> Iterator[None]:
+        with ExitStack() as restore:
+            self._configure(self._users, restore)
             yield
 
     # Sources
@@ -216,6 +251,7 @@ class Spark(Remote):
         view = self._new_table("source", temporary=True)
         self._scratch.append(view)
         rows.createTempView(view.name)
+        self._users_relations.add(self.dialect.path(view))
         return view
 
     def ingest(self, select: Sql) -> Table:
@@ -291,12 +327,14 @@ class Spark(Remote):
             found = catalog.getTable(spelled)
             is_implied = found.catalog in (None, catalog.currentCatalog())
         schema = (*[found.catalog] * (not is_implied), *(found.namespace or ()))
-        return {
+        record = {
             "name": Name(found.name, schema),
             "is_table": not found.isTemporary and found.tableType != "VIEW",
             "comment": found.description,
             "primary_key": None,
         }
+        self._note_if_users(record)
+        return record
 
     def inputs_of(self, relation: Name | Sql) -> Inputs:
         """Read from the text of the plan, which is all that Spark Connect shows of it."""
@@ -432,7 +470,8 @@ class Spark(Remote):
         if timeout:
             threading.Thread(target=interrupt_when_late, daemon=True).start()
         try:
-            return read(self.session.sql(statement))
+            with self._settings_for(statement):
+                return read(self.session.sql(statement))
         except KeyboardInterrupt:
             self._tags.interrupt(self._token)
             raise

@@ -14,15 +14,15 @@ CAST(CAST('x' || substr(md5(convert_to({{ text }}, 'UTF8')), 1, 15) AS bit(60)) 
 
 {% macro plain_decimal(x) %}trim_scale({{ x }}){% endmacro %}
 
-{# The place of a text among many, from 1; NULL if absent. A jsonb object is searched by halves. #}
+{# The index of a text among many, from 1; NULL if absent. A jsonb object is searched by halves. #}
 {% macro place_among(x, texts) -%}
 CAST(jsonb_object({{ texts|array("text") }},
     {{ range(1, texts|length + 1)|map("string")|list|array("text") }}) ->> {{ x }} AS bigint)
 {%- endmacro %}
 
-{# The text at a place, from 0. A text[] would be walked from its start. #}
+{# The text at an index, from 0. A text[] would be walked from its start. #}
 {% macro text_at(place, texts) -%}
-(CAST({{ texts|tojson|text }} AS jsonb) ->> CAST({{ place }} AS integer))
+((SELECT to_jsonb({{ texts|array("text") }})) ->> CAST({{ place }} AS integer))
 {%- endmacro %}
 
 {# Session #}
@@ -55,16 +55,23 @@ SELECT
 
 {# Catalog #}
 
+{# Under row security a table is read as a view is, since its policies are the user's SQL. #}
 {% macro find(name) %}
-SELECT n.nspname AS schema, c.relname AS name, c.relkind IN ('r', 'p', 'm') AS is_table,
+SELECT n.nspname AS schema, c.relname AS name,
+    c.relkind IN ('r', 'p', 'm') AND NOT row_security_active(c.oid) AS is_table,
     obj_description(c.oid, 'pg_class') AS comment,
     has_schema_privilege(n.oid, 'USAGE') AS can_use_schema,
     has_any_column_privilege(c.oid, 'SELECT') AS can_select,
+    ARRAY(
+        SELECT CAST(attname AS text) FROM pg_attribute
+        WHERE attrelid = c.oid AND NOT has_table_privilege(c.oid, 'SELECT')
+            AND has_column_privilege(c.oid, attnum, 'SELECT')
+    ) AS readable,
     has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE') AS can_write,
     row_security_active(c.oid) AS hides_rows,
     (
         SELECT attname FROM pg_attribute
-        WHERE attrelid = c.oid AND ARRAY[attnum] = (
+        WHERE attrelid = c.oid AND has_column_privilege(c.oid, attnum, 'SELECT') AND ARRAY[attnum] = (
             SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'
         )
     ) AS primary_key
@@ -106,6 +113,9 @@ LEFT JOIN pg_namespace AS n
 CAST({% for part in name.schema %}quote_ident({{ part|text }}) || '.' || {% endfor -%}
 quote_ident({{ name.name|text }}) AS regclass)
 {%- endmacro %}
+
+{# No rows, and every column. Unlike SELECT *, it needs the privilege on only one of them. #}
+{% macro lock(name) %}SELECT (CAST(NULL AS {{ name }})).* FROM {{ name }} LIMIT 0{% endmacro %}
 
 {# A table's columns in the snapshot. No row if it has since got this name or new storage. #}
 {% macro as_seen(name) %}
@@ -190,7 +200,21 @@ CREATE {% if is_view %}OR REPLACE VIEW{% else %}TABLE{% endif %} {{ name }} AS
 {{ select }}
 {% endmacro %}
 
-{% macro clear(name) %}DELETE FROM {{ name }}{% endmacro %}
+{# Rows cannot be deleted from a table in a publication unless it has a replica identity. #}
+{% macro identify_rows(name) %}ALTER TABLE {{ name }} REPLICA IDENTITY FULL{% endmacro %}
+
+{% macro needs_identity(name) %}
+SELECT relreplident = 'd'
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary)
+    AND EXISTS (
+        SELECT FROM pg_publication_tables JOIN pg_publication USING (pubname)
+        WHERE pubdelete AND schemaname = {{ name.schema[-1]|text }} AND tablename = relname
+    ) AS needs_identity
+FROM pg_class AS c
+WHERE c.oid = {{ oid_of(name) }}
+{% endmacro %}
+
+{% macro clear(name) %}DELETE FROM ONLY {{ name }}{% endmacro %}
 
 {# Other columns for a cleared table; `old` and `new` map names to types. This waits for the
    table's readers, and new ones queue behind it, so it does not wait for ever. #}

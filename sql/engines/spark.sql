@@ -64,8 +64,9 @@ SELECT inline(arrays_zip({% for values in columns.values() %}{{ values }}{% if n
 
 {# Tables #}
 
+{# In the catalog's own format. #}
 {% macro create(step, name, select, mark) %}
-CREATE TABLE {{ name }} USING parquet COMMENT {{ mark|text }} AS
+CREATE TABLE {{ name }} COMMENT {{ mark|text }} AS
 {{ select }}
 {% endmacro %}
 
