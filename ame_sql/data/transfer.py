@@ -10,7 +10,7 @@ from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Sql, Table, nested
 from ame_sql.sources.files.paths import verbatim
-from ame_sql.sources.files.text import scratch_file
+from ame_sql.sources.files.readers import scratch_file
 
 Arrays = Mapping[str, NDArray[Any]]
 _BATCH_CELLS = 5_000_000

@@ -11,8 +11,8 @@ from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
 from ame_sql.settings import Roles, Settings
 from ame_sql.sources.files import open_files
+from ame_sql.sources.files.cells import Usage
 from ame_sql.sources.files.paths import find_files, looks_like_file, parquet_for_cluster
-from ame_sql.sources.files.text import SET_ENCODING, UNDECODED
 from ame_sql.sources.frames import readable
 
 SourceKind = Literal["table", "query", "file", "frame"]
@@ -40,6 +40,9 @@ class Source:
     is_copy: bool = False
     categories: frozenset[Name] = frozenset()  # the columns whose own type says so
     problems: Mapping[Name, str] = field(default_factory=dict)  # why a file's column is unusable
+    hint: str = ""  # why a file's column may not be found under its name
+    meanings: Mapping[Name, Record] = field(default_factory=dict)  # see `cells.interpreted`
+    as_written: "Source | None" = None  # a file, with its columns of no role left uninterpreted
 
     @property
     def _is_steady(self) -> bool:
@@ -47,18 +50,16 @@ class Source:
 
     def find(self, name: str) -> Column | None:
         """The column of this name, spelled as it was asked for."""
-        places = places_of(name, [column.name for column in self.columns])
-        if len(places) > 1:
-            found = listing(self.columns[place].name for place in places)
+        indexes = places_of(name, [column.name for column in self.columns])
+        if len(indexes) > 1:
+            found = listing(self.columns[index].name for index in indexes)
             raise InputError(f"{name!r} could be any of the columns {found}. Rename one.")
-        return replace(self.columns[places[0]], name=name) if places else None
+        return replace(self.columns[indexes[0]], name=name) if indexes else None
 
     def column(self, name: str, option: str) -> Column:
         if found := self.find(name):
             return found
-        hint = suggestion(name, (column.name for column in self.columns))
-        if any(UNDECODED in column.name for column in self.columns):
-            hint += f" The header is not UTF-8 text. {SET_ENCODING}"
+        hint = self.hint or suggestion(name, (column.name for column in self.columns))
         raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
 
     def select(self, columns: Iterable[Column]) -> Name | Sql:
@@ -72,7 +73,11 @@ class Source:
         return self.db.ingest(query) if self.is_local else self.db.create("db/copy", select=query)
 
     def settled(self) -> "Source":
-        """This source as rows of `db` that do not change between statements."""
+        """This source as rows of `db` that do not change between statements.
+
+        It is for passing rows on: a file's columns that have no role are as written."""
+        if self.as_written:
+            return self.as_written.settled()
         if self._is_steady:
             return self
         columns = [*self.columns, *[ROW_NUMBER] * self.is_local]
@@ -91,7 +96,7 @@ class Source:
 
 def places_of(name: str, names: Sequence[str]) -> list[int]:
     """Where a name stands: as written, or else ignoring case and surrounding spaces."""
-    exact = [place for place, known in enumerate(names) if known == name]
+    exact = [index for index, known in enumerate(names) if known == name]
     loose = name.strip().casefold()
     return exact or [at for at, known in enumerate(names) if known.strip().casefold() == loose]
 
@@ -104,8 +109,12 @@ def kind_of(source: Any) -> SourceKind:
     return "file" if looks_like_file(source) else "table"
 
 
-def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source:
-    """`roles` say how to read a file, and which names its header has."""
+def open_source(
+    db: Database, source: Any, roles: Roles | None = None, *, is_format_1: bool = False
+) -> Source:
+    """`roles` say how to read a file, and which names its header has.
+
+    With `is_format_1`, a file is read as it was for a result of that format."""
     kind = kind_of(source)
     if isinstance(roles, Settings):
         check_file_options(roles)
@@ -118,7 +127,9 @@ def open_source(db: Database, source: Any, roles: Roles | None = None) -> Source
             label, paths, folder = found
             return _describe(db, kind, label, db.read_parquet(paths, folder), rescans=True)
         path = os.path.abspath(os.path.expanduser(source))
-        return _open_files(db, path, roles or Roles(source=source, covariates=["all"]))
+        roles = roles or Roles(source=source, covariates=["all"])
+        is_members = source is not roles.source and source is getattr(roles, "members", None)
+        return _open_files(db, path, Usage(roles, is_members, is_format_1))
     if kind == "query":
         text = re.sub(r";[\s;]*(--[^\n]*\s*)*$", "", source.strip())
         return _describe(db, kind, text, Sql(f"(\n{text}\n)"), rescans=False)
@@ -150,14 +161,23 @@ def check_file_options(settings: Roles) -> None:
             )
 
 
-def _open_files(db: Database, path: str, roles: Roles) -> Source:
-    files = open_files(db.local(), path, roles)
-    rescans = files.rescans and db.local() is db
-    source = _describe(
-        db, "file", path, files.relation, rescans=rescans, is_local=True, names=files.names
+def _open_files(db: Database, path: str, usage: Usage) -> Source:
+    table = open_files(db.local(), path, usage)
+    rescans = table.rescans and db.local() is db
+
+    def describe(relation: Sql) -> Source:
+        return _describe(
+            db, "file", path, relation, rescans=rescans, is_local=True, names=table.names
+        )
+
+    source = describe(table.relation)
+    return replace(
+        source,
+        problems={source.columns[index].ref: text for index, text in table.problems.items()},
+        meanings={source.columns[index].ref: each for index, each in table.meanings.items()},
+        hint=table.hint,
+        as_written=describe(table.as_written) if table.as_written else None,
     )
-    problems = {source.columns[place].ref: problem for place, problem in files.problems.items()}
-    return replace(source, problems=problems)
 
 
 def _open_frame(db: Database, given: Any) -> Source:
@@ -188,8 +208,8 @@ def _describe(
             raise
         raise InputError(f"Could not read the {kind}: {error.reason}") from None
     columns = [
-        Column(names[place] if names else column.name, column.kind, Name(f"c{place}"))
-        for place, column in enumerate(own)
+        Column(names[index] if names else column.name, column.kind, Name(f"c{index}"))
+        for index, column in enumerate(own)
     ]
     originals = {alias.ref: column.ref for alias, column in zip(columns, own, strict=True)}
     return Source(db, kind, label, relation, is_local, columns, originals, rescans)

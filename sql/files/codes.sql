@@ -2,6 +2,6 @@
 {% import "files/macros.sql" as files %}
 WITH codes AS (
     SELECT text, {{ files.number("text"|name, meaning.decimal) }} AS value
-    FROM (SELECT DISTINCT {{ files.tidy(files.cell(place)) }} AS text FROM {{ cells }} AS cells)
+    FROM (SELECT DISTINCT {{ files.tidy(files.cell(index)) }} AS text FROM {{ cells }} AS cells)
 )
 SELECT count(value) > count(DISTINCT value) AS would_merge FROM codes

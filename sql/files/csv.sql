@@ -3,5 +3,5 @@
 read_csv(
     {{ path|text }}, auto_detect = false, hive_partitioning = false, header = true,
     delim = {{ separator|text }}, quote = '"', escape = '"', comment = '', nullstr = '\N',
-    columns = { {% for place in range(width) %}c{{ place }}: 'text'{% if not loop.last %}, {% endif %}{% endfor %} }
+    columns = { {% for index in range(width) %}c{{ index }}: 'text'{% if not loop.last %}, {% endif %}{% endfor %} }
 )

@@ -11,17 +11,22 @@
 {% macro marked(mark, thousands) -%}
 {{ like("(" ~ whole ~ mark ~ "\\d*|[+-]?" ~ mark ~ "\\d+)" ~ exponent ~ "|" ~ lead ~ "(" ~ thousands ~ "\\d{3})+(" ~ mark ~ "\\d*)?") }}
 {%- endmacro %}
+{% macro used_as() -%}
+index IN (NULL{% for use in uses %}{% if use in varargs %}, {{ loop.index0 }}{% endif %}{% endfor %})
+{%- endmacro %}
+{% macro survives(x, type) %}{{ x }} = CAST(TRY_CAST({{ x }} AS {{ type|name }}) AS text){% endmacro %}
+{% set written = files.written(text, is_workbook) %}
 WITH counted AS (
-    SELECT place, raw, count(*) AS n_rows
+    SELECT index, raw, count(*) AS n_rows
     FROM (
-        SELECT unnest(range({{ width }})) AS place,
-            unnest([{% for place in range(width) %}c{{ place }}, {% endfor %}]) AS raw
+        SELECT unnest(range({{ uses|length }})) AS index,
+            unnest([{% for index in range(uses|length) %}c{{ index }}, {% endfor %}]) AS raw
         FROM {{ cells }} AS cells
     )
-    GROUP BY place, raw
+    GROUP BY index, raw
 ),
 tidied AS (
-    SELECT place, raw, n_rows,
+    SELECT index, raw, n_rows,
         CASE WHEN regexp_full_match(raw, '[!-~]*') THEN raw ELSE {{ files.tidy("raw"|name) }} END AS text
     FROM counted
 ),
@@ -48,6 +53,7 @@ shaped AS (
                 THEN if({{ files.local_date(text, "day_first") }} IS NULL, 'word', 'day_first')
             ELSE if({{ files.local_date(text, "day_first") }} IS NULL, 'month_first', 'day_or_month')
         END
+        WHEN {{ like("\\d+(\\.\\d+){2,}") }} THEN 'version'
         WHEN {{ like("[-+−(\\p{Sc}\\pZ]*\\p{Nd}[\\p{Nd}.,'’\\pZ]*[-%)\\p{Sc}]*") }} THEN 'amount'
         WHEN {{ like("(?i)(grand |sub)?(totals?|totale|totaal|sum|summe|gesamt|average|mean):?") }} THEN 'total'
         WHEN contains(text, chr(65533)) THEN 'undecoded'
@@ -55,23 +61,38 @@ shaped AS (
     END AS shape
     FROM tidied
 ),
+{# How a cell that may be carried is written: as some type prints it, or in another way. #}
+noted AS (
+    SELECT *, CASE
+        WHEN shape = 'blank' OR {{ files.is_listed(text, na_values) }} OR NOT {{ used_as("id", "keep", "unused") }} THEN NULL
+        WHEN shape = 'integer' AND {{ survives(text, "bigint") }} THEN if(length(text) > 15, 'bigint', 'integer')
+        WHEN {{ survives(written, "double") }} AND shape <> 'na' THEN if(ends_with(text, '.0'), 'whole_double', 'fraction')
+        WHEN regexp_full_match(replace(text, ',', '.'), '-?([1-9](\.\d*[1-9])?e[-+]\d+|0\.0000\d*[1-9])') THEN 'scientific'
+        WHEN shape IN ('yes', 'no') THEN text
+        WHEN shape = 'date' AND {{ survives(text, "date") }} THEN shape
+        WHEN shape = 'timestamp' AND {{ like("\\d{4}-\\d\\d-\\d\\d \\d\\d:\\d\\d:\\d\\d(\\.\\d{1,6})?") }} THEN shape
+        ELSE 'other'
+    END AS notation
+    FROM shaped
+),
 {# Labels that differ only in case, width or a final stop. #}
-twins AS (
-    SELECT place, min(spellings) AS twins
+variants AS (
+    SELECT index, min(spellings) AS variants
     FROM (
-        SELECT place, list_sort(list(DISTINCT text)) AS spellings
+        SELECT index, list_sort(list(DISTINCT text)) AS spellings
         FROM shaped
-        WHERE shape IN ('word', 'total', 'yes', 'no') AND place IN (NULL{% for place in covariates %}, {{ place }}{% endfor %})
-        GROUP BY place, rtrim(lower(translate(text, {{ wide|text }}, {{ narrow|text }})), '.')
+        WHERE shape IN ('word', 'total', 'yes', 'no') AND {{ used_as("covariate") }}
+        GROUP BY index, rtrim(lower(translate(text, {{ wide|text }}, {{ narrow|text }})), '.')
         HAVING min(text) <> max(text)
     )
-    GROUP BY place
+    GROUP BY index
 )
-SELECT place, shape, sum(n_rows) AS rows, min(text) AS example,
+SELECT index, shape, sum(n_rows) AS rows, count(*) AS "distinct", min({{ written }}) AS example,
     list(DISTINCT text) FILTER (WHERE shape = 'na') AS markers,
+    list(DISTINCT notation) FILTER (WHERE notation IS NOT NULL) AS notations,
     coalesce(bool_or(text <> raw), FALSE) AS is_untidy,
-    any_value(twins) AS twins
-FROM shaped
-LEFT JOIN twins USING (place)
-GROUP BY place, shape
-ORDER BY place, shape
+    any_value(variants) AS variants
+FROM noted
+LEFT JOIN variants USING (index)
+GROUP BY index, shape
+ORDER BY index, shape

@@ -1,11 +1,11 @@
 {# The text cells of several files, one file under another. #}
 (
-{% for part, places in parts %}
+{% for file, indexes in files %}
 SELECT
-{% for place in places %}
-    {%+ if place is none %}CAST(NULL AS text){% else %}c{{ place }}{% endif %} AS c{{ loop.index0 }},
+{% for index in indexes %}
+    {%+ if index is none %}CAST(NULL AS text){% else %}c{{ index }}{% endif %} AS c{{ loop.index0 }},
 {% endfor %}
-FROM {{ part.relation }} AS part
+FROM {{ file.relation }} AS cells
 {% if not loop.last %}
 UNION ALL
 {% endif %}

@@ -1,22 +1,17 @@
-{# Text cells as the values they mean. Every cell's shape has been checked against its column's
-   type, so the only casts that fail are those of markers such as NA, which become NULL. #}
+{# Text cells as the values they mean, except in the columns that stay `as_written`. #}
 {% import "files/macros.sql" as files %}
-{% macro value(x, meaning) %}
-{% if meaning.type == "text" %}nullif({{ x }}, '')
-{%- elif meaning.type == "boolean" %}CASE WHEN {{ files.is_yes(x) }} THEN TRUE WHEN {{ files.is_no(x) }} THEN FALSE END
-{%- elif meaning.type == "double" %}nullif({{ files.number(x, meaning.decimal) }}, CAST('NaN' AS double))
-{%- elif meaning.order %}{{ files.local_date(x, meaning.order) }}
-{%- else %}TRY_CAST({{ x }} AS {{ meaning.type|name }})
-{%- endif %}
-{% endmacro %}
 (SELECT
-{% for place, meaning in meanings.items() %}
-{% set cell %}cells.c{{ place }}{% endset %}
-{% set x = files.tidy(cell) if place in untidy else cell %}
-{% if meaning.has_gaps %}
-    CASE WHEN NOT {{ files.is_null(x, na_values) }} THEN {{ value(x, meaning) }} END AS {{ names[loop.index0]|name }},
-{% else %}
-    {{ value(x, meaning) }} AS {{ names[loop.index0]|name }},
-{% endif %}
+{% for index, meaning in meanings.items() %}
+{% set cell %}cells.c{{ index }}{% endset %}
+{% set is_carried = index in as_written %}
+{% set x = (files.trimmed if is_carried else files.tidy)(cell) if index in untidy else cell %}
+{% set x = files.written(x, is_workbook and (is_carried or meaning.type == "text")) %}
+{% if is_carried %}
+    CASE WHEN NOT {{ files.is_listed(x, na_values) }} THEN nullif({{ x }}, '') END
+{%- elif meaning.has_markers %}
+    CASE WHEN NOT {{ files.is_null(x, na_values) }} THEN {{ files.value(x, meaning) }} END
+{%- else %}
+    {{ files.value(x, meaning) }}
+{%- endif %} AS {{ names[loop.index0]|name }},
 {% endfor %}
 FROM {{ cells }} AS cells)

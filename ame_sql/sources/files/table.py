@@ -1,37 +1,41 @@
-"""What is known of each file, and how several files line up as one table."""
+"""What is known of each file, and how the columns of several files make one table."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ame_sql.db.values import Sql
+from ame_sql.db.values import Record, Sql
 
 
 @dataclass(frozen=True)
-class Part:
+class InputFile:
     """One file, as a relation of text columns c0, c1, ..."""
 
     path: Path
     names: Sequence[str]
     relation: Sql
     has_semicolons: bool = False  # as where the decimal mark is a comma
+    hint: str = ""  # why a column may not be found under its name
 
 
 @dataclass(frozen=True)
-class Contents:
+class FileTable:
     """All the files, as a relation of typed columns."""
 
     relation: Sql
     names: Sequence[str]
-    problems: Mapping[int, str]  # by place, why a run may not use that column
+    problems: Mapping[int, str]  # by index, why a run may not use that column
     rescans: bool = False
+    hint: str = ""
+    as_written: Sql | None = None  # the same columns, with those of no role left uninterpreted
+    meanings: Mapping[int, Record] = field(default_factory=dict)  # of the keep columns left so
 
 
 @dataclass(frozen=True)
-class Lineup:
+class Alignment:
     names: Sequence[str]
-    places: Sequence[Sequence[int | None]]  # for each file, where it has each of the names
+    indexes: Sequence[Sequence[int | None]]  # for each file, where it has each of the names
     problems: Mapping[int, str]
 
 
@@ -39,29 +43,29 @@ def folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def line_up(headers: Mapping[Path, Sequence[str]]) -> Lineup:
+def align(headers: Mapping[Path, Sequence[str]]) -> Alignment:
     """Columns are paired by name. One that a file lacks is a problem, not a run of NULLs."""
     keyed = {path: _keys(header) for path, header in headers.items()}
     first: dict[tuple[str, int], str] = {}
     for path, keys in keyed.items():
-        for key, place in keys.items():
-            first.setdefault(key, headers[path][place])
+        for key, index in keys.items():
+            first.setdefault(key, headers[path][index])
     problems = {
-        place: f"The column {name!r} is in some of the files but not in {path}. "
+        index: f"The column {name!r} is in some of the files but not in {path}. "
         "Add it there, or leave that file out."
-        for place, (key, name) in enumerate(first.items())
+        for index, (key, name) in enumerate(first.items())
         for path, keys in keyed.items()
         if key not in keys
     }
-    places = [[keys.get(key) for key in first] for keys in keyed.values()]
-    return Lineup(list(first.values()), places, problems)
+    indexes = [[keys.get(key) for key in first] for keys in keyed.values()]
+    return Alignment(list(first.values()), indexes, problems)
 
 
 def _keys(header: Sequence[str]) -> dict[tuple[str, int], int]:
     """Case is ignored unless it tells two columns apart. Repeats of a name are numbered."""
     alike, seen, keys = Counter(map(folded, header)), Counter[str](), {}
-    for place, name in enumerate(header):
+    for index, name in enumerate(header):
         word = name if alike[folded(name)] > 1 else folded(name)
         seen[word] += 1
-        keys[word, seen[word]] = place
+        keys[word, seen[word]] = index
     return keys

@@ -1,0 +1,2 @@
+{# The distinct texts of a column that was kept as written. #}
+SELECT DISTINCT {{ column }} AS written FROM {{ table }}
