@@ -81,6 +81,13 @@ def test_an_analysis_interprets_a_column_of_the_source(tmp_path):
     assert (row.mean_treated_before, row.mean_control_before) == (10, 8)
 
 
+def test_an_irregular_csv_is_read_again_for_its_matched_rows(tmp_path):
+    path = tmp_path / "s.csv"
+    path.write_bytes(b"x,treated,outcome\r\na,1,3\n  \na,0,1\n")
+    with ame_sql.exact(path, covariates=["x"]) as result:
+        assert list(result.matched_data().outcome) == [3, 1]
+
+
 def test_members_and_groups_are_not_merged(tmp_path):
     path = save(tmp_path, "csv", id=WRITTEN["code"], pair=["1.1", "1.1", "1.10", "1.10"])
     members = tmp_path / "members.csv"

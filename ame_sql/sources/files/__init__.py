@@ -1,5 +1,6 @@
 """Files as sources. The local DuckDB reads them, whichever engine does the matching."""
 
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ame_sql.db.duck import DuckDB
@@ -20,13 +21,13 @@ def open_files(db: DuckDB, pattern: str, usage: Usage) -> FileTable:
         if found.format == "Parquet":
             return _read_parquet(db, found)
         files = [_READERS[found.format](db, path, usage.roles) for path in found.paths]
-        try:
-            return type_cells(db, files, found.format, usage)
-        except DatabaseError:
-            if found.format != "CSV":
-                raise
-        # DuckDB takes only regular CSV. Going row by row, we mend the rest or name the line.
-        files = [read_irregular_csv(db, path, usage.roles) for path in found.paths]
+        if found.format == "CSV":
+            # DuckDB takes only regular CSV, and a failed scan would abort an open transaction.
+            side = DuckDB(db.connection.cursor(), is_ours=True)
+            with closing(side), suppress(DatabaseError), side.work():
+                return type_cells(side, files, found.format, usage)
+            # Going row by row, we mend the rest or name the line.
+            files = [read_irregular_csv(db, path, usage.roles) for path in found.paths]
         return type_cells(db, files, found.format, usage)
     except DatabaseError as error:
         raise InputError(f"Could not read {pattern} as {found.format}: {error.reason}") from None
