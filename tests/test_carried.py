@@ -83,7 +83,7 @@ def test_an_analysis_interprets_a_column_of_the_source(tmp_path):
 
 def test_an_irregular_csv_is_read_again_for_its_matched_rows(tmp_path):
     path = tmp_path / "s.csv"
-    path.write_bytes(b"x,treated,outcome\r\na,1,3\n  \na,0,1\n")
+    path.write_bytes(b"x,treated,outcome\r\na,1,3\n  \na,0,1\nb,1,9\n")
     with ame_sql.exact(path, covariates=["x"]) as result:
         assert list(result.matched_data().outcome) == [3, 1]
 

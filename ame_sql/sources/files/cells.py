@@ -175,17 +175,21 @@ def type_cells(db: DuckDB, files: Sequence[InputFile], format: str, usage: Usage
     )
 
 
-def interpreted(db: Database, table: Name, meanings: Mapping[str, Record]) -> Name:
-    """A stored table, with the columns that were kept as written read by their `meanings`."""
-    if not meanings:
-        return table
+def interpreted(
+    db: Database, table: Name, names: Iterable[str], meanings: Mapping[str, Record]
+) -> Name:
+    """A stored table, in which the columns of these `names` are no longer as written.
+
+    `meanings` are the run's `Source.meanings`, by the names of the table's columns."""
     lookups = {}
-    for column, fields in meanings.items():
-        meaning = Meaning(**fields)
+    for column in sorted(meanings.keys() & set(names)):
+        meaning = Meaning(**meanings[column])
         if meaning.problem:
             raise InputError(f"{meaning.problem} Then run it again.")
         texts = db.extract(db.sql("files/texts", table=table, column=Name(column)))
         lookups[column] = db.ingest(db.local().sql("files/lookup", texts=texts, meaning=meaning))
+    if not lookups:
+        return table
     return db.create("files/interpreted", table=table, columns=db.columns(table), lookups=lookups)
 
 
