@@ -6,14 +6,21 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from itertools import islice
 
-# A password may hold any character, and a URL taken for a path has lost a slash.
-_PASSWORDS = (
-    re.compile(r"(\bpostgres[\w+]*:/+[^:/\s]*:).*(?=@)"),
-    re.compile(r"(://[^:/@\s]*:)\S*(?=@)"),
-    re.compile(r"(\bsc://\S*?;)\S+"),  # any parameter of a Spark Connect URL may be a secret
-    re.compile(r"([?&](?:sslpassword|password|sig|token|x-amz-[\w-]+)=)\S+", re.IGNORECASE),
-    re.compile(r"""(password\s*=\s*)(?:'(?:[^'\\]|\\.)*'|[^\s'"]+)""", re.IGNORECASE),
-)
+# Each finds a credential in a URL or a connection string; its group is what precedes the secret.
+# None matches SQL that merely has a column `password`, nor a folder `password=no`.
+_VALUE = r"""(?:'[^']*'|\{[^}]*\}|[^\s;'"]+)"""
+_CREDENTIALS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        # A password may hold any character, and a URL taken for a path has lost a slash.
+        r"""((?:\w://|\bpostgres[\w+]*:/)[^\s:/\['"]*:)(?!\d+[\s/?'"]).*(?=@)""",
+        r"((?:\w://|\bmd:)\S*?[?&;](?:\w*(?:password|token|secret\w*)|sig|[\w-]+-signature)=)"
+        r"(?:\w|%[0-9a-f]{2})\S*",
+        rf"(=\s*[^\s;,]+[\s;]+(?:password|pwd)\s*=\s*){_VALUE}",
+        rf"""((?:^|['"$])(?:password|pwd)\s*=\s*){_VALUE}(?=[\s;]+\w+\s*=)""",
+        rf"((?:_scan|_attach|dblink)\w*\s*\(\s*'password\s*=\s*|\bpassword\s*(?::=|=>)\s*){_VALUE}",
+    )
+]
 
 
 class AmeError(Exception):
@@ -55,10 +62,19 @@ def require(extra: str, purpose: str, *modules: str) -> None:
 
 
 def redact(text: str) -> str:
-    """Hide the passwords of URLs and connection strings."""
-    for pattern in _PASSWORDS:
+    """Hide the credentials that a message quotes, as an engine does those in a view."""
+    for pattern in _CREDENTIALS:
         text = pattern.sub(r"\1***", text)
     return text
+
+
+def refuse_credentials(text: str, option: str) -> None:
+    """Options are stored and logged as given, so none but `db` may hold a credential."""
+    if redact(text) != text:
+        raise InputError(
+            f"{option} holds a password or token, which would be stored with the result. Give the "
+            "connection as db, or put the query in a view and name that."
+        )
 
 
 def listing(values: Iterable[object], most: int = 5) -> str:

@@ -9,13 +9,11 @@ from typing import Any
 
 from ame_sql.db import folders
 from ame_sql.db.database import Database
-from ame_sql.db.duck import DuckDB
-from ame_sql.db.visitor import Visitor
+from ame_sql.db.duck import AttachedDuckDB, DuckDB
 from ame_sql.errors import AmeError, InputError, require
 
-# Either may hold a password, so neither is ever taken for the name of a file.
-_URL = re.compile(r"://|^\s*postgres[\w+]*:")
-_KEYWORDS = re.compile(r"^\s*(host|hostaddr|dbname|user|port|service)\s*=|\bpassword\s*=")
+_URL = re.compile(r"\s*[\w+]+://")
+_CONNECTION_MARKS = re.compile(r"[:;=@]")
 _IN_MEMORY = (":memory:", "duckdb://", "duckdb:///:memory:")
 
 
@@ -27,11 +25,25 @@ def locate(db: Any, *, use_environment: bool = True) -> Any:
         if db in _IN_MEMORY:
             return None
         db = db.removeprefix("duckdb:///")
-        if _URL.search(db):
+        if _URL.match(db):
             return db.strip()
-        if not db or _KEYWORDS.search(db):
-            raise InputError("db must be a DuckDB file or a URL such as postgresql://user@host/db.")
-    return Path(db).expanduser().absolute() if isinstance(db, str | os.PathLike) else db
+    if not isinstance(db, str | os.PathLike):
+        return db
+    if not _names_a_file(os.fspath(db)):  # it may hold a password, so it is not quoted
+        raise InputError(
+            "db must be a DuckDB file, or a URL such as postgresql://user@host/db or sc://host. "
+            "Give a new file whose name has any of :;=@ as ./name.duckdb."
+        )
+    return Path(db).expanduser().absolute()
+
+
+def _names_a_file(text: str) -> bool:
+    """Is this a path, and not a connection string of some other form?"""
+    path = Path(os.path.expanduser(text))
+    existing = next((each for each in (path, *path.parents) if os.path.exists(each)), Path())
+    is_explicit = path.suffix == ".duckdb" and (path.is_absolute() or text.startswith("./"))
+    is_plain = not _CONNECTION_MARKS.search(str(path).removeprefix(str(existing)))
+    return bool(text) and (is_plain or is_explicit)
 
 
 def session_of(*sources: Any) -> Any:
@@ -74,7 +86,7 @@ def opened(db: Any, *, write: bool = False, keep_open: bool = False) -> Iterator
 def _connect(db: Any, *, write: bool, keep_open: bool) -> Database:
     """Open a located `db`. A connection that was passed in stays open after `close()`."""
     if isinstance(db, Path) and keep_open and not write:
-        return Visitor.of(db)
+        return AttachedDuckDB.of(db)
     if db is None or isinstance(db, Path):
         return DuckDB.open(db, write=write)
     if hasattr(db, "register") and hasattr(db, "execute"):  # dbt wraps DuckDB's connection

@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
@@ -21,8 +24,8 @@ from ame_sql.db.database import Database, T
 from ame_sql.db.folders import Folder
 from ame_sql.db.lineage import read_by
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type
-from ame_sql.errors import AmeError, DatabaseError, InputError
+from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
+from ame_sql.errors import AmeError, DatabaseError, InputError, listing
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -37,6 +40,27 @@ _KINDS = kinds_by_type(
     instant="timestamp with time zone",
     text="varchar,enum",
 )
+_DATE_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP WITH TIME ZONE")
+_HUGE = re.compile(r"\bU?HUGEINT\b")
+_OWN_COLUMNS = re.compile(r" Its columns: (?=\[)")
+# The defaults that the templates are written for. The first group changes what a query means.
+_QUERY_SETTINGS = {
+    "default_order": "ASCENDING",
+    "default_null_order": "NULLS_LAST",
+    "default_collation": "",
+    "integer_division": "false",
+    "ieee_floating_point_ops": "true",
+    "Calendar": "gregorian",
+    "disable_timestamptz_casts": "false",
+    "dialect_compatibility_mode": "NONE",
+}
+_STANDARD_SETTINGS = _QUERY_SETTINGS | {
+    "preserve_insertion_order": "true",
+    "preserve_identifier_case": "preserve_case",
+    "errors_as_json": "false",
+}
+_MEANING = {*_QUERY_SETTINGS, "TimeZone"}
+_OPENING = threading.Lock()
 # The connections of a process to one file share its spill folder, which ends with the last.
 _SPILL_FOLDERS: WeakValueDictionary[Path, Folder] = WeakValueDictionary()
 
@@ -69,6 +93,9 @@ class DuckDB(Database):
         self._cleanup = ExitStack()
         self._spill: Folder | None = None
         self._has_replaced = False
+        self._relations: set[str] = set()  # the names under which the user's are registered
+        self._our_settings: dict[str, str] = {}
+        self._users_settings: dict[str, str | None] = {}  # None where it was the database's
         self._runner: ThreadPoolExecutor | None = None  # while there is work
 
     @classmethod
@@ -84,6 +111,7 @@ class DuckDB(Database):
         db = cls(connection, is_ours=True)
         db.execute("engine.hide_progress_bar")
         if db.record("engine.is_private")["is_private"]:
+            db.execute("engine.set", setting=Name("autoinstall_known_extensions"), value="false")
             # The default is the working folder or the file's, where nobody sweeps after a crash.
             db._spill = Folder()
             db.execute("engine.set", setting=Name("temp_directory"), value=str(db._spill.path))
@@ -101,9 +129,13 @@ class DuckDB(Database):
     def register(self, rows: Any) -> Name:
         """Show a frame or relation to SQL until the work ends."""
         name = self._new_table("frame").name
+        if isinstance(rows, duckdb.DuckDBPyRelation):
+            self._relations.add(name)
+            DuckDB(rows._con).execute("engine.transaction_id")  # ends a half-fetched result
         try:
             try:
-                self.connection.register(name, rows)
+                with self._under_users_settings():  # a relation is parsed now
+                    self.connection.register(name, rows)
             except duckdb.InvalidInputException:
                 # A relation of another connection, or anything else that speaks Arrow.
                 import pyarrow
@@ -116,15 +148,7 @@ class DuckDB(Database):
 
     def type_objects_by_every_row(self) -> None:
         """By default DuckDB types a pandas object column from a sample, and rounds the rest."""
-        setting = Name("pandas_analyze_sample")  # this connection's own, unlike the limits
-        before = self.record("engine.setting", setting=setting.name)["value"]
-
-        def restore() -> None:
-            with suppress(AmeError):  # the caller's transaction may have been aborted
-                self.execute("engine.set", setting=setting, value=before)
-
-        self.execute("engine.set", setting=setting, value=str(2**31 - 1))
-        self._cleanup.callback(restore)
+        self._override({"pandas_analyze_sample": str(2**31 - 1)})
 
     @contextmanager
     def showing(self, rows: Any) -> Iterator[Name]:
@@ -194,22 +218,90 @@ class DuckDB(Database):
             return Name(name.name, _qualifiers(found))
         raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
 
+    def check_writable(self, name: Name, found: Record | None) -> None:
+        if not (found and (listed := _OWN_COLUMNS.search(found["comment"]))):
+            return
+        ours, _ = json.JSONDecoder().raw_decode(found["comment"], listed.end())
+        if added := [column.name for column in self.columns(name) if column.name not in ours]:
+            raise InputError(
+                f"{name} has columns that ame_sql did not make, and a new run would lose them: "
+                f"{listing(added)}. Move them to a table of your own, or change into."
+            )
+
     def _overwrite(
         self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
     ) -> None:
+        found = self.find(name) if exists and not is_view else None
+        self.check_writable(name, found)
+        refills = found and self._must_refill(found, select)
         self._has_replaced = True
-        self.execute("engine.replace", name=name, select=select, is_view=is_view)
+        if refills:
+            self.execute("engine.refill", name=name, select=select)
+        else:
+            self.execute("engine.replace", name=name, select=select, is_view=is_view)
+        if not is_view:  # so that the next run can tell the user's columns from ours
+            columns = json.dumps([column.name for column in self.columns(name)])
+            mark += f" Its columns: {columns}"
         self.execute("db/mark", name=name, mark=mark, is_view=is_view)
+
+    def _must_refill(self, table: Record, select: Sql) -> bool:
+        """Replacing a table is quicker, but loses its indexes, constraints and column comments."""
+        added = self.record("engine.additions", table=table)
+        if not any(added.values()):
+            return False
+        has_same_columns = list(self._types(table["name"]).items()) == list(
+            self._types(nested(select)).items()
+        )
+        if added["has_indexes"] and not has_same_columns:
+            raise InputError(
+                f"This run needs other columns in {table['name']}, which has an index or a "
+                "constraint. The previous result is kept. Drop that, or change into."
+            )
+        return has_same_columns
+
+    def _types(self, relation: Name | Sql) -> dict[str, str]:
+        columns = self.records("engine.types", select=self.sql("db/all", relation=relation))
+        return {column["name"]: column["type"] for column in columns}
+
+    def columns(self, relation: Name | Sql) -> list[Column]:
+        with self._under_users_settings():
+            return super().columns(relation)
 
     def _fill(self, table: Table, step: str, select: Sql) -> int:
         values = {"step": step, "table": table, "select": select}
-        return int(self.record("db/create_temporary", **values)["Count"])
+        # A view or query of the user's is only ever read by being copied.
+        with self._under_users_settings() if step == "db/copy" else nullcontext():
+            return int(self.record("db/create_temporary", **values)["Count"])
+
+    def frame(self, template: str, /, **values: Any) -> pd.DataFrame:
+        rows = nested(self.sql(template, **values))
+        types = self._types(rows)
+        wide = [name for name, type in types.items() if re.match(r"DECIMAL|U?HUGEINT$", type)]
+        dates = [name for name, type in types.items() if type in _DATE_TYPES]
+        frame = super().frame("engine.for_pandas", step=template, rows=rows, wide=wide, dates=dates)
+        for name in wide:
+            frame[name] = _exact_numbers(frame[name].astype("string"))
+        return frame
+
+    def write_file(self, select: Sql, path: Path) -> None:
+        """Parquet or CSV, by the suffix. DuckDB would put 128-bit integers in Parquet as doubles,
+        so they go as decimals, or as text if they have too many digits."""
+        types = {}
+        for name, type in self._types(nested(select)).items():
+            if _HUGE.search(type):
+                decimal = Sql(_HUGE.sub("DECIMAL(38, 0)", type))
+                fits = self.record("engine.fits", select=select, column=name, type=decimal)["fits"]
+                types[name] = decimal if fits else Sql(_HUGE.sub("VARCHAR", type))
+        exact = self.sql("engine.recast", select=select, types=types)
+        self.execute("engine.write_file", select=exact, path=str(path))
 
     def local(self) -> DuckDB:
         return self
 
     def ingest(self, select: Sql) -> Table:
-        return self.create("db/copy", select=select)
+        if any(name in select for name in self._relations):
+            return self.create("db/copy", select=select)
+        return self.create("db/all", relation=nested(select))
 
     def extract(self, select: Sql) -> Sql:
         return select
@@ -221,6 +313,8 @@ class DuckDB(Database):
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:
         with ExitStack() as self._cleanup:
+            self._cleanup.callback(self._restore_settings)
+            self._use_standard_settings()
             for setting in ("memory_limit", "threads"):
                 if (value := getattr(limits, setting)) is not None:
                     self._set_for_now(setting, str(value))
@@ -229,6 +323,50 @@ class DuckDB(Database):
             self._runner = self._cleanup.enter_context(ThreadPoolExecutor(1, "ame_sql"))
             self._cleanup.callback(setattr, self, "_runner", None)
             yield
+
+    def _use_standard_settings(self) -> None:
+        state = self.record("engine.guards")
+        if state["can_download"]:
+            self._set_for_now("autoinstall_known_extensions", "false")
+        # No estimate depends on the time zone, so it can stay where settings are locked.
+        self._override(_STANDARD_SETTINGS | ({} if state["is_locked"] else {"TimeZone": "UTC"}))
+
+    def _override(self, values: Mapping[str, str]) -> None:
+        """Change settings of this connection alone, until the work ends."""
+        for old in self.records("engine.settings", names=list(values)):
+            if old["value"] != (value := values[name := old["name"]]):
+                self.execute("engine.set_session", values={name: value})
+                self._our_settings[name] = value
+                self._users_settings[name] = old["value"] if old["is_local"] else None
+
+    @contextmanager
+    def _under_users_settings(self) -> Iterator[None]:
+        """So that a view or query means what it does to its author."""
+        theirs = {name: old for name, old in self._users_settings.items() if name in _MEANING}
+        if not theirs:
+            yield
+            return
+        try:
+            self.execute("engine.set_session", values=theirs)
+            yield
+        finally:
+            with suppress(AmeError):  # a failure may have aborted the transaction
+                self.execute("engine.set_session", values=self._our_settings)
+
+    def _restore_settings(self) -> None:
+        theirs, self._users_settings, self._our_settings = self._users_settings, {}, {}
+        try:
+            if theirs:
+                self.execute("engine.set_session", values=theirs)
+        except DatabaseError as error:
+            # An aborted transaction takes no SET and can only roll back, so another aborted one
+            # serves the caller as well.
+            if "transaction is aborted" in error.reason:
+                self.execute("engine.rollback")
+                self.execute("engine.set_session", values=theirs)
+                self.execute("engine.begin")
+                with suppress(DatabaseError):
+                    self.execute("engine.abort")
 
     def _set_for_now(self, setting: str, value: str) -> None:
         # These settings are the whole database's, so a second connection can restore them
@@ -299,6 +437,60 @@ class DuckDB(Database):
         self._spill = None
 
 
+class AttachedDuckDB(DuckDB):
+    """An in-memory DuckDB that attaches a file, read-only, only during `work()`.
+
+    It holds a result that is not stored. A connection to the file would lock out every writer,
+    our own next run included, for as long as the result lives.
+    """
+
+    _path: Path
+    _catalog: Name | None = None  # the file's, while it is attached
+    _attach_error: DatabaseError | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> DuckDB:
+        db = cls.open()
+        db._path = path
+        with suppress(DatabaseError):
+            db._attach()
+            return db
+        # This process may have the file open for writing. If not, `open` says what is wrong.
+        db.close()
+        return DuckDB.open(path)
+
+    def find(self, name: Name) -> Record | None:
+        if self._attach_error:
+            raise DatabaseError(f"Could not open {str(self._path)!r}: {self._attach_error.reason}")
+        return super().find(name)
+
+    def claim(self, name: Name) -> Name:
+        raise InputError(
+            f"Cannot store {name}: a match without into has its file read-only. "
+            "Store the match with into first."
+        )
+
+    @contextmanager
+    def _session(self, limits: Limits) -> Iterator[None]:
+        self._attach_error = None
+        try:
+            self._attach()
+        except DatabaseError as error:  # the result's own tables can be read without the file
+            self._attach_error = error
+        try:
+            with super()._session(limits):
+                yield
+        finally:
+            if self._catalog:
+                self.execute("engine.detach", catalog=self._catalog)
+                self._catalog = None
+
+    def _attach(self) -> None:
+        if not self._catalog:
+            self._catalog = Name(self.record("engine.attach", path=str(self._path))["catalog"])
+            self.execute("engine.use", catalog=self._catalog)
+
+
 def _qualifiers(found: Record) -> tuple[str, ...]:
     """The database is left out where it can be, since its name changes with its file's."""
     is_implied = found["catalog"] == found["current"] != found["schema"]
@@ -306,7 +498,27 @@ def _qualifiers(found: Record) -> tuple[str, ...]:
 
 
 def _open_file(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
-    try:
-        return duckdb.connect(path, read_only=not write)
-    except duckdb.ConnectionException:  # this process has it open already, in the other mode
-        return duckdb.connect(path, read_only=write)
+    # Opening another kind of file would download its extension. All connections to a file must
+    # have one configuration, so ours is used only to try the file, or to make it.
+    config: dict[str, Any] = {"autoinstall_known_extensions": False}
+    with _OPENING:
+        if not path.exists():
+            config["storage_compatibility_version"] = "v1.0.0"
+        with suppress(duckdb.ConnectionException):  # this process has it open already
+            duckdb.connect(path, read_only=not write, config=config).close()
+        try:
+            return duckdb.connect(path, read_only=not write)
+        except duckdb.ConnectionException:  # it is open in the other mode
+            return duckdb.connect(path, read_only=write)
+
+
+def _exact_numbers(texts: pd.Series) -> pd.Series:
+    """Floats if they hold every digit, and otherwise Python's integers or decimals."""
+    import pandas as pd
+
+    floats = texts.astype(float)
+    digits = texts.str.replace(".", "").str.strip("-0").str.len()
+    if not ((digits > sys.float_info.dig) | (floats.abs() >= 2**53)).any():
+        return floats
+    parse = Decimal if texts.str.contains(".", regex=False).any() else int
+    return pd.Series([parse(x) if isinstance(x, str) else None for x in texts], dtype=object)

@@ -11,7 +11,6 @@ from typing import Any
 from ame_sql.db.database import Database
 from ame_sql.db.values import Inputs, Name, Record, Sql
 
-_VIEW_HEADER = re.compile(r'(?:"[^"]*"|[^"])*? AS ')
 _FILE_READER = re.compile(
     r"read_\w+|parquet_\w+|(delta|iceberg|sqlite)_scan|st_read|sniff_csv|glob"
 )
@@ -25,7 +24,7 @@ def read_by(db: Database, relation: Name | Sql) -> Inputs:
     if isinstance(relation, Name):
         walk.table(relation, _Scope())
     else:
-        walk.query(db.sql("db/all", relation=relation), _Scope())
+        walk.query(db.record("engine.parse", query=db.sql("db/all", relation=relation)), _Scope())
     return Inputs(frozenset(walk.tables), frozenset(walk.paths), walk.is_complete)
 
 
@@ -46,8 +45,8 @@ class _Walk:
         self.paths: set[str] = set()
         self.is_complete = True
 
-    def query(self, text: str, scope: _Scope) -> None:
-        tree = json.loads(self._db.record("engine.parse", query=text)["tree"])
+    def query(self, parsed: Record, scope: _Scope) -> None:
+        tree = json.loads(parsed["tree"])
         self.is_complete &= not tree["error"]
         self._visit(tree, scope)
 
@@ -67,8 +66,8 @@ class _Walk:
         elif found["name"] not in self.tables:
             self.tables.add(found["name"])
             if not found["is_table"]:
-                query = _VIEW_HEADER.split(found["definition"], maxsplit=1)[-1]
-                self.query(query, _Scope((found["catalog"], found["schema"])))
+                parsed = self._db.record("engine.parse_view", view=found)
+                self.query(parsed, _Scope((found["catalog"], found["schema"])))
 
     def _visit(self, node: Any, scope: _Scope) -> None:
         if isinstance(node, list):
@@ -114,13 +113,11 @@ class _Walk:
                 for parameter, each in given
             }
             inner = replace(scope, macros=scope.macros | {name}, arguments=arguments)
-            self.query(macro["query"], inner)
+            self.query(macro, inner)
 
     def _add_path(self, path: str) -> None:
         path = os.path.expanduser(path.removeprefix("file://"))
-        if "://" in path:
-            self.paths.add(path)
-        else:
+        if "://" not in path:  # nothing is written to a URL, and one may hold a secret
             self.paths |= {os.path.abspath(os.path.join(each, path)) for each in self._folders}
 
     @cached_property
@@ -132,7 +129,7 @@ class _Walk:
     @cached_property
     def _macros(self) -> dict[str, list[Record]]:
         macros: dict[str, list[Record]] = {}
-        for macro in self._db.records("engine.macros"):
+        for macro in self._db.records("engine.parse_macros"):
             macros.setdefault(macro["name"], []).append(macro)
         return macros
 

@@ -7,8 +7,12 @@
 {# The first 60 bits of a text's md5. #}
 {% macro md5_bits(text) %}CAST('0x' || substr(md5({{ text }}), 1, 15) AS bigint){% endmacro %}
 
-{# The whole part of any number, modulo 2^62. #}
-{% macro whole(x) %}CAST(CAST(floor({{ x }}) AS hugeint) % 4611686018427387904 AS bigint){% endmacro %}
+{# The whole part of any number, modulo 2^62. `floor` makes an integer a double, which loses the
+   low bits. Stored fingerprints depend on that for 64-bit ids, and enough bits are left there. #}
+{% macro whole(x) -%}
+CASE WHEN typeof({{ x }}) LIKE '%HUGEINT' AND abs(floor({{ x }})) > {{ 2.0 ** 64 }} THEN CAST({{ x }} % 4611686018427387904 AS bigint)
+    ELSE CAST(CAST(floor({{ x }}) AS hugeint) % 4611686018427387904 AS bigint) END
+{%- endmacro %}
 
 {# The place of a text among many, from 1; NULL if absent. #}
 {% macro place_among(x, texts) -%}
@@ -31,6 +35,24 @@
 {% macro setting(setting) %}SELECT CAST(current_setting({{ setting|text }}) AS text) AS value{% endmacro %}
 {% macro set(setting, value) %}SET {{ setting }} = {{ value|text }}{% endmacro %}
 {% macro reset(setting) %}RESET {{ setting }}{% endmacro %}
+
+{# Of this connection alone. None goes back to the database's value. #}
+{% macro set_session(values) %}
+{% for name, value in values.items() %}
+{% if value is none %}RESET SESSION {{ name|name }}{% else %}SET SESSION {{ name|name }} = {{ value|text }}{% endif %};
+{% endfor %}
+{% endmacro %}
+
+{% macro settings(names) %}
+SELECT name, coalesce(value, '') AS value, scope = 'LOCAL' AS is_local
+FROM duckdb_settings()
+WHERE list_contains({{ names|array("text") }}, name)
+{% endmacro %}
+
+{% macro guards() %}
+SELECT current_setting('lock_configuration') AS is_locked,
+    current_setting('autoinstall_known_extensions') AND current_setting('enable_external_access') AS can_download
+{% endmacro %}
 
 {# Is this the only connection to its database? #}
 {% macro is_private() %}SELECT count = 1 AS is_private FROM duckdb_connection_count(){% endmacro %}
@@ -66,9 +88,9 @@ database_name = current_database() AND schema_name = current_schema()
 
 {% macro find(name) %}
 WITH relations AS (
-    SELECT database_name, schema_name, table_name, comment, sql, TRUE AS is_table FROM duckdb_tables()
+    SELECT database_name, schema_name, table_name, comment, TRUE AS is_table FROM duckdb_tables()
     UNION ALL
-    SELECT database_name, schema_name, view_name, comment, sql, FALSE FROM duckdb_views()
+    SELECT database_name, schema_name, view_name, comment, FALSE FROM duckdb_views()
 ),
 primary_keys AS (
     SELECT database_name, schema_name, table_name, constraint_column_names[1] AS primary_key
@@ -76,7 +98,7 @@ primary_keys AS (
     WHERE constraint_type = 'PRIMARY KEY' AND len(constraint_column_names) = 1
 )
 SELECT database_name AS catalog, schema_name AS schema, table_name AS name,
-    current_database() AS current, is_table, comment, primary_key, sql AS definition
+    current_database() AS current, is_table, comment, primary_key
 FROM relations
 LEFT JOIN primary_keys USING (database_name, schema_name, table_name)
 WHERE lower(table_name) = lower({{ name.name|text }})
@@ -86,16 +108,23 @@ WHERE lower(table_name) = lower({{ name.name|text }})
 ORDER BY database_name = 'temp' DESC, schema_name = current_schema() DESC
 {% endmacro %}
 
-{# The user's macros, each with its body as a query. #}
-{% macro macros() %}
-SELECT lower(function_name) AS name, parameters,
-    if(function_type = 'macro', 'SELECT ', '') || macro_definition AS query
-FROM duckdb_functions()
-WHERE NOT internal AND macro_definition IS NOT NULL
+{# Parse trees. A definition may hold a password, so it never passes through a statement. #}
+{% macro tree(query) %}json_serialize_sql({{ query }}, skip_null := true, skip_empty := true) AS tree{% endmacro %}
+
+{% macro parse(query) %}SELECT {{ tree(query|text) }}{% endmacro %}
+
+{% macro parse_view(view) %}
+{% set query %}regexp_replace(sql, '^("[^"]*"|[^"])*? AS ', ''){% endset %}
+SELECT {{ tree(query) }}
+FROM duckdb_views()
+WHERE {{ under([view.catalog, view.schema]) }} AND view_name = {{ view.name.name|text }}
 {% endmacro %}
 
-{% macro parse(query) %}
-SELECT json_serialize_sql({{ query|text }}, skip_null := true, skip_empty := true) AS tree
+{% macro parse_macros() %}
+{% set query %}if(function_type = 'macro', 'SELECT ', '') || macro_definition{% endset %}
+SELECT lower(function_name) AS name, parameters, {{ tree(query) }}
+FROM duckdb_functions()
+WHERE NOT internal AND macro_definition IS NOT NULL
 {% endmacro %}
 
 {% macro table_names() %}
@@ -116,7 +145,44 @@ CREATE OR REPLACE {% if is_view %}VIEW{% else %}TABLE{% endif %} {{ name }} AS
 {{ select }}
 {% endmacro %}
 
-{# Files #}
+{% macro refill(name, select) %}
+DELETE FROM {{ name }};
+INSERT INTO {{ name }}
+{{ select }}
+{% endmacro %}
+
+{# What a user may have added to a table, given as a row of `find`. #}
+{% macro additions(table) %}
+{% set here %}{{ under([table.catalog, table.schema]) }} AND table_name = {{ table.name.name|text }}{% endset %}
+SELECT EXISTS (FROM duckdb_indexes() WHERE {{ here }}) OR EXISTS (FROM duckdb_constraints() WHERE {{ here }}) AS has_indexes,
+    EXISTS (FROM duckdb_columns() WHERE {{ here }} AND comment IS NOT NULL) AS has_comments
+{% endmacro %}
+
+{# Frames and files #}
+
+{# pandas has no wide numbers, which come as text, and no infinite dates. #}
+{% macro for_pandas(step, rows, wide, dates) %}
+SELECT *{% if wide or dates %} REPLACE (
+{% for name in wide %}
+    CAST({{ name|name }} AS text) AS {{ name|name }},
+{% endfor %}
+{% for name in dates %}
+    CASE {{ name|name }} WHEN 'infinity' THEN '9999-12-31' WHEN '-infinity' THEN '0001-01-01' ELSE {{ name|name }} END AS {{ name|name }},
+{% endfor %}
+){% endif %} FROM {{ rows }}
+{% endmacro %}
+
+{% macro fits(select, column, type) %}
+SELECT NOT EXISTS (
+    FROM ({{ select }}) WHERE CAST(TRY_CAST({{ column|name }} AS {{ type }}) AS text) IS DISTINCT FROM CAST({{ column|name }} AS text)
+) AS fits
+{% endmacro %}
+
+{% macro recast(select, types) %}
+SELECT *{% if types %} REPLACE (
+{%- for name, type in types.items() %}CAST({{ name|name }} AS {{ type }}) AS {{ name|name }}, {% endfor -%}
+){% endif %} FROM ({{ select }})
+{% endmacro %}
 
 {% macro types(select) %}
 SELECT column_name AS name, column_type AS type FROM (DESCRIBE {{ select }})

@@ -68,6 +68,9 @@ CASE WHEN {{ number(id) }} IS NOT NULL THEN {{ engine.whole(id.ref) }}
 {# An id that `min` accepts. #}
 {% macro sortable(x, kind) %}{% if kind == "boolean" %}{{ as_text(x) }}{% else %}{{ comparable(x, kind) }}{% endif %}{% endmacro %}
 
+{# A cast to text drops the padding of a char(n) id, and `concat` keeps it. #}
 {% macro is_id(id, kind) -%}
-{% if kind in ("text", "other", "boolean") %}{{ as_text("unit_id"|name) }}{% else %}unit_id{% endif %} = {{ engine.value_of(id, kind) }}
+{% set unpadded %}{{ as_text("unit_id"|name) }}{% endset %}
+{% if kind == "text" and id.endswith(" ") %}{{ unpadded }} IN ({{ id|text }}, {{ id.rstrip(" ")|text }}) AND concat(unit_id)
+{%- elif kind in ("text", "other", "boolean") %}{{ unpadded }}{% else %}unit_id{% endif %} = {{ engine.value_of(id, kind) }}
 {%- endmacro %}
