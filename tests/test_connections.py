@@ -271,7 +271,7 @@ def use_every_way(db, expected):
         assert_same(result, expected, ["groups"])
     with pytest.raises(InputError, match="unique"):
         run(db, id="x3", **LIMITS)
-    with after("data/census", interrupt), pytest.raises(KeyboardInterrupt):
+    with after("data/counts", interrupt), pytest.raises(KeyboardInterrupt):
         run(db, **LIMITS)
 
 
@@ -477,7 +477,7 @@ def test_threads_bounds_numpy_during_the_run_only(engine):
 
     fill(engine)
     before, during = counts(), {}
-    with after("data/census", lambda: during.update(counts())):
+    with after("data/counts", lambda: during.update(counts())):
         run(engine.db, threads=1)
     assert set(during.values()) == {1}
     assert counts().items() >= before.items()

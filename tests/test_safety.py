@@ -275,11 +275,11 @@ def test_a_full_temporary_folder_is_an_error_that_leaves_no_file(postgres, elsew
 
 def test_a_failed_run_removes_a_new_file_unless_something_was_stored_in_it(tmp_path):
     path, frame = tmp_path / "new.duckdb", ame_sql.simulate(200, covariates=4)
-    with after("data/census", interrupt), pytest.raises(KeyboardInterrupt):
+    with after("data/counts", interrupt), pytest.raises(KeyboardInterrupt):
         run(path, frame)
     assert not path.exists()
     with (
-        after("data/census", lambda: (run(path, frame, into="other"), interrupt())),
+        after("data/counts", lambda: (run(path, frame, into="other"), interrupt())),
         pytest.raises(KeyboardInterrupt),
     ):
         run(path, frame)
@@ -383,7 +383,7 @@ def test_a_run_without_into_does_not_touch_a_duckdb_file(duck):
 
 def test_a_duckdb_file_locked_by_another_process_is_a_clear_error(duck, elsewhere):
     stored(duck)
-    with elsewhere(partial(run, duck.db, **OTHER_COVARIATES), "data/census") as resume:
+    with elsewhere(partial(run, duck.db, **OTHER_COVARIATES), "data/counts") as resume:
         for work in (run, partial(run, into=None), partial(ame_sql.load, "m")):
             with pytest.raises(DatabaseError, match="Another process is using the file"):
                 work(duck.db)
@@ -396,7 +396,7 @@ def test_an_open_result_does_not_keep_writers_out_of_its_file(duck, elsewhere, t
     with run(duck.db, into=None) as result:
         rows = result.matched_data()
         assert_same(run(duck.db), result)
-        with elsewhere(partial(run, duck.db), "data/census") as resume:
+        with elsewhere(partial(run, duck.db), "data/counts") as resume:
             check_invariants(result)
             with pytest.raises(DatabaseError, match="Could not open"):
                 result.matched_data()
@@ -563,7 +563,7 @@ def test_a_users_table_is_never_replaced_or_dropped(engine):
 def test_a_users_table_made_during_the_run_is_never_replaced(engine):
     fill(engine)
     make = partial(engine.sql, "CREATE TABLE m_codes AS SELECT 42 AS mine")
-    with after("data/census", make), pytest.raises(AmeError, match=r"m_codes.* exists"):
+    with after("data/counts", make), pytest.raises(AmeError, match=r"m_codes.* exists"):
         run(engine.db)
     assert engine.tables() == {"people", "m_codes"}
     assert engine.sql("SELECT * FROM m_codes") == [(42,)]
@@ -576,7 +576,7 @@ def test_a_stored_table_cannot_be_swapped_for_a_users_during_the_run(postgres):
         with pytest.raises(psycopg.errors.LockNotAvailable):
             postgres.sql("SET lock_timeout = '50ms'; ALTER TABLE m_units RENAME TO old")
 
-    with after("data/census", swap):
+    with after("data/counts", swap):
         check_invariants(run(postgres.db))
 
 

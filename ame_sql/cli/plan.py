@@ -10,13 +10,12 @@ from ame_sql.cli.job import Job
 from ame_sql.cli.output import announce, deliver
 from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
-from ame_sql.data.roles import Columns, assign_roles
+from ame_sql.data.roles import Columns, assign_roles, reward_columns, roles_of, score_columns
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
 from ame_sql.errors import InputError, redact, suggestion
-from ame_sql.policy.columns import ScoreColumns, open_for, score_columns, tree_columns
 from ame_sql.results.visuals import check_report
 from ame_sql.runner import learning, study
 from ame_sql.settings import Flame, Limits, Settings
@@ -115,17 +114,17 @@ def _reading(
         _check_columns(source, columns, settings)
         parts = _roles(columns) | {"holdout": _holdout(other, columns, settings)}
     elif isinstance(settings, Aipw):
-        source = open_for(db, settings, outputs)
+        source = open_inputs(db, roles_of(settings), outputs).source
         parts = _roles(score_columns(source, settings))
     else:
-        source = open_for(db, settings, outputs)
-        rewards = tree_columns(source, settings)
-        parts = {"id": rewards.id.name, "rewards": list(rewards.names)}
+        source = open_inputs(db, roles_of(settings), outputs).source
+        rewards = reward_columns(source, settings)
+        parts = {"id": rewards.id.name, "rewards": [c.name for c in rewards.rewards]}
         parts["features"] = [column.name for column in rewards.features]
     return {"source": redact(source.label), "source_kind": source.kind, **parts}
 
 
-def _roles(columns: Columns | ScoreColumns) -> Record:
+def _roles(columns: Columns) -> Record:
     return {
         "id": columns.id and columns.id.name,
         "treatment": columns.treatment.name,

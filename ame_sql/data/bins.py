@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ame_sql.data import limits
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql
 from ame_sql.errors import InputError
@@ -56,10 +57,11 @@ def whole_ranges(db: Database, rows: Name | Sql, columns: Sequence[Column]) -> d
     ranges = {}
     for start in range(0, len(columns), _AT_ONCE):
         batch = columns[start : start + _AT_ONCE]
-        found = db.record("data/ranges", rows=rows, columns=batch)
+        found = db.record("data/ranges", rows=rows, columns=batch, limit=limits.MAGNITUDE)
         for at, column in enumerate(batch):
             low, high, mean = (found[f"{name}{at}"] for name in ("low", "high", "mean"))
             if low != high:
+                limits.check_magnitude(column.name, max(-low, high))
                 # A round origin is the same on every engine, whatever the mean's last digits.
                 step = 2.0 ** (math.frexp(high - low)[1] - 8)
                 is_binary = (low, high, found[f"between{at}"]) == (0, 1, 0)

@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 from ame_sql.data import limits
 from ame_sql.data.bins import Bins
 from ame_sql.data.codebook import Codebook, Covariate
-from ame_sql.data.levels import Category, Level, Tally
-from ame_sql.data.responses import Codes, Outcome, check_few_values, outcome_codes, treatment_codes
+from ame_sql.data.levels import Category, Level, Tally, check_not_amounts
+from ame_sql.data.responses import Responses, check_sizes, coded_responses, read_responses
 from ame_sql.data.roles import Columns
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, Table
 from ame_sql.errors import DatabaseError, InputError
-from ame_sql.settings import Roles
+from ame_sql.settings import Roles, Settings
 from ame_sql.sources.source import Source
 
 MOST_LEVELS_UNASKED = 100
 
 
 @dataclass(frozen=True)
-class Encoding:
+class Encoding(Responses):
     """How each column becomes a number."""
 
     columns: Columns
@@ -28,9 +28,6 @@ class Encoding:
     texts: Mapping[str, Sequence[str]]  # by covariate, the values of codes 1, 2, ...
     book: Codebook
     constants: Sequence[str]
-    arms: Codes
-    outcome: Outcome | None
-    outcome_codes: Codes | None  # None for an outcome that is a number already
     rows: int
 
     def counts_up(self, covariate: Covariate) -> bool:
@@ -50,35 +47,17 @@ def plan_encoding(
 ) -> Encoding:
     """Learn and check the values in a source's `rows`. A holdout is read `like` the data."""
     categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
-    outcome = columns.outcome
-    as_classes = bool(outcome and outcome.name in columns.categorical)
-    is_coded = outcome and (as_classes or not outcome.is_number or roles.positive is not None)
-    responses = [columns.treatment, *([outcome] if outcome and is_coded else [])]
+    coded = map(Category, coded_responses(columns, roles))
     select = None if isinstance(rows, Table) else source.select
-    tally = Tally(source.db, rows, [*map(Category, responses), *categories.values()], select)
-    if not tally.rows:
-        raise InputError(f"The {'holdout' if like else 'source'} has no rows.")
+    tally = Tally(source.db, rows, [*coded, *categories.values()], select)
+    check_sizes(tally, columns, roles, "holdout" if like else "source")
+    undeclared = [] if like else [c for c in columns.covariates if c.name not in bins]
+    undeclared = [column for column in undeclared if column.name not in columns.categorical]
+    _check_levels(tally, columns.covariates, undeclared, roles)
 
-    check_few_values(tally, columns.treatment, "treatment")
-    if outcome and is_coded:
-        check_few_values(tally, outcome, "outcome")
-    for name, category in categories.items():
-        _check_levels(
-            tally, category.column, bool(like or category.bins) or name in columns.categorical
-        )
-
-    arms = treatment_codes(columns.treatment, tally.levels(columns.treatment), roles.treated_value)
-    meaning, codes = Outcome(outcome.name, "continuous") if outcome else None, None
-    if outcome and is_coded:
-        known = (
-            like.outcome.classes
-            if like and like.outcome and like.outcome.name == outcome.name
-            else ()
-        )
-        levels = tally.levels(outcome)
-        meaning, codes = outcome_codes(
-            outcome, levels, roles.positive, as_classes=as_classes, classes=known
-        )
+    known, outcome = like and like.outcome, columns.outcome
+    classes = known.classes if known and outcome and known.name == outcome.name else ()
+    responses = read_responses(tally, columns, roles, classes)
 
     covariates, texts, constants = [], {}, []
     for name, category in categories.items():
@@ -94,7 +73,15 @@ def plan_encoding(
             "Every one of the covariates is constant, so there is nothing to match on."
         )
     book = Codebook.pack(covariates)
-    return Encoding(columns, categories, texts, book, constants, arms, meaning, codes, tally.rows)
+    return Encoding(
+        **vars(responses),
+        columns=columns,
+        categories=categories,
+        texts=texts,
+        book=book,
+        constants=constants,
+        rows=tally.rows,
+    )
 
 
 def encode(db: Database, rows: Name | Sql, encoding: Encoding, roles: Roles) -> Table:
@@ -103,7 +90,6 @@ def encode(db: Database, rows: Name | Sql, encoding: Encoding, roles: Roles) -> 
         rows=rows,
         encoding=encoding,
         salt=salt(roles.seed),
-        fills_outcome=roles.missing_outcome == "zero",
     )
     if table.rows != encoding.rows:
         raise DatabaseError("The source changed while it was being read. Run again.")
@@ -116,26 +102,35 @@ def salt(seed: int, stream: int = 0) -> tuple[int, int]:
     return int.from_bytes(digest[:4]), int.from_bytes(digest[4:8])
 
 
-def _check_levels(tally: Tally, column: Column, is_declared: bool) -> None:
-    distinct = tally.distinct(column)
-    is_measure = column.is_number or column.is_time
-    if (
-        not is_declared
-        and distinct > MOST_LEVELS_UNASKED
-        and (is_measure or distinct > tally.present(column) / 2)
-    ):
-        looks = "continuous" if is_measure else "like free text or an id"
-        binning = "Coarsen it with bins, " if is_measure else "Coarsen it in a query, "
-        raise InputError(
-            f"The covariate {column.name!r} has {distinct:,} distinct values and looks {looks}. "
-            f"{binning}list it in categorical if each value is a category, leave it out with "
-            "exclude, or match with nearest."
-        )
-    if distinct > limits.LEVELS:
-        raise InputError(
-            f"The covariate {column.name!r} has {distinct:,} levels; the limit is "
-            f"{limits.LEVELS:,}. Coarsen it, or leave it out with exclude."
-        )
+def _check_levels(
+    tally: Tally, covariates: Sequence[Column], undeclared: Sequence[Column], roles: Roles
+) -> None:
+    """Refuse a covariate with too many levels, or one that was hardly meant as a category."""
+    for column in undeclared:
+        distinct, is_measure = tally.distinct(column), column.is_number or column.is_time
+        if distinct > MOST_LEVELS_UNASKED and (is_measure or distinct > tally.present(column) / 2):
+            if not is_measure:
+                check_not_amounts(column, tally.examples(column, limits.LEVELS))
+            looks = "continuous" if is_measure else "like free text or an id"
+            coarsen = "with bins" if is_measure else "in a query"
+            last = "or leave it out with exclude"
+            if is_measure and not roles.reads_numbers:
+                last = "leave it out with exclude, or match with nearest"
+            raise InputError(
+                f"The covariate {column.name!r} has {distinct:,} distinct values and looks "
+                f"{looks}. Coarsen it {coarsen}, list it in categorical if each value is a "
+                f"category, {last}."
+            )
+    for column in covariates:
+        if (distinct := tally.distinct(column)) > limits.LEVELS:
+            raise InputError(
+                f"The covariate {column.name!r} has {distinct:,} levels; the limit is "
+                f"{limits.LEVELS:,}. Coarsen it, or leave it out with exclude."
+            )
+    # Only a new run is refused: a stored one must read its source again as it did at first.
+    for column in undeclared if isinstance(roles, Settings) else ():
+        if roles.reads_numbers or tally.distinct(column) > MOST_LEVELS_UNASKED:
+            check_not_amounts(column, [level.label for level in tally.levels(column)])
 
 
 def _covariate(category: Category, levels: Sequence[Level], rows: int, missing: str) -> Covariate:

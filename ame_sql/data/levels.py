@@ -11,11 +11,14 @@ from ame_sql.data import limits
 from ame_sql.data.bins import Bins
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, Table
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, listing
 
 Label = str | int | float | bool | None
 _COMBINATIONS = 1_024
 _FEW_ROWS = 250_000  # too few to repay a look at them first
+_FEW_LEVELS = 12  # as of months, or of ratings from 0 to 10 and "none"
+_AMOUNT = re.compile(r"[-+(]?[$€£¥₹]?\s?-?(\d[\d,.]*|\.\d+)([eE][-+]\d+)?\s?[%$€£]?\)?")
+_PADDED = re.compile(r"0\d")
 _MIDNIGHT = re.compile(r"^(\d{4}-\d\d-\d\d) 00:00:00$")
 
 
@@ -65,8 +68,10 @@ class Tally:
     def present(self, column: Column) -> int:
         return int(self._sizes[self._places[column]]["n_present"])
 
-    def examples(self, column: Column) -> list[Label]:
-        found = self._db.records("data/examples", levels=self._table, place=self._places[column])
+    def examples(self, column: Column, most: int = 6) -> list[Label]:
+        """Its most common values."""
+        index = self._places[column]
+        found = self._db.records("data/examples", levels=self._table, place=index, most=most)
         return [label_of(Category(column), row["text"]) for row in found]
 
     def levels(self, column: Column) -> list[Level]:
@@ -117,6 +122,25 @@ def label_of(category: Category, text: str) -> Label:
     if value.is_infinite():
         return str(math.copysign(math.inf, value))
     return int(value) if value == value.to_integral_value() else float(value)
+
+
+def check_not_amounts(column: Column, labels: Collection[Label]) -> None:
+    """Refuse a text column whose many values are numbers with a symbol, or beside a stray word.
+
+    Digits alone, or with leading zeros, are taken for codes.
+    """
+    if column.kind != "text" or len(labels) <= _FEW_LEVELS:
+        return
+    texts = sorted(filter(None, (str(label).strip() for label in labels)))
+    words = [text for text in texts if not _AMOUNT.fullmatch(text)]
+    if len(words) > len(texts) / 5 or any(map(_PADDED.match, texts)):
+        return
+    if cells := words or [text for text in texts if not text.isdigit()]:
+        raise InputError(
+            f"{column.name!r} holds numbers as text, because of cells such as "
+            f"{listing(cells, 3)}, so each value would be a category. Make it a number column, "
+            "or list it in categorical."
+        )
 
 
 def subgroup_labels(column: Column, texts: Collection[str]) -> dict[str, Label]:

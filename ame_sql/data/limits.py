@@ -1,5 +1,7 @@
 """The stated limits. Input past one is refused before the heavy work."""
 
+from ame_sql.errors import InputError
+
 COVARIATES = 1_000
 LEVELS = 1_000_000  # of one covariate
 HOLDOUT_ROWS = 2_000_000
@@ -13,3 +15,12 @@ ACTIONS = 20  # of a rule, and arms of a treatment
 FEATURE_LEVELS = 1_000  # of one category, in `aipw` or a rule
 MODEL_COLUMNS = 2_000  # numbers and levels together, likewise
 SEARCH_SECONDS = 3_600  # as estimated for an optimal tree
+MAGNITUDE = 1e150  # of a number, so that sums of its squares stay finite
+
+
+def check_magnitude(name: str, largest: float | None) -> None:
+    if largest and abs(largest) > MAGNITUDE:
+        raise InputError(
+            f"{name!r} has a value of about {abs(largest):.3g}, too large to compute with; the "
+            f"limit is {MAGNITUDE:g}. If it stands for no value, make it NULL; else rescale it."
+        )

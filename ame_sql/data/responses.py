@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Label, Level, Tally, spelling
+from ame_sql.data.roles import Columns
 from ame_sql.db.values import Column
 from ame_sql.errors import InputError, listing
+from ame_sql.settings import Roles
 from ame_sql.settings.options import number_or_text
+from ame_sql.settings.policy import Aipw
 
 _WORDS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1),
@@ -24,7 +27,7 @@ Codes = dict[str, int]  # from a value's text to the number that stands for it
 class Outcome:
     name: str
     type: Literal["continuous", "binary", "multiclass"]
-    classes: Sequence[str] = ()  # of a multi-class outcome, whose `y` is a place in this list
+    classes: Sequence[str] = ()  # of a multi-class outcome, whose `y` indexes this list
     origin: float = 0.0  # subtracted before summing, so that a large mean costs no precision
     variance: float = 0.0
 
@@ -35,22 +38,90 @@ class Outcome:
         return (y - self.origin)[:, None]
 
 
-def check_few_values(tally: Tally, column: Column, role: Literal["treatment", "outcome"]) -> None:
-    """Refuse a many-valued column before its values are fetched."""
-    if (distinct := tally.distinct(column)) <= limits.CLASSES:
-        return
-    values = f"{distinct:,} values ({listing(tally.examples(column))})"
-    if role == "treatment":
-        raise InputError(_not_binary(column, values))
-    raise InputError(
-        f"The outcome {column.name!r} is read as classes, but has {values}; the limit is "
-        f"{limits.CLASSES}. If it holds amounts, make it a number column."
-    )
+@dataclass(frozen=True)
+class Responses:
+    """How the treatment and the outcome become numbers."""
+
+    arm_labels: Sequence[Label]  # control first; 0 and 1 where there are two
+    arms: Codes
+    outcome: Outcome | None
+    outcome_codes: Codes | None  # None for an outcome that is a number already
+    fills_outcome: bool  # does a missing outcome count as zero?
 
 
-def treatment_codes(column: Column, levels: Sequence[Level], treated_value: Any) -> Codes:
+def coded_responses(columns: Columns, roles: Roles | Aipw) -> list[Column]:
+    """The treatment, and the outcome unless it is a plain number: those whose levels are needed."""
+    outcome = columns.outcome
+    is_plain = outcome and outcome.is_number and roles.positive is None
+    if not outcome or (is_plain and not _is_categorical(columns, roles)):
+        return [columns.treatment]
+    return [columns.treatment, outcome]
+
+
+def check_sizes(tally: Tally, columns: Columns, roles: Roles | Aipw, what: str) -> None:
+    """Refuse an empty source, or a many-valued response before its values are fetched."""
+    if not tally.rows:
+        raise InputError(f"The {what} has no rows.")
+    treatment, *coded = coded_responses(columns, roles)
+
+    def values(column: Column) -> str:
+        return f"{tally.distinct(column):,} values ({listing(tally.examples(column))})"
+
+    if isinstance(roles, Aipw) and tally.distinct(treatment) > limits.ACTIONS:
+        raise InputError(
+            f"The treatment {treatment.name!r} has {values(treatment)}; the limit is "
+            f"{limits.ACTIONS} arms. Derive the arms in a query."
+        )
+    if tally.distinct(treatment) > limits.CLASSES:
+        raise InputError(_not_binary(treatment, values(treatment)))
+    for outcome in coded:
+        if tally.distinct(outcome) > limits.CLASSES:
+            raise InputError(
+                f"The outcome {outcome.name!r} is read as classes, but has {values(outcome)}; the "
+                f"limit is {limits.CLASSES}. If it holds amounts, make it a number column."
+            )
+
+
+def read_responses(
+    tally: Tally, columns: Columns, roles: Roles | Aipw, classes: Sequence[str] = ()
+) -> Responses:
+    """Only `aipw` takes more than two arms. `classes` are those already known of the outcome."""
+    treatment, *coded = coded_responses(columns, roles)
+    levels = _not_blank(tally.levels(treatment))
+    if not levels:
+        raise InputError(f"There are no rows with a value of the treatment {treatment.name!r}.")
+    nulls = tally.rows - sum(level.rows for level in levels)
+    if nulls and len({_folded(level.label) for level in levels}) == 1:
+        raise InputError(
+            f"The treatment {treatment.name!r} holds only {levels[0].label!r}, and is missing in "
+            f"{nulls:,} row(s). If those are the other arm, fill them in with coalesce in a query."
+        )
+    arms: Sequence[Label]
+    if isinstance(roles, Aipw):
+        arms, codes = _arm_codes(treatment, levels, roles.treated_value, roles.control_value)
+    else:
+        arms, codes = [0, 1], _treatment_codes(treatment, levels, roles.treated_value)
+
+    outcome, events = Outcome(columns.outcome.name, "continuous") if columns.outcome else None, None
+    for column in coded:
+        outcome, events = _outcome_codes(
+            column,
+            _not_blank(tally.levels(column)),
+            roles.positive,
+            as_classes=_is_categorical(columns, roles),
+            classes=classes,
+        )
+    return Responses(arms, codes, outcome, events, roles.missing_outcome == "zero")
+
+
+def _is_categorical(columns: Columns, roles: Roles | Aipw) -> bool:
+    """Was the outcome declared to have classes? Only a match takes such an outcome."""
+    name = columns.outcome and columns.outcome.name
+    return isinstance(roles, Roles) and name in columns.categorical
+
+
+def _treatment_codes(column: Column, levels: Sequence[Level], treated_value: Any) -> Codes:
     """1 for treated and 0 for control."""
-    levels = _not_blank(levels)
     labels = [level.label for level in levels]
     if treated_value is None and (codes := _yes_or_no(levels)) is not None:
         return codes
@@ -64,17 +135,16 @@ def treatment_codes(column: Column, levels: Sequence[Level], treated_value: Any)
     return _indicator(column, levels, treated_value, "treated_value")
 
 
-def arm_codes(
+def _arm_codes(
     column: Column, levels: Sequence[Level], treated_value: Any, control_value: Any
 ) -> tuple[list[Label], Codes]:
-    """Two or more arms, control first, and each value's place among them. Two are 0 and 1."""
-    levels = _not_blank(levels)
+    """Two or more arms, control first, and each value's index among them. Two are 0 and 1."""
     arms: dict[str, Label] = {}
     for level in levels:
         arms.setdefault(_folded(level.label), level.label)
     if control_value is None and len(arms) <= 2:
-        return [0, 1], treatment_codes(column, levels, treated_value)
-    is_numbered = list(arms) == [str(place) for place in range(len(arms))]
+        return [0, 1], _treatment_codes(column, levels, treated_value)
+    is_numbered = list(arms) == [str(index) for index in range(len(arms))]
     if treated_value is not None or (control_value is None and not is_numbered):
         raise InputError(
             f"The treatment {column.name!r} has {len(arms)} values ({listing(arms.values())}). "
@@ -87,7 +157,7 @@ def arm_codes(
     return [arms[arm] for arm in order] if len(order) > 2 else [0, 1], codes
 
 
-def outcome_codes(
+def _outcome_codes(
     column: Column,
     levels: Sequence[Level],
     positive: Any,
@@ -96,7 +166,6 @@ def outcome_codes(
     classes: Sequence[str],
 ) -> tuple[Outcome, Codes]:
     """An outcome that is not a plain number. `classes` are those already known from the data."""
-    levels = _not_blank(levels)
     if positive is not None:
         return Outcome(column.name, "binary"), _indicator(column, levels, positive, "positive")
     is_many = as_classes and len({level.text.strip().casefold() for level in levels}) > 2

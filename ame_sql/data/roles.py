@@ -1,14 +1,15 @@
-"""Which column of the source plays which part."""
+"""Which column of the source plays which role, for every method."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
 
 from ame_sql.data import limits
-from ame_sql.db.values import Column
-from ame_sql.errors import InputError
-from ame_sql.settings import Roles
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.db.values import Column, Name
+from ame_sql.errors import InputError, listing
+from ame_sql.settings import Flame, Roles
+from ame_sql.settings.policy import Aipw, Learning, PolicyTree
+from ame_sql.sources.source import ROW_NUMBER, Source, check_file_options
 
 
 @dataclass(frozen=True)
@@ -24,28 +25,45 @@ class Columns:
     numbers: Sequence[Column] = ()  # covariates that keep their values
     listed: frozenset[str] = frozenset()  # those that are not only constraints
     extras: Mapping[str, Column] = field(default_factory=dict)
+    propensity: Sequence[Column] = ()  # the user's own, for `aipw`
+    predictions: Sequence[Column] = ()
+
+    @property
+    def carried(self) -> list[Column]:
+        """The covariates, then the other columns to keep."""
+        return list(dict.fromkeys([*self.covariates, *self.keep]))
 
     @property
     def used(self) -> list[Column]:
-        roles = [self.id, self.treatment, self.outcome, *self.covariates, *self.keep]
-        return [column for column in [*roles, *self.extras.values()] if column]
+        given = [*self.extras.values(), *self.propensity, *self.predictions]
+        return [c for c in [self.id, self.treatment, self.outcome, *self.carried, *given] if c]
+
+
+def roles_of(settings: Roles | Learning) -> Roles:
+    """The roles that a run's source is opened with. They decide how a file's columns are read."""
+    if isinstance(settings, Roles):
+        return settings
+    given = {f.name: getattr(settings, f.name) for f in fields(Roles) if hasattr(settings, f.name)}
+    if isinstance(settings, PolicyTree):
+        first, second, *_ = settings.rewards
+        given |= {"covariates": settings.features, "treatment": first, "outcome": second}
+    given.pop("bins", None)
+    check_file_options(roles := Roles(**given))
+    return roles
 
 
 def assign_roles(source: Source, roles: Roles) -> Columns:
+    """The columns of a match, spelled as they were asked for."""
+
     def named(option: str, names: Iterable[str]) -> list[Column]:
         return [source.column(name, option) for name in names]
 
-    id_column = find_id(source, roles.id)
-    treatment = source.column(roles.treatment, "treatment")
-    outcome = source.column(roles.outcome, "outcome") if roles.outcome else None
+    id_column, treatment, outcome, taken = _main_roles(source, roles)
     extras = {option: source.column(name, option) for option, name in roles.extras().items()}
-    taken = distinct_roles({"id": id_column, "treatment": treatment, "outcome": outcome})
-
-    if tuple(roles.covariates) == ("all",):
-        others = {*taken, *(column.ref for column in extras.values())}
-        listed = named("covariates", (c.name for c in source.columns if c.ref not in others))
-    else:
-        listed = named("covariates", roles.covariates)
+    keep = named("keep", roles.keep)
+    ranked_by = roles.holdout_outcome if isinstance(roles, Flame) else None
+    others = [*keep, *extras.values(), source.find(ranked_by) if ranked_by else None]
+    listed = named("covariates", _expand_all(source, roles.covariates, taken, others))
     exact = named("exact", roles.exact)
     excluded = {column.ref for column in named("exclude", roles.exclude)}
     covariates = {column.ref: column for column in listed if column.ref not in excluded}
@@ -56,9 +74,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         if column.ref in excluded:
             raise InputError(f"{column.name!r} is in both exact and exclude. Remove it from one.")
         covariates.setdefault(column.ref, column)
-    for ref in covariates.keys() & taken.keys():
-        name = covariates[ref].name
-        raise InputError(f"{name!r} is the {taken[ref]}, so it cannot be among the covariates.")
+    _check_free(covariates.values(), taken, "covariates")
     if not 1 <= len(covariates) <= limits.COVARIATES:
         raise InputError(
             f"covariates must name 1 to {limits.COVARIATES:,} columns; it names "
@@ -91,7 +107,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         outcome,
         list(covariates.values()),
         frozenset(c.name for c in [*covariates.values(), outcome] if c and c.ref in categorical),
-        named("keep", roles.keep),
+        keep,
         frozenset(covariates[column.ref].name for column in exact),
         bins,
         numbers,
@@ -113,9 +129,100 @@ def find_id(source: Source, name: str | None) -> Column:
     )
 
 
-def distinct_roles(columns: Mapping[str, Column | None]) -> dict[object, str]:
-    taken: dict[object, str] = {}
-    for role, column in columns.items():
+def score_columns(source: Source, settings: Aipw) -> Columns:
+    """The columns of `aipw`, spelled as the source does."""
+    id, treatment, outcome, taken = _main_roles(source, settings)
+    propensity = number_columns(source, "propensity", settings.propensity)
+    predictions = number_columns(source, "predictions", settings.predictions)
+    keep = named(source, "keep", settings.keep)
+    names = _expand_all(source, settings.covariates, taken, [*keep, *propensity, *predictions])
+    covariates = _chosen(source, "covariates", names, settings, taken)
+    carried = list(dict.fromkeys([*covariates, *keep]))
+    if len(carried) > limits.COVARIATES or (settings.covariates and not covariates):
+        raise InputError(
+            f"covariates and keep must name 1 to {limits.COVARIATES:,} columns, at least one of "
+            f"them a covariate; they name {len(covariates):,} and {len(keep):,}."
+        )
+    categorical = _categorical(source, settings, carried)
+    given: dict[str, Any] = {"propensity": propensity, "predictions": predictions}
+    return Columns(id, treatment, outcome, covariates, categorical, keep, **given)
+
+
+class RewardColumns(NamedTuple):
+    id: Column
+    features: Sequence[Column]
+    categorical: frozenset[str]
+    rewards: Sequence[Column]
+
+
+def reward_columns(source: Source, settings: PolicyTree) -> RewardColumns:
+    """The columns of `policy_tree`. Even a table may lack an id; its rows are then numbered."""
+    has_id = settings.id or source.find("id") or source.primary_key
+    id = find_id(source, settings.id) if has_id else ROW_NUMBER
+    rewards = number_columns(source, "rewards", settings.rewards)
+    taken = {id.ref: "id"} | {column.ref: "reward" for column in rewards}
+    names = _expand_all(source, settings.features, taken, [])
+    features = _chosen(source, "features", names, settings, taken)
+    return RewardColumns(id, features, _categorical(source, settings, features), rewards)
+
+
+def named(source: Source, option: str, names: Iterable[str]) -> list[Column]:
+    """Columns as the source spells them, which is how a rule's SQL must."""
+    spelled = {column.ref: column for column in source.columns}
+    return [spelled[source.column(name, option).ref] for name in names]
+
+
+def number_columns(source: Source, option: str, names: Iterable[str]) -> list[Column]:
+    columns = named(source, option, names)
+    if wrong := [column.name for column in columns if not column.is_number]:
+        raise InputError(f"{option}: {listing(wrong)} must hold numbers. Cast them in a query.")
+    return columns
+
+
+def _main_roles(
+    source: Source, roles: Roles | Aipw
+) -> tuple[Column, Column, Column | None, dict[Name, str]]:
+    """The id, treatment and outcome, and the role that each of those columns has taken."""
+    id, treatment = find_id(source, roles.id), source.column(roles.treatment, "treatment")
+    outcome = source.column(roles.outcome, "outcome") if roles.outcome else None
+    taken: dict[Name, str] = {}
+    for role, column in {"id": id, "treatment": treatment, "outcome": outcome}.items():
         if column and taken.setdefault(column.ref, role) != role:
             raise InputError(f"{column.name!r} cannot be both {taken[column.ref]} and {role}.")
-    return taken
+    return id, treatment, outcome, taken
+
+
+def _expand_all(
+    source: Source, names: Sequence[str], taken: Collection[Name], others: Iterable[Column | None]
+) -> Sequence[str]:
+    """'all' stands for every column that has no other role."""
+    if tuple(names) != ("all",):
+        return names
+    busy = {*taken, *(column.ref for column in others if column)}
+    return [column.name for column in source.columns if column.ref not in busy]
+
+
+def _check_free(columns: Iterable[Column], taken: Mapping[Name, str], option: str) -> None:
+    for column in columns:
+        if role := taken.get(column.ref):
+            raise InputError(f"{column.name!r} is the {role}, so it cannot be among the {option}.")
+
+
+def _chosen(
+    source: Source, option: str, names: Sequence[str], settings: Learning, taken: Mapping[Name, str]
+) -> list[Column]:
+    excluded = named(source, "exclude", settings.exclude)
+    columns = [c for c in dict.fromkeys(named(source, option, names)) if c not in excluded]
+    _check_free(columns, taken, option)
+    return columns
+
+
+def _categorical(source: Source, settings: Learning, used: Sequence[Column]) -> frozenset[str]:
+    """The columns that are declared categories, or have a categorical type and are not binned."""
+    columns = named(source, "categorical", settings.categorical)
+    for column in columns:
+        if column not in used:
+            raise InputError(f"categorical: {column.name!r} is not among the columns in use.")
+    binned = bins if isinstance(bins := getattr(settings, "bins", None), Mapping) else {}
+    typed = source.categories - {column.ref for column in map(source.find, binned) if column}
+    return frozenset(c.name for c in used if c in columns or c.ref in typed)

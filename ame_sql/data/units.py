@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ame_sql.data import limits
 from ame_sql.data.bins import make_bins, whole_ranges
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.encode import Encoding, encode, plan_encoding
@@ -67,16 +68,17 @@ def read_units(source: Source, roles: Roles) -> Units:
         bins |= whole_ranges(db, rows, columns.numbers)
         units = encode_units(db, rows, plan_encoding(source, rows, columns, bins, roles), roles)
     if columns.id:
-        check_ids(db, units.table, columns.id)
+        check_ids(db, units.table, columns.id, Name("unit_id"))
     return units
 
 
-def check_ids(db: Database, rows: Name | Sql, id: Column) -> None:
-    """`rows` have the id as `unit_id`."""
+def check_ids(db: Database, rows: Name | Sql, id: Column, column: Name) -> None:
+    """Refuse a NULL or repeated id. `column` is what `rows` call it."""
     if id == ROW_NUMBER:
         return
-    if id.kind != "integer" or not db.record("data/distinct_ids", rows=rows)["are_distinct"]:
-        for bad in db.records("data/bad_id", rows=rows, kind=id.kind):
+    ids = {"rows": rows, "column": column}
+    if id.kind != "integer" or not db.record("data/distinct_ids", **ids)["are_distinct"]:
+        for bad in db.records("data/bad_id", kind=id.kind, **ids):
             problem = "is NULL in" if bad["id"] is None else f"has the value {bad['id']!r} in"
             raise InputError(
                 f"The id {id.name!r} {problem} {bad['n_rows']:,} row(s), but must be "
@@ -93,9 +95,16 @@ def encode_units(
     book, outcome = encoding.book, encoding.outcome
     required = book.where(lambda c: c.has_gaps) if roles.missing == "drop" else []
     units = Units(table, encoding, book, outcome, required, {})
-    census = db.record("data/census", units=units)
+    given = {role: c for role, c in encoding.columns.extras.items() if role != "group"}
+    measures = {role: column for role, column in given.items() if column.is_number}
+    census = db.record("data/counts", units=units, measures=measures, limit=limits.MAGNITUDE)
 
+    for covariate in book.binned:
+        limits.check_magnitude(covariate.name, census[f"r{covariate.place}_largest"])
+    for role, column in measures.items():
+        limits.check_magnitude(column.name, census.pop(f"{role}_largest"))
     if outcome:
+        limits.check_magnitude(outcome.name, census["y_largest"])
         lacking, has_classes = census["n_no_outcome"], bool(outcome.classes)
         check_outcomes(outcome.name, lacking, roles.missing_outcome, what, has_classes=has_classes)
     for arm in ("treated", "control"):

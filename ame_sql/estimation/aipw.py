@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Label, spelling, subgroup_labels
+from ame_sql.data.raw import read_raw_units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Table, free_names
 from ame_sql.errors import InputError
 from ame_sql.estimation.intervals import ESTIMATE, estimate
-from ame_sql.policy.arms import read_study
 from ame_sql.settings.policy import Aipw
 from ame_sql.sources.source import ROW_NUMBER, Source
 
@@ -22,20 +22,20 @@ class Scored:
 
 
 def score(source: Source, settings: Aipw) -> Scored:
-    db, study = source.db, read_study(source, settings)
-    arms, columns = range(len(study.arms)), study.columns
+    db, units = source.db, read_raw_units(source, settings)
+    arms, columns = range(len(units.arms)), units.columns
     fitted, notes = None, list[str]()
     if not (settings.propensity and settings.predictions):
         from ame_sql.estimation.nuisance import cross_fit
 
-        fitted, notes = cross_fit(db, study, settings)
+        fitted, notes = cross_fit(db, units, settings)
 
     own = [f"{name}{arm}" for name in ("e", "mu", "gamma") for arm in arms]
     names = [column.name for column in columns.carried]
     stored = free_names(names, ["unit_id", "arm", "outcome", "status", "fold", *own])
     table = db.create(
         "policy/scores",
-        table=study.table,
+        table=units.table,
         fitted=fitted,
         arms=arms,
         floor=settings.min_propensity,
@@ -45,20 +45,20 @@ def score(source: Source, settings: Aipw) -> Scored:
     found = db.record("policy/overlap", scores=table, arms=arms, floor=settings.min_propensity)
     sizes = [found[f"n{arm}"] for arm in arms]
     details = {
-        "id": None if columns.id == ROW_NUMBER else columns.id.name,
-        "arms": list(study.arms),
-        "names": list(study.names),
+        "id": columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
+        "arms": list(units.arms),
+        "names": list(units.names),
         "sizes": sizes,
         "n_rows": table.rows,
         "covariates": [column.name for column in columns.covariates],
-        "categorical": list(columns.categorical),
+        "categorical": [name for name in names if name in columns.categorical],
         "stored": dict(zip(names, stored, strict=True)),
         "overlap": _overlap(found, sizes, settings),
         "n_extreme": found["n_extreme"],
         "n_capped": found["n_capped"] if settings.overlap == "clip" else 0,
         "n_trimmed": found["n_units"] - sum(sizes),
     }
-    return Scored(table, details, [*study.notes, *notes])
+    return Scored(table, details, [*units.notes, *notes])
 
 
 def _overlap(found: Record, sizes: Sequence[int], settings: Aipw) -> str:
@@ -88,9 +88,6 @@ def _overlap(found: Record, sizes: Sequence[int], settings: Aipw) -> str:
     )
 
 
-# The effects that doubly robust scores give, overall or by subgroup.
-
-
 EFFECT_COLUMNS = {"estimand": str, "arm": str, **ESTIMATE, "n_treated": int, "n_control": int}
 
 
@@ -102,10 +99,10 @@ def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None
     if by is None:
         return list(_effects(found[0], arms))
     labels = subgroup_labels(by, [row["text"] for row in found if row["text"] is not None])
-    places = {text: place for place, text in enumerate(labels)}
+    order = {text: index for index, text in enumerate(labels)}
     return [
         {"subgroup": labels.get(row["text"]), **effect}
-        for row in sorted(found, key=lambda row: places.get(row["text"], len(places)))
+        for row in sorted(found, key=lambda row: order.get(row["text"], len(order)))
         for effect in _effects(row, arms)
     ]
 

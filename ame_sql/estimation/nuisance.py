@@ -5,13 +5,14 @@ The models are fitted on a bounded sample of each arm, and every unit is then sc
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 from threadpoolctl import threadpool_limits
 
+from ame_sql.data.raw import RawUnits, describe
 from ame_sql.data.sample import Floats, draw_cuts
 from ame_sql.data.transfer import Arrays, download, in_runs, upload
 from ame_sql.db.database import Database
@@ -19,8 +20,6 @@ from ame_sql.db.values import Table, nested
 from ame_sql.errors import InputError, listing
 from ame_sql.models.boosting import MANY_UNITS, Predictor, outcome_model, propensity_model
 from ame_sql.models.estimators import fresh_copy, running
-from ame_sql.policy.arms import Study
-from ame_sql.policy.features import describe
 from ame_sql.policy.terms import Terms, count_terms
 from ame_sql.settings.policy import Aipw
 
@@ -46,68 +45,88 @@ class _Models:
         }
 
 
-def cross_fit(db: Database, study: Study, settings: Aipw) -> tuple[Table, list[str]]:
-    """A table of `place` with whichever of e<arm> and mu<arm> the user did not give; and notes."""
-    rows, columns = nested(db.sql("policy/usable", table=study.table)), study.columns
+def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, list[str]]:
+    """A table of `row_index` with whichever of e<arm> and mu<arm> were not given; and notes."""
+    rows, columns = nested(db.sql("data/raw_usable", table=units.table)), units.columns
+    assert columns.id
     features = [f.as_measure() for f in describe(db, rows, columns.covariates, columns.categorical)]
     width = count_terms(features, "covariates")
-    most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(study.arms)
-    values = {"rows": rows, "features": features, "id_kind": columns.id.kind}
-    cuts = draw_cuts(columns.id, study.sizes, most)
-    sample = download(db, "policy/coded", cuts=cuts, **values)
+    most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(units.arms)
+    values = {"rows": rows, "features": features, "units": units}
+    sample = download(
+        db, "data/raw_sample", cuts=draw_cuts(columns.id, units.sizes, most), **values
+    )
     terms = Terms.of(features, sample)
     matrix = terms.matrix(sample)
 
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
-        step = BATCH_NUMBERS // (width + 2 * len(study.arms))
-        everyone = db.sql("policy/coded", cuts=None, **values)
-        for done, found in enumerate(
-            in_runs(db, everyone, "place", range(0, study.table.rows, step))
-        ):
-            log.info("Scoring the units", extra={"share": done * step / study.table.rows})
-            yield _predict(models, terms.matrix(found), found)
+        step = BATCH_NUMBERS // (width + 2 * len(units.arms))
+        everyone = db.sql("data/raw_sample", cuts=None, **values)
+        starts = range(0, units.table.rows, step)
+        for done, found in enumerate(in_runs(db, everyone, "row_index", starts)):
+            log.info("Scoring the units", extra={"share": done * step / units.table.rows})
+            predicted = _predict(models, terms.matrix(found), found["fold"])
+            yield {"row_index": found["row_index"], **predicted}
 
     with threadpool_limits(1 if len(matrix) < MANY_UNITS else settings.threads):
-        models = [_fit(study, settings, matrix, sample, fold) for fold in range(settings.folds)]
-        fitted = upload(db, batches(models))
+        fitted = upload(db, batches(_fit(units, settings, matrix, sample)))
 
     notes = []
-    if max(study.sizes) > most:
+    if max(units.sizes) > most:
         notes.append(f"The models were fitted on a seeded sample of {len(matrix):,} units.")
     if gappy := [feature.name for feature in features if feature.has_nulls]:
         notes.append(f"The models mark the NULLs of {listing(gappy, 10)} with indicators.")
     return fitted, notes
 
 
-def _predict(models: Sequence[_Models], matrix: Floats, found: Arrays) -> Arrays:
-    columns: dict[str, Floats] = {"place": found["place"]}
-    for fold in np.unique(found["fold"]):
-        rows = found["fold"] == fold
+def _predict(models: Sequence[_Models], matrix: Floats, folds: Floats) -> Arrays:
+    columns: dict[str, Floats] = {}
+    for fold in np.unique(folds):
+        rows = folds == fold
         for name, values in models[fold].predict(matrix[rows]).items():
             columns.setdefault(name, np.empty(len(matrix)))[rows] = values
     return columns
 
 
-def _fit(study: Study, settings: Aipw, matrix: Floats, sample: Arrays, fold: int) -> _Models:
-    log.info("Fitting the models", extra={"share": fold / settings.folds})
-    rows = sample["fold"] != fold
-    matrix, arms, y = matrix[rows], sample["arm"][rows], sample["y"][rows]
-    counts = np.bincount(arms, minlength=len(study.arms))
-    if counts.min() < _LEAST_TO_FIT:
-        raise InputError(
-            f"The arm {study.arms[int(counts.argmin())]!r} of {settings.treatment!r} has only "
-            f"{counts.min()} unit(s) outside one of the folds, and a model needs {_LEAST_TO_FIT}. "
-            "Use more folds, merge or leave out that arm, or match instead."
-        )
+def _fit(units: RawUnits, settings: Aipw, matrix: Floats, sample: Arrays) -> list[_Models]:
+    """Each fold's models. Propensities come first, so that no trimmed outcome is learned from."""
+    arms, y, n_arms = sample["arm"], sample["y"], len(units.arms)
+    outside = [sample["fold"] != fold for fold in range(settings.folds)]
     # Arms that were sampled at different rates have their odds shifted by the rates' ratio.
-    shift = np.array(study.sizes) / np.bincount(sample["arm"])
-    return _Models(
-        None if settings.propensity else _propensity(settings, matrix, arms, shift),
-        [
-            _outcome(settings, matrix[arms == arm], y[arms == arm], study.is_binary)
-            for arm in range(0 if settings.predictions else len(study.arms))
-        ],
-    )
+    shift = np.array(units.sizes) / np.bincount(arms)
+    models = []
+    for fold, rows in enumerate(outside):
+        log.info("Fitting the models", extra={"share": fold / settings.folds / 2})
+        counts = np.bincount(arms[rows], minlength=n_arms)
+        if counts.min() < _LEAST_TO_FIT:
+            raise InputError(
+                f"The arm {units.arms[int(counts.argmin())]!r} of {settings.treatment!r} has only "
+                f"{counts.min()} unit(s) outside one of the folds, and a model needs "
+                f"{_LEAST_TO_FIT}. Use more folds, merge or leave out that arm, or match instead."
+            )
+        fit = not settings.propensity and _propensity(settings, matrix[rows], arms[rows], shift)
+        models.append(_Models(fit or None, []))
+    if settings.predictions:
+        return models
+
+    kept, is_binary = np.ones(len(y), dtype=bool), units.is_binary
+    if settings.overlap == "trim":
+        chances = sample if settings.propensity else _predict(models, matrix, sample["fold"])
+        lowest = np.min([chances[f"e{arm}"] for arm in range(n_arms)], axis=0)
+        kept = lowest >= settings.min_propensity
+        is_binary = bool(np.isin(y[kept], (0, 1)).all())
+    for fold, rows in enumerate(outside):
+        log.info("Fitting the models", extra={"share": 0.5 + fold / settings.folds / 2})
+        by_arm = [rows & kept & (arms == arm) for arm in range(n_arms)]
+        if min(map(np.count_nonzero, by_arm)) < _LEAST_TO_FIT:
+            raise InputError(
+                f"The arms do not overlap: trimming leaves {kept.sum():,} of {len(y):,} unit(s), "
+                "too few of some arm to fit a model on. Look for a covariate that gives away the "
+                "treatment, or for a very rare arm lower min_propensity."
+            )
+        outcomes = [_outcome(settings, matrix[own], y[own], is_binary) for own in by_arm]
+        models[fold] = replace(models[fold], outcomes=outcomes)
+    return models
 
 
 def _propensity(settings: Aipw, matrix: Floats, arms: Floats, shift: Floats) -> Predictor:

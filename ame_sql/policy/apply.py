@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ame_sql.data.levels import Label
+from ame_sql.data.roles import number_columns
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Kind, Name, Record, Sql
 from ame_sql.errors import InputError
-from ame_sql.policy.columns import named
 from ame_sql.policy.rules import Decision, features_of
-from ame_sql.policy.task import aliased, check_numbers, check_rewards, net_rewards
+from ame_sql.policy.task import aliased, check_rewards, net_rewards
 from ame_sql.settings.policy import RuleOptions
 from ame_sql.sources.source import Source
 
@@ -53,8 +53,8 @@ class Usable:
 
     def judge(self, source: Source, truth: Sequence[str], options: RuleOptions) -> list[Record]:
         """Rows of `best`, `given`, `n_units` and `regret`."""
-        db, columns, true = source.db, self._columns(source), named(source, "truth", truth)
-        check_numbers(true, "truth")
+        db, columns = source.db, self._columns(source)
+        true = number_columns(source, "truth", truth)
         rewards = [None, *true] if len(true) == 1 else true
         if len(rewards) != len(self.actions):
             raise InputError(

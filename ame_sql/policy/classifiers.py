@@ -11,10 +11,10 @@ import sklearn
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
+from ame_sql.data.raw import RawColumn
 from ame_sql.data.sample import Floats
 from ame_sql.data.transfer import Arrays, download
 from ame_sql.db.database import Database
-from ame_sql.policy.features import Feature
 from ame_sql.policy.orders import Coded, Ints
 from ame_sql.policy.rules import Decision, Linear
 from ame_sql.policy.search.tree import Leaf, Split
@@ -35,7 +35,7 @@ _L1: dict[str, Any] = (
 )
 
 
-def pruned_trees(db: Database, task: Task, features: Sequence[Feature], depth: int) -> Fitted:
+def pruned_trees(db: Database, task: Task, features: Sequence[RawColumn], depth: int) -> Fitted:
     found, notes = _sample(db, task, features)
     coded = Coded.of(features, found)
 
@@ -46,7 +46,7 @@ def pruned_trees(db: Database, task: Task, features: Sequence[Feature], depth: i
     return Fitted(without, notes, [feature.name for feature in features if feature.bins])
 
 
-def lasso_rules(db: Database, task: Task, features: Sequence[Feature]) -> Fitted:
+def lasso_rules(db: Database, task: Task, features: Sequence[RawColumn]) -> Fitted:
     features = [feature.as_measure() for feature in features]
     found, notes = _sample(db, task, features)
     terms = Terms.of(features, found)
@@ -59,7 +59,7 @@ def lasso_rules(db: Database, task: Task, features: Sequence[Feature]) -> Fitted
     return Fitted(without, notes)
 
 
-def _sample(db: Database, task: Task, features: Sequence[Feature]) -> tuple[Arrays, list[str]]:
+def _sample(db: Database, task: Task, features: Sequence[RawColumn]) -> tuple[Arrays, list[str]]:
     log.info("Learning the rule")
     most = min(_MOST_UNITS, _MOST_NUMBERS // count_terms(features, "features"))
     found = download(db, "policy/sample", task=task, features=features, most=most)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from ame_sql.data.raw import RawColumn, describe, with_bins
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, listing, require
-from ame_sql.policy.features import Feature, describe, with_bins
 from ame_sql.policy.optimal import optimal_trees
 from ame_sql.policy.rules import to_plain
 from ame_sql.policy.task import NO_FOLD, Fitted, Rewards, Task, aliased, make_task
@@ -80,7 +80,9 @@ def learn(
     return Learned(details, later, notes)
 
 
-def _fit(db: Database, task: Task, features: Sequence[Feature], method: str, depth: int) -> Fitted:
+def _fit(
+    db: Database, task: Task, features: Sequence[RawColumn], method: str, depth: int
+) -> Fitted:
     if method == "tree":
         require("policy", "An optimal tree", "numba")
         return optimal_trees(db, task, features, depth)

@@ -13,12 +13,12 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.codebook import Codebook, Covariate
+from ame_sql.data.raw import RawColumn, with_bins
 from ame_sql.data.sample import Floats
 from ame_sql.data.transfer import Arrays, download
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError
 from ame_sql.policy import search
-from ame_sql.policy.features import Feature, with_bins
 from ame_sql.policy.orders import Coded, Ints, as_tree, orders_of
 from ame_sql.policy.rules import Tree
 from ame_sql.policy.search.tree import Leaf, Split
@@ -34,7 +34,7 @@ _BINS_IF_NEEDED = 64
 Pairs = Mapping[tuple[int, int], Floats]  # by two features: [fold, code, code, action or count]
 
 
-def optimal_trees(db: Database, task: Task, features: Sequence[Feature], depth: int) -> Fitted:
+def optimal_trees(db: Database, task: Task, features: Sequence[RawColumn], depth: int) -> Fitted:
     log.info("Summing the rewards")
     if task.n_units >= PAIRS_FROM and _pairs_serve(task, features, depth):
         return _from_pairs(db, task, features, depth)
@@ -54,7 +54,7 @@ def optimal_trees(db: Database, task: Task, features: Sequence[Feature], depth: 
     )
 
 
-def _fitted(without: Callable[[int], Tree], features: Sequence[Feature]) -> Fitted:
+def _fitted(without: Callable[[int], Tree], features: Sequence[RawColumn]) -> Fitted:
     return Fitted(without, binned=[feature.name for feature in features if feature.bins])
 
 
@@ -64,7 +64,7 @@ def _totals(task: Task, found: Arrays) -> Floats:
     return np.column_stack([np.zeros(len(found["n_units"])), *gains, found["n_units"]])
 
 
-def _from_cells(task: Task, features: Sequence[Feature], found: Arrays, depth: int) -> Fitted:
+def _from_cells(task: Task, features: Sequence[RawColumn], found: Arrays, depth: int) -> Fitted:
     coded, totals = Coded.of(features, found), _totals(task, found)
     _check_time(task, coded.features, len(totals), depth)
 
@@ -79,7 +79,7 @@ def _from_cells(task: Task, features: Sequence[Feature], found: Arrays, depth: i
     return _fitted(lambda fold: coded.tree(folds != fold, partial(best, folds != fold)), features)
 
 
-def _check_time(task: Task, features: Sequence[Feature], cells: int, depth: int) -> None:
+def _check_time(task: Task, features: Sequence[RawColumn], cells: int, depth: int) -> None:
     def seconds(depth: int, bins: int = cells) -> float:
         levels = [
             2 if o.feature.is_category else min(bins, o.feature.n_codes + o.feature.has_nulls)
@@ -99,11 +99,11 @@ def _check_time(task: Task, features: Sequence[Feature], cells: int, depth: int)
     )
 
 
-def _codebook(features: Sequence[Feature]) -> Codebook:
+def _codebook(features: Sequence[RawColumn]) -> Codebook:
     return Codebook.pack(Covariate(f.name, range(f.n_codes), f.has_nulls, 0.0) for f in features)
 
 
-def _pairs_serve(task: Task, features: Sequence[Feature], depth: int) -> bool:
+def _pairs_serve(task: Task, features: Sequence[RawColumn], depth: int) -> bool:
     if depth > 2 or not all(feature.is_coded for feature in features):
         return False
     codes = sum(feature.n_codes + 1 for feature in features)
@@ -111,7 +111,7 @@ def _pairs_serve(task: Task, features: Sequence[Feature], depth: int) -> bool:
     return numbers <= MOST_NUMBERS and len(_codebook(features).chunks) <= _MOST_CHUNKS
 
 
-def _from_pairs(db: Database, task: Task, features: Sequence[Feature], depth: int) -> Fitted:
+def _from_pairs(db: Database, task: Task, features: Sequence[RawColumn], depth: int) -> Fitted:
     by_fold = _sum_pairs(db, task, features)
     check_folds(np.flatnonzero(by_fold[0, 0][..., -1].sum(axis=(1, 2))))
 
@@ -123,7 +123,7 @@ def _from_pairs(db: Database, task: Task, features: Sequence[Feature], depth: in
     return replace(_fitted(without, features), is_quick=True)
 
 
-def _sum_pairs(db: Database, task: Task, features: Sequence[Feature]) -> Pairs:
+def _sum_pairs(db: Database, task: Task, features: Sequence[RawColumn]) -> Pairs:
     book, pairs = _codebook(features), {}
     packed = db.create("policy/packed", task=task, features=features, book=book)
     for first, second in list(combinations(book.chunks, 2)) or [(book.chunks[0],) * 2]:
@@ -145,7 +145,7 @@ def _sum_pairs(db: Database, task: Task, features: Sequence[Feature]) -> Pairs:
     return pairs
 
 
-def _tree_of_pairs(task: Task, features: Sequence[Feature], pairs: Pairs, depth: int) -> Tree:
+def _tree_of_pairs(task: Task, features: Sequence[RawColumn], pairs: Pairs, depth: int) -> Tree:
     orders = orders_of(features)
     seen = [pairs[j, j][..., -1].diagonal() > 0 for j in range(len(features))]
     n_units = pairs[0, 0][..., -1].sum()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ame_sql.policy.features import Feature
+from ame_sql.data.raw import RawColumn
 from ame_sql.policy.rules import Branch, Test, Tree
 from ame_sql.policy.search.tree import Leaf, Split
 
@@ -21,7 +21,7 @@ Ints = NDArray[Any]
 @dataclass(frozen=True)
 class Order:
     place: int  # of its feature
-    feature: Feature
+    feature: RawColumn
     first: int  # a category's one code on the left; for a number, 0 if NULL is first and else 1
 
     def ranks(self, seen: NDArray[np.bool_]) -> Ints:
@@ -57,18 +57,18 @@ class Order:
         return np.roll(codes, self.first)
 
 
-def level_test(feature: Feature, code: int) -> Test:
+def level_test(feature: RawColumn, code: int) -> Test:
     if code == 0:
         return Test(feature.name, "null")
     assert feature.values
     return Test(feature.name, "=", feature.values[code - 1], False if feature.has_nulls else None)
 
 
-def orders_of(features: Sequence[Feature]) -> list[Order]:
+def orders_of(features: Sequence[RawColumn]) -> list[Order]:
     return [Order(at, f, first) for at, f in enumerate(features) for first in _firsts(f)]
 
 
-def _firsts(feature: Feature) -> Iterator[int]:
+def _firsts(feature: RawColumn) -> Iterator[int]:
     if not feature.is_category:
         yield from (0, 1) if feature.has_nulls else (1,)
     elif feature.n_codes + feature.has_nulls <= 2:  # one level's split is the other's too
@@ -90,11 +90,11 @@ def as_tree(node: Leaf | Split, orders: Sequence[Order], seen: Sequence[NDArray[
 class Coded:
     """Rows in Python, every feature as codes."""
 
-    features: Sequence[Feature]
+    features: Sequence[RawColumn]
     codes: Sequence[Ints]
 
     @classmethod
-    def of(cls, features: Sequence[Feature], found: Mapping[str, Ints]) -> "Coded":
+    def of(cls, features: Sequence[RawColumn], found: Mapping[str, Ints]) -> "Coded":
         """From fetched columns f0, f1, ... A measure is coded by the values among them."""
         known, codes = [], []
         for place, feature in enumerate(features):

@@ -10,11 +10,14 @@ from numpy.typing import NDArray
 from ame_sql.data import limits
 from ame_sql.data.encode import salt
 from ame_sql.data.levels import Label
+from ame_sql.data.roles import reward_columns
+from ame_sql.data.units import check_ids
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Kind, Name, Record, Sql, nested
-from ame_sql.errors import InputError, listing
+from ame_sql.errors import InputError
 from ame_sql.policy.rules import Decision
-from ame_sql.settings.policy import RuleOptions
+from ame_sql.settings.policy import PolicyTree, RuleOptions
+from ame_sql.sources.source import ROW_NUMBER, Source
 
 NO_FOLD = -1
 
@@ -64,6 +67,21 @@ class Fitted:
     is_quick: bool = False  # to learn again, beside bringing the units into Python
 
 
+def read_rewards(source: Source, settings: PolicyTree) -> Rewards:
+    db, (id, features, categorical, rewards) = source.db, reward_columns(source, settings)
+    used = [*features, *rewards]
+    rows: Name | Sql
+    if id == ROW_NUMBER:
+        rows = db.create("policy/numbered", rows=source.select(used), columns=used, id=id)
+    else:
+        rows = source.select([id, *used])
+        check_ids(db, rows, id, id.ref)
+    actions, names = range(len(rewards)), [column.name for column in rewards]
+    return Rewards(
+        rows, id, features, categorical, rewards, actions, names, settings.folds, settings.seed
+    )
+
+
 def make_task(db: Database, rewards: Rewards, options: RuleOptions, threads: int | None) -> Task:
     if not 1 <= len(rewards.features) <= limits.COVARIATES:
         raise InputError(
@@ -87,7 +105,7 @@ def make_task(db: Database, rewards: Rewards, options: RuleOptions, threads: int
     if options.min_leaf > found["n_units"]:
         raise InputError(f"min_leaf is more than the {found['n_units']:,} units. Lower it.")
     # As fine as steps can be while a double holds every sum of them exactly.
-    exponent = 51 - math.frexp(found["widest"] or 1.0)[1] - found["n_units"].bit_length()
+    exponent = 51 - math.frexp(2 * found["half_widest"] or 1.0)[1] - found["n_units"].bit_length()
     scale = math.ldexp(-1.0 if options.minimize else 1.0, min(exponent, 1000))
     return Task(
         units,
@@ -130,12 +148,7 @@ def net_rewards(
 
 
 def aliased(features: Sequence[Column]) -> dict[str, Column]:
-    return {c.name: replace(c, ref=Name(f"x{place}")) for place, c in enumerate(features)}
-
-
-def check_numbers(columns: Sequence[Column], option: str) -> None:
-    if wrong := [c.name for c in columns if not c.is_number]:
-        raise InputError(f"{option}: {listing(wrong)} must hold numbers. Cast them in a query.")
+    return {c.name: replace(c, ref=Name(f"x{index}")) for index, c in enumerate(features)}
 
 
 def check_rewards(
@@ -150,6 +163,8 @@ def check_rewards(
                 f"{option}: {column.name!r} is NULL, NaN or infinite in {lacking:,} row(s). "
                 "Fill it in, or leave those rows out in a query."
             )
+        if column:
+            limits.check_magnitude(column.name, found[f"largest{action}"])
     return found
 
 

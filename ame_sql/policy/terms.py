@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 
 from ame_sql.data import limits
+from ame_sql.data.raw import RawColumn
 from ame_sql.data.sample import Floats
 from ame_sql.errors import InputError
-from ame_sql.policy.features import Feature
 from ame_sql.policy.orders import level_test
 from ame_sql.policy.rules import Term
 
 
-def count_terms(features: Sequence[Feature], option: str) -> int:
+def count_terms(features: Sequence[RawColumn], option: str) -> int:
     count = sum(f.has_nulls + (f.n_codes if f.is_category else 1) for f in features)
     if count > limits.MODEL_COLUMNS:
         raise InputError(
@@ -24,7 +24,7 @@ def count_terms(features: Sequence[Feature], option: str) -> int:
     return count
 
 
-def _widest(features: Sequence[Feature]) -> str:
+def _widest(features: Sequence[RawColumn]) -> str:
     return max(features, key=lambda feature: feature.n_codes).name
 
 
@@ -36,7 +36,7 @@ class Terms:
     sources: Sequence[tuple[str, int | None]]  # each term's fetched column, and the code it marks
 
     @classmethod
-    def of(cls, features: Sequence[Feature], found: Mapping[str, Floats]) -> Self:
+    def of(cls, features: Sequence[RawColumn], found: Mapping[str, Floats]) -> Self:
         terms: list[Term] = []
         sources: list[tuple[str, int | None]] = []
         for place, feature in enumerate(features):

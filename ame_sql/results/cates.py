@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ame_sql.data.raw import TWO_ARMS
+from ame_sql.data.roles import named
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, nested
 from ame_sql.design.weighing import Design
 from ame_sql.errors import InputError
-from ame_sql.policy.arms import TWO_ARMS
-from ame_sql.policy.columns import named
 from ame_sql.policy.task import Rewards
 from ame_sql.settings.policy import FOLDS
 from ame_sql.sources.source import places_of

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
+from ame_sql.data.roles import roles_of
 from ame_sql.db import store
 from ame_sql.db.connect import opened
 from ame_sql.db.values import Name
 from ame_sql.estimation.aipw import effects, score
-from ame_sql.policy.columns import open_for, read_rewards
 from ame_sql.policy.learn import learn
+from ame_sql.policy.task import read_rewards
 from ame_sql.progress import showing_progress
 from ame_sql.results.learned import deliver
 from ame_sql.results.policy import Policy
@@ -18,6 +19,7 @@ from ame_sql.results.scores import Scores
 from ame_sql.results.stored import run_record, selects_of
 from ame_sql.runner.study import target_of
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
+from ame_sql.sources.inputs import open_inputs
 from ame_sql.sources.source import ROW_NUMBER, Source
 from ame_sql.store import kinds, record
 from ame_sql.store.home import Home
@@ -78,4 +80,4 @@ def _reading(
         db.check_runs(settings.method)
         prefix = kinds.claim(db, into, kind) if into else None
         outputs = [store.table_of(prefix, table) for table in kind.tables] if prefix else []
-        yield open_for(db, settings, outputs), prefix
+        yield open_inputs(db, roles_of(settings), outputs).source, prefix

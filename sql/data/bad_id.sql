@@ -2,7 +2,7 @@
 {% import "macros/values.sql" as values %}
 SELECT CASE WHEN {% if kind == "float" %}id <> 'NaN'{% else %}TRUE{% endif %} THEN id END AS id, n_rows
 FROM (
-    SELECT {{ values.comparable("unit_id"|name, kind) }} AS id, count(*) AS n_rows
+    SELECT {{ values.comparable(column, kind) }} AS id, count(*) AS n_rows
     FROM {{ rows }} AS units
     GROUP BY 1
 ) AS ids

@@ -4,6 +4,6 @@
 SELECT bool_and(run IS NOT NULL AND total = present) AS are_distinct
 FROM (
     SELECT id >> 5 AS run, sum({{ bit }}) AS total, bit_or({{ bit }}) AS present
-    FROM (SELECT CAST(unit_id AS bigint) AS id FROM {{ rows }} AS units) AS ids
+    FROM (SELECT CAST({{ column }} AS bigint) AS id FROM {{ rows }} AS units) AS ids
     GROUP BY 1
 ) AS runs

@@ -1,5 +1,6 @@
 {# One narrow row for each row of the source, its covariates packed into keys. #}
 {% import "macros/values.sql" as values %}
+{% import "data/responses.sql" as read %}
 {% set columns, book = encoding.columns, encoding.book %}
 {% macro shifted_code(c) %}
 {% set value, texts = values.category(encoding.categories[c.name]), encoding.texts[c.name] %}
@@ -11,13 +12,6 @@ coalesce(CAST({{ value }} AS bigint) - {{ texts[0]|int }} + 1, {{ c.null_code }}
 CAST({{ values.recode(value, c.shifted(texts), c.null_code * 2 ** c.shift) }} AS bigint)
 {%- endif %}
 {% endmacro %}
-{% macro coded(column, codes) %}{{ values.recode(values.comparable(column.ref, column.kind), codes.items()) }}{% endmacro %}
-{% set y %}
-{% if not columns.outcome %}NULL
-{%- elif encoding.outcome_codes is none %}{{ values.number(columns.outcome) }}
-{%- else %}{{ coded(columns.outcome, encoding.outcome_codes) }}
-{%- endif %}
-{% endset %}
 SELECT
 {% if columns.id %}
     {{ columns.id.ref }} AS unit_id,
@@ -25,8 +19,8 @@ SELECT
 {% else %}
     CAST(0 AS bigint) AS draw,
 {% endif %}
-    CAST({{ coded(columns.treatment, encoding.arms) }} AS integer) AS treated,
-    CAST({% if fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS double precision) AS y,
+    {{ read.arm(columns, encoding) }} AS treated,
+    {{ read.y(columns, encoding) }} AS y,
 {% for word in book.words %}
 {% for c in book if c.word == word %}
     {%+ if not loop.first %}    + {% endif %}{{ shifted_code(c) }}{% if loop.last %} AS k{{ word }},{% endif +%}
@@ -41,5 +35,5 @@ SELECT
 {% for column in columns.keep %}
     {{ column.ref }} AS kept{{ loop.index0 }},
 {% endfor %}
-    ({{ y }}) IS NULL AS lacks_outcome
+    ({{ read.outcome(columns, encoding) }}) IS NULL AS lacks_outcome
 FROM {{ rows }} AS source

@@ -3,4 +3,4 @@ SELECT text
 FROM {{ levels }}
 WHERE place = {{ place }} AND text IS NOT NULL
 ORDER BY n_rows DESC, text
-LIMIT 6
+LIMIT {{ most }}

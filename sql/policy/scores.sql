@@ -10,7 +10,7 @@ WITH units AS (
     END AS status
     FROM {{ table }} AS source
 {% if fitted %}
-    LEFT JOIN {{ fitted }} AS fitted USING (place)
+    LEFT JOIN {{ fitted }} AS fitted USING (row_index)
 {% endif %}
 )
 SELECT unit_id, arm, y AS outcome, status, fold

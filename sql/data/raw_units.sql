@@ -1,16 +1,13 @@
 {# One row for each row of the source: its arm from 0, its outcome, and the columns to carry.
-   `place` stands for the id in Python. #}
+   `row_index` stands for the id in Python. #}
 {% import "macros/values.sql" as values %}
-{% macro coded(column, codes) %}{{ values.recode(values.comparable(column.ref, column.kind), codes.items()) }}{% endmacro %}
-{% set y %}
-{% if outcome_codes is none %}{{ values.number(columns.outcome) }}{% else %}{{ coded(columns.outcome, outcome_codes) }}{% endif %}
-{% endset %}
+{% import "data/responses.sql" as read %}
 SELECT {{ columns.id.ref }} AS unit_id,
-    row_number() OVER () - 1 AS place,
+    row_number() OVER () - 1 AS row_index,
     {{ values.draw(columns.id, salt) }} AS draw,
     CAST({{ values.draw(columns.id, salt) }} % {{ folds }} AS integer) AS fold,
-    CAST({{ coded(columns.treatment, arms) }} AS integer) AS arm,
-    CAST({% if fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS double precision) AS y,
+    {{ read.arm(columns, responses) }} AS arm,
+    {{ read.y(columns, responses) }} AS y,
 {% for column in columns.carried %}
     {{ column.ref }},
 {% endfor %}
@@ -25,5 +22,5 @@ SELECT {{ columns.id.ref }} AS unit_id,
 {% for column in columns.predictions %}
     {{ values.number(column) }} AS mu{{ loop.index0 }},
 {% endfor %}
-    ({{ y }}) IS NULL AS lacks_outcome
+    ({{ read.outcome(columns, responses) }}) IS NULL AS lacks_outcome
 FROM {{ rows }} AS source

@@ -1,2 +1,0 @@
-{# A source's ids alone. #}
-SELECT {{ id.ref }} AS unit_id FROM {{ rows }} AS source
