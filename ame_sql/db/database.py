@@ -113,7 +113,7 @@ class Database(ABC):
         return table
 
     def keep_rows(self, step: str, select: Sql) -> Table:
-        """Like `keep`, for a query on scratch tables alone: they are kept, under a view."""
+        """Create a view of scratch tables, and keep them until `close()`."""
         read = [table for table in self._scratch if self.dialect.path(table) in select]
         view = replace(self._new_table(step, temporary=True), is_view=True)
         self._scratch.append(view)

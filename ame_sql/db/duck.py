@@ -40,7 +40,12 @@ _KINDS = kinds_by_type(
     instant="timestamp with time zone",
     text="varchar,enum",
 )
-_DATE_TYPES = ("DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP WITH TIME ZONE")
+# What stands for 'infinity' in a frame, by type.
+_LAST_DATES = {
+    "DATE": "9999-12-31",
+    **dict.fromkeys(["TIMESTAMP_S", "TIMESTAMP_MS"], "9999-12-31 23:59:59"),
+    **dict.fromkeys(["TIMESTAMP", "TIMESTAMP WITH TIME ZONE"], "9999-12-31 23:59:59.999999"),
+}
 _HUGE = re.compile(r"\bU?HUGEINT\b")
 _OWN_COLUMNS = re.compile(r" Its columns: (?=\[)")
 # The defaults that the templates are written for. The first group changes what a query means.
@@ -277,7 +282,7 @@ class DuckDB(Database):
         rows = nested(self.sql(template, **values))
         types = self._types(rows)
         wide = [name for name, type in types.items() if re.match(r"DECIMAL|U?HUGEINT$", type)]
-        dates = [name for name, type in types.items() if type in _DATE_TYPES]
+        dates = {name: _LAST_DATES[type] for name, type in types.items() if type in _LAST_DATES}
         frame = super().frame("engine.for_pandas", step=template, rows=rows, wide=wide, dates=dates)
         for name in wide:
             frame[name] = _exact_numbers(frame[name].astype("string"))

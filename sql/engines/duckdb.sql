@@ -166,8 +166,8 @@ SELECT *{% if wide or dates %} REPLACE (
 {% for name in wide %}
     CAST({{ name|name }} AS text) AS {{ name|name }},
 {% endfor %}
-{% for name in dates %}
-    CASE {{ name|name }} WHEN 'infinity' THEN '9999-12-31' WHEN '-infinity' THEN '0001-01-01' ELSE {{ name|name }} END AS {{ name|name }},
+{% for name, last in dates.items() %}
+    CASE {{ name|name }} WHEN 'infinity' THEN {{ last|text }} WHEN '-infinity' THEN '0001-01-01' ELSE {{ name|name }} END AS {{ name|name }},
 {% endfor %}
 ){% endif %} FROM {{ rows }}
 {% endmacro %}
