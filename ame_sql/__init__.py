@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         policy_tree,
         shuffle,
     )
-    from ame_sql.results.result import Result
+    from ame_sql.results.match import Result
     from ame_sql.runner.simulation import simulate
 
 __all__ = [

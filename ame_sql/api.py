@@ -1,62 +1,91 @@
 """The public functions. A method's keywords are the options that its settings declare."""
 
-from typing import Any
+from typing import Any, Literal, overload
 
-from ame_sql.db import store
-from ame_sql.db.connect import lasting, opened
+from ame_sql.design.profiles import outcome_label
 from ame_sql.errors import InputError
-from ame_sql.results.policy import Policy
-from ame_sql.results.result import Result
-from ame_sql.results.scores import Scores
-from ame_sql.runner import comparing, learning, shuffling, study
-from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal
-from ame_sql.settings.options import as_function
+from ame_sql.results.learned import Policy, Scores
+from ame_sql.results.match import Result
+from ame_sql.results.repeats import Comparison, Shuffles
+from ame_sql.runner import comparing, life_cycle
+from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal, Settings
+from ame_sql.settings.options import as_function, choice
 from ame_sql.settings.policy import Aipw, PolicyTree
-from ame_sql.settings.robustness import Shuffle
-from ame_sql.store import kinds
-from ame_sql.store.home import Home, find_tables, read_run
-from ame_sql.store.reading import ordered
+from ame_sql.settings.registry import REGISTRY
+from ame_sql.settings.robustness import Grid, Shuffle
+from ame_sql.store import tables
+from ame_sql.store.format import LAYOUTS
 
-flame = as_function(Flame, study.run, "flame")
-dame = as_function(Dame, study.run, "dame")
-exact = as_function(Exact, study.run, "exact")
-nearest = as_function(Nearest, study.run, "nearest")
-optimal = as_function(Optimal, study.run, "optimal")
-from_groups = as_function(FromGroups, study.run, "from_groups")
-shuffle = as_function(Shuffle, shuffling.run, "shuffle")
-compare = comparing.compare
-aipw = as_function(Aipw, learning.aipw, "aipw")
-policy_tree = as_function(PolicyTree, learning.policy_tree, "policy_tree")
+_RESULTS: dict[str, type[Result | Scores | Policy]] = {
+    "match": Result,
+    "scores": Scores,
+    "policy": Policy,
+}
 
 
-def load(prefix: str, db: Any = None, source: Any = None) -> Any:
+def result_of(finished: tables.Finished[Any]) -> Result | Scores | Policy:
+    return _RESULTS[finished.run.kind](finished)
+
+
+def _match(settings: Settings) -> Result:
+    return Result(life_cycle.run(settings))
+
+
+def _aipw(settings: Aipw) -> Scores:
+    return Scores(life_cycle.run(settings))
+
+
+def _policy_tree(settings: PolicyTree) -> Policy:
+    return Policy(life_cycle.run(settings))
+
+
+def _shuffle(settings: Shuffle) -> Shuffles:
+    with life_cycle.begin(settings, life_cycle.target_of(settings)) as work:
+        return Shuffles(REGISTRY[settings.method].function()(settings, *work.sources))
+
+
+def _compare(grid: Grid) -> Comparison:
+    return Comparison(comparing.compare(grid), outcome_label(grid.outcome, grid.positive))
+
+
+flame = as_function(Flame, _match, "flame")
+dame = as_function(Dame, _match, "dame")
+exact = as_function(Exact, _match, "exact")
+nearest = as_function(Nearest, _match, "nearest")
+optimal = as_function(Optimal, _match, "optimal")
+from_groups = as_function(FromGroups, _match, "from_groups")
+shuffle = as_function(Shuffle, _shuffle, "shuffle")
+compare = as_function(Grid, _compare, "compare")
+aipw = as_function(Aipw, _aipw, "aipw")
+policy_tree = as_function(PolicyTree, _policy_tree, "policy_tree")
+
+
+@overload
+def load(
+    prefix: str, db: Any = None, source: Any = None, *, kind: Literal["match"] | None = None
+) -> Result: ...
+@overload
+def load(prefix: str, db: Any = None, *, kind: Literal["scores"]) -> Scores: ...
+@overload
+def load(prefix: str, db: Any = None, *, kind: Literal["policy"]) -> Policy: ...
+def load(
+    prefix: str, db: Any = None, source: Any = None, *, kind: str | None = None
+) -> Result | Scores | Policy:
     """Open what is stored under `[schema.]prefix`: a match, scores or a policy.
 
     `source` stands in for the one that was matched, if that was a frame or has moved.
+    `kind` refuses any other kind of result, and tells a type checker what to expect; without it,
+    a type checker expects a match.
     """
-    target = lasting(db)
-    with opened(target) as database, database.work(), database.atomic():
-        kind = kinds.stored_under(database, prefix)
-        if source is not None and kind != kinds.MATCH:
-            raise InputError(
-                f"{prefix!r} holds {kind.called}, which never need source. Leave it out."
-            )
-        tables = find_tables(database, prefix, kind.tables)
-        run = read_run(database, prefix, tables, kind.tables)
-        home = Home(tables, run["run_id"], target)
-        small = {
-            name: database.records("db/copy", select=ordered(database, home, name))
-            for name in ("iterations", "effects", "balance", "value")
-            if name in kind.tables
-        } | {"run": [run]}
-        home.check_current(database)
-    if kind == kinds.MATCH:
-        return Result(home, small, source)
-    return Scores(small, home) if kind == kinds.SCORES else Policy(small, home, target)
+    finished = tables.load(prefix, db, source)
+    called = LAYOUTS[finished.run.kind].called
+    if kind is not None and choice(*LAYOUTS).check("kind", kind) != finished.run.kind:
+        raise InputError(f"{prefix!r} holds {called}. Change kind, or leave it out.")
+    if source is not None and finished.run.kind != "match":
+        raise InputError(f"{prefix!r} holds {called}, which never need source. Leave it out.")
+    return result_of(finished)
 
 
 def drop(prefix: str, db: Any = None) -> None:
     """Drop the result stored under `[schema.]prefix`, with all of its tables."""
-    with opened(lasting(db), write=True) as database, database.work():
-        tables = find_tables(database, prefix, kinds.stored_under(database, prefix).tables)
-        database.remove(store.claim(database, prefix, tables), tables.values())
+    tables.drop(prefix, db)

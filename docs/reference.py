@@ -11,10 +11,8 @@ from ame_sql.cli.main import SECTIONS, commands
 from ame_sql.inference.sensitivity import Sensitivity
 from ame_sql.inference.significance import Significance
 from ame_sql.inference.time_to_event import Survival
-from ame_sql.results.policy import Policy
-from ame_sql.results.scores import Scores
-from ame_sql.results.shuffles import Shuffles
-from ame_sql.runner.comparing import Comparison
+from ame_sql.results.learned import Policy, Scores
+from ame_sql.results.repeats import Comparison, Shuffles
 from ame_sql.settings import METHODS, Settings, Simulation
 from ame_sql.settings.inference import ANALYSES
 from ame_sql.settings.options import FLAG

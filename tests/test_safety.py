@@ -20,11 +20,11 @@ import pytest
 
 import ame_sql
 from ame_sql import AmeError, DatabaseError, InputError
-from ame_sql.store.layout import TABLES
+from ame_sql.store.format import LAYOUTS
 from tests.server import wait_until
 from tests.support import COMMAND, assert_same, check_invariants
 
-STORED = {f"m_{table}" for table in TABLES}
+STORED = {f"m_{table}" for table in LAYOUTS["match"].tables}
 PUBLISH = {"duckdb": "engine.replace", "postgres": "engine.refill"}
 ENDLESS = {
     "duckdb": "SELECT * FROM people WHERE (SELECT max(hash(i)) FROM range(1e15::int8) r(i)) > 0",
@@ -160,7 +160,8 @@ def our_folders(temporary):
 
 
 @pytest.mark.parametrize(
-    ("step", "nth"), [("data/encode", 1), ("analysis/totals", 1), (None, 1), (None, len(TABLES))]
+    ("step", "nth"),
+    [("data/encode", 1), ("analysis/totals", 1), (None, 1), (None, len(LAYOUTS["match"].tables))],
 )
 def test_kill_9_leaves_the_previous_result_whole(engine, elsewhere, temporary, step, nth):
     before = stored(engine)
@@ -418,7 +419,7 @@ def test_readers_see_the_old_result_throughout_a_publish(engine):
         seen.append(contents(engine))
         assert_same(ame_sql.load("m", engine.db), old)
 
-    with after(PUBLISH[engine.name], read, len(TABLES)):
+    with after(PUBLISH[engine.name], read, len(LAYOUTS["match"].tables)):
         run(engine.db, **OTHER_COVARIATES)
     assert seen == [before]
     assert contents(engine) != before

@@ -30,7 +30,7 @@ def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
         click.echo(text)
 
 
-def deliver(result: BaseResult, output: OutputOptions, as_json: bool) -> None:
+def deliver(result: BaseResult[Any], output: OutputOptions, as_json: bool) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(output.out, output.format) if output.out else []
     report = None

@@ -90,7 +90,7 @@ def shuffle(as_json: bool, show_sql: bool, **given: Any) -> None:
         if name == "gif":
             shuffles.animate(path)
         else:
-            shuffles.plot("histogram" if name == "plot" else name, path)
+            shuffles.plot("histogram" if name == "plot" else "curves", path)
     _deliver(shuffles, files, as_json)
 
 
@@ -118,7 +118,7 @@ def _keywords(options: type[Options], given: dict[str, Any]) -> dict[str, Any]:
 def _files(given: dict[str, Any], *flags: str) -> dict[str, Path]:
     """The pictures asked for, refused before the work if they cannot be written."""
     from ame_sql.report.plots.kinds import FORMATS
-    from ame_sql.results.visuals import check_picture
+    from ame_sql.results.base import check_picture
 
     return {
         flag: check_picture(given[flag], flag, [".gif"] if flag == "gif" else FORMATS)

@@ -130,9 +130,9 @@ def matched_data(prefix: str, db: str | None, into: str, view: bool, out: str) -
     epilog=f"KIND is one of {', '.join(KINDS)}.",
 )
 @json_flag
-def plot(prefix: str, db: str | None, kind: str, out: str | None, as_json: bool) -> None:
+def plot(prefix: str, db: str | None, kind: Any, out: str | None, as_json: bool) -> None:
     """Draw one plot of a stored result."""
-    from ame_sql.results.visuals import check_picture
+    from ame_sql.results.base import check_picture
 
     path = check_picture(f"{kind}.png" if out is None else out)
     if _is_policy(result := ame_sql.load(prefix, db)):

@@ -1,17 +1,20 @@
-"""Standardized differences before and after matching, from the sums of a weighing."""
+"""Standardized differences before and after matching, and the gates that a match must pass."""
 
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.levels import Label
 from ame_sql.data.sample import Floats
+from ame_sql.data.units import Arms
 from ame_sql.db.values import Record
-from ame_sql.design.weighing import TARGETS, ArmSums, arms_of
+from ame_sql.design.design import TARGETS, Design, arms_of
 from ame_sql.errors import GateError
 from ame_sql.settings import Settings
 
@@ -34,19 +37,73 @@ class Moments(NamedTuple):
     variance: float
 
 
-def balance(arms: Mapping[int, ArmSums], book: Codebook, estimand: str) -> list[Record]:
-    """A row for each level, and one with no level for a binned covariate's raw values."""
-    targets = TARGETS[estimand]
-    return [row for covariate in book for row in _rows(arms, covariate, targets)]
+class LevelSums(NamedTuple):
+    """One arm's weights for one covariate: three as [power of the raw value, code], two by code."""
+
+    everyone: Floats
+    matched: Floats
+    compared: Floats  # the comparison weights
+    crossed: Floats  # matched times comparison weight, for a binned covariate
+    squared: Floats  # comparison weight squared, likewise
 
 
-def without_overlap(arms: Mapping[int, ArmSums], book: Codebook) -> list[str]:
-    """The covariates of which no level occurs in both arms."""
-    return [
-        c.name
-        for c in book
-        if not np.all([arms[arm].levels[c.place].everyone[0, 1:] for arm in (0, 1)], axis=0).any()
-    ]
+@dataclass(frozen=True)
+class Sums:
+    """A design's weights, summed by arm, covariate and level."""
+
+    book: Codebook
+    arms: Sequence[Mapping[int, LevelSums]]  # [arm][place of the covariate]
+
+    @classmethod
+    def of(cls, design: Design, subgroup: int | None = None) -> Self:
+        book = design.spec.book
+        found = design.db.arrays(
+            "design/level_sums", rows=design.rows, chunks=book.chunks, subgroup=subgroup
+        )
+        names = [f"{name}{power}" for name in LevelSums._fields[:3] for power in range(3)]
+        columns = np.array([found[name] for name in (*names, *LevelSums._fields[3:])])
+        arms: list[dict[int, LevelSums]] = [{}, {}]
+        for (at, chunk), arm in product(enumerate(book.chunks), (0, 1)):
+            rows = np.flatnonzero((found["chunk"] == at) & (found["treated"] == arm))
+            rows = rows[np.argsort(found["value"][rows])]  # one order of addition on every engine
+            for covariate in chunk.covariates:
+                codes = covariate.codes_in(found["value"][rows], chunk.shift)
+                size = len(covariate.labels) + 1
+                sums = np.array([np.bincount(codes, column, size) for column in columns[:, rows]])
+                arms[arm][covariate.place] = LevelSums(*np.split(sums[:9], 3), *sums[9:])
+        return cls(book, arms)
+
+    @property
+    def matched(self) -> Arms:
+        return Arms(*(round(arm[0].matched[0].sum()) for arm in self.arms))
+
+    def weight_factors(self, estimand: str) -> list[tuple[float, float]]:
+        """Each arm's a and b in weight = a * matched + b * comparison_weight, scaled so that the
+        weights of its matched units average 1."""
+        factors, targets = [], TARGETS[estimand]
+        for arm, count in enumerate(self.matched):
+            a, b = targets[arm], targets[1 - arm]
+            scale = count / (a * count + b * float(self.arms[arm][0].compared[0].sum()) or 1)
+            factors.append((a * scale, b * scale))
+        return factors
+
+    def balance(self, estimand: str) -> list[Record]:
+        """A row for each level, and one with no level for a binned covariate's raw values."""
+        return [
+            row
+            for covariate in self.book
+            for row in _rows(
+                [arm[covariate.place] for arm in self.arms], covariate, TARGETS[estimand]
+            )
+        ]
+
+    def without_overlap(self) -> list[str]:
+        """The covariates of which no level occurs in both arms."""
+        return [
+            c.name
+            for c in self.book
+            if not np.all([arm[c.place].everyone[0, 1:] for arm in self.arms], axis=0).any()
+        ]
 
 
 def worst_imbalance(balance: Sequence[Record]) -> Record | None:
@@ -59,17 +116,18 @@ def worst_imbalance(balance: Sequence[Record]) -> Record | None:
 
 
 def _rows(
-    arms: Mapping[int, ArmSums], covariate: Covariate, targets: Sequence[int]
+    sums: Sequence[LevelSums], covariate: Covariate, targets: Sequence[int]
 ) -> Iterator[Record]:
-    sums = [arms[arm].levels[covariate.place] for arm in (0, 1)]
     before = [each.everyone for each in sums]
-    after = [targets[a] * each.matched + targets[1 - a] * each.lent for a, each in enumerate(sums)]
+    after = [
+        targets[a] * each.matched + targets[1 - a] * each.compared for a, each in enumerate(sums)
+    ]
     if covariate.bins:
         corrects = not covariate.bins.is_binary  # a 0/1 column's variance is p(1 - p)
         has_raw = [code for code, label in enumerate(covariate.labels, 1) if label is not None]
         squares = [
-            own * (each.matched[0] + 2 * lends * each.crossed) + lends * each.squared
-            for each, own, lends in zip(sums, targets, targets[::-1], strict=True)
+            a * (each.matched[0] + 2 * b * each.crossed) + b * each.squared
+            for each, a, b in zip(sums, targets, targets[::-1], strict=True)
         ]
         yield balance_row(
             covariate.name,
@@ -146,17 +204,14 @@ def level_text(label: Label) -> str:
     return "(missing)" if label is None else label if isinstance(label, str) else json.dumps(label)
 
 
-# Quality gates: a match that fails one is not published.
-
-
 def check_gates(
-    arms: Mapping[int, ArmSums],
+    matched: Arms,
     eligible: Sequence[int],
     balance: Sequence[Record],
     settings: Settings,
 ) -> None:
     targets = arms_of(settings.estimand)
-    share = sum(arms[a].totals["n_matched"] for a in targets) / sum(eligible[a] for a in targets)
+    share = sum(matched[a] for a in targets) / sum(eligible[a] for a in targets)
     failures = []
     if settings.min_matched_share is not None and share < settings.min_matched_share:
         failures.append(

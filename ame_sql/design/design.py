@@ -1,11 +1,88 @@
-"""What any method hands to the analysis and the stored result."""
+"""A design: who is compared with whom, and with what weight. It does not depend on any outcome.
+
+A matched unit is compared with the mean of the other arm of its main group, so it gives each of the
+n units there a *comparison weight* of 1/n. Under every estimand, a unit's weight is
+a * matched + b * comparison_weight, for the a and b that `TARGETS` gives its arm.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ame_sql.data.units import Arms
-from ame_sql.db.values import Record, Sql
+from ame_sql.data.codebook import Codebook
+from ame_sql.data.sample import Sample
+from ame_sql.data.units import Arms, Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Kind, Record, Sql, Table
+
+# Whose effects an estimand averages: (the controls', the treated's).
+TARGETS = {"ATT": (0, 1), "ATE": (1, 1), "ATC": (1, 0)}
+
+
+def arms_of(estimand: str) -> list[int]:
+    """The arms whose units it averages over, the treated first."""
+    return [arm for arm in (1, 0) if TARGETS[estimand][arm]]
+
+
+@dataclass(frozen=True)
+class DesignSpec:
+    """What is true of a design besides its rows."""
+
+    book: Codebook
+    id_kind: Kind
+    inexact: frozenset[str]  # the covariates on which the units of some group differ
+    overlapping: bool  # can a row be in several groups?
+    estimands: Sequence[str]  # those that the groups support
+
+    @classmethod
+    def of(
+        cls,
+        units: Units,
+        dropped: frozenset[str],
+        *,
+        overlapping: bool,
+        estimands: Sequence[str] = tuple(TARGETS),
+    ) -> "DesignSpec":
+        """`dropped` are the covariates that some group need not agree on."""
+        assert units.columns.id
+        inexact = dropped | {covariate.name for covariate in units.book.binned}
+        return cls(units.book, units.columns.id.kind, inexact, overlapping, estimands)
+
+
+@dataclass(frozen=True)
+class Design:
+    """`members` has each row once for each of its groups, or once with none. `rows` has each once:
+    unless groups overlap, the two are one table. A row is known by `row_id`, and the unit that it
+    describes by `unit_id`. Both have `comparison_weight`, `subgroup` and the packed covariates."""
+
+    db: Database
+    spec: DesignSpec
+    rows: Table
+    members: Table
+    groups: Table
+
+    def discard(self) -> None:
+        for table in {self.rows, self.members, self.groups}:
+            self.db.discard(table)
+
+
+def make_design(
+    db: Database,
+    spec: DesignSpec,
+    memberships: Sql,
+    key: Sequence[int],
+    carried: Sequence[str] = (),
+) -> Design:
+    """`memberships` has the columns of the macro `passed_on`, `iteration`, `is_main`, and a group's
+    key as g<n> for each n of `key`: first the words of the values that it shares, then any other
+    number that tells it apart. `carried` names further columns for `members` to keep."""
+    table = db.create("db/copy", select=memberships)
+    values: Record = {"memberships": table, "spec": spec, "key": key}
+    groups = db.create("design/groups", **values)
+    members = db.create("design/members", groups=groups, carried=carried, **values)
+    db.discard(table)
+    rows = db.create("design/rows", members=members, spec=spec) if spec.overlapping else members
+    return Design(db, spec, rows, members, groups)
 
 
 class Stop(NamedTuple):
@@ -17,31 +94,25 @@ class Round(NamedTuple):
     dropped: frozenset[str]  # the covariates that its groups need not agree on
     pe: float | None = None
     bf: float | None = None
-    matched: Arms | None = None  # None in a method of one round, which matched everyone who is
+    matched: Arms | None = None  # None for single-round methods; use the run's totals
 
 
 @dataclass(frozen=True)
 class Matching:
-    """`links` has a row for each unit in each of its groups, and one for a unit in none.
+    """What a method gives: its design, and how it came to it."""
 
-    Besides the unit's own columns (`passed_on` in macros/units.sql) it has `iteration`, `is_main`
-    and the group's key g0, g1, ...: first the words of the values it shares, then any other
-    number that tells it apart.
-    """
-
-    links: Sql
-    key: Sequence[int]
+    design: Design
+    units: Units  # with any holdout set aside, and any gaps imputed
     rounds: Sequence[Round]
     stop: Stop
-    overlapping: bool  # can a unit be in several groups?
-    estimands: Sequence[str] = ("ATT", "ATE", "ATC")
-    has_distance: bool = False  # do the links have `score`, `distance` and `is_trimmed`?
+    key: Sequence[int]  # as in `make_design`
+    has_distance: bool = False  # do the members have `score`, `distance` and `is_trimmed`?
     labels: Sql | None = None  # for each last number of the key, a further shared `value` as JSON
     notes: Sequence[str] = ()
     details: Record = field(default_factory=dict)
+    holdout: "Sample | None" = None
 
-    @property
-    def loose(self) -> frozenset[str]:
-        """The covariates on which some group's units may differ."""
-        fruitful = (each for each in self.rounds if each.matched is None or any(each.matched))
-        return frozenset().union(*(each.dropped for each in fruitful))
+
+def stored_columns(units: Units) -> list[str]:
+    """The memberships' columns that only the stored tables need."""
+    return ["is_usable", "iteration", *(f"kept{at}" for at in range(len(units.columns.keep)))]

@@ -53,6 +53,11 @@ def score(source: Source, settings: Aipw) -> Scored:
         "covariates": [column.name for column in columns.covariates],
         "categorical": [name for name in names if name in columns.categorical],
         "stored": dict(zip(names, stored, strict=True)),
+        "meanings": {
+            name: source.meanings[column.ref]
+            for column, name in zip(columns.carried, stored, strict=True)
+            if column.ref in source.meanings
+        },
         "overlap": _overlap(found, sizes, settings),
         "n_extreme": found["n_extreme"],
         "n_capped": found["n_capped"] if settings.overlap == "clip" else 0,

@@ -6,14 +6,18 @@ weight times noise, plus the error of the correction.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Floats
-from ame_sql.db.values import Record
-from ame_sql.design.weighing import TARGETS, ArmSums, Design
+from ame_sql.db.values import Record, Table
+from ame_sql.design.balance import LevelSums, Sums
+from ame_sql.design.design import TARGETS, Design
 from ame_sql.estimation.intervals import critical_value, interval
+from ame_sql.models.correction import Model
 
 COLUMNS = {
     "estimand": str,
@@ -47,16 +51,82 @@ class _Mean(NamedTuple):
         )
 
 
-def effects(
-    arms: Mapping[int, ArmSums], design: Design, first: str, eligible: Sequence[int] | None
+class _Arm(NamedTuple):
+    totals: Record  # see estimation/totals.sql
+    levels: Mapping[int, LevelSums]
+
+    def weighted(self, name: str, a: int, b: int) -> float:
+        return float(a * self.totals[f"{name}_matched"] + b * self.totals[f"{name}_compared"])
+
+    def squared(self, name: str, a: int, b: int) -> float:
+        """The sum of `name` times the squared weight."""
+        matched, crossed, squared = (
+            self.totals[f"{name}_{t}"] for t in ("matched", "crossed", "squared")
+        )
+        return float(a * matched + 2 * a * b * crossed + b * squared)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    outcome: Outcome  # with the matched units' mean and variance
+    model: Model | None
+    groups: Table  # with each one's `cate` and `cate_variance`
+    effects: Mapping[int, list[Record]]  # by subgroup, for those in which any unit matched
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.outcome.classes) or 1
+
+
+def estimate(
+    design: Design,
+    outcome: Outcome,
+    *,
+    estimand: str,
+    model: Model | None,
+    eligible: Sequence[int] | None = None,
+) -> Estimate:
+    """A row for each estimand, `estimand` first, and each class of the outcome. `matched_share` is
+    of the `eligible` rows of each arm, or else of each subgroup's own."""
+    db, spec = design.db, design.spec
+    if not outcome.classes:
+        found = db.record("estimation/outcome", rows=design.rows)
+        outcome = replace(outcome, origin=found["mean"] or 0.0, variance=found["variance"] or 0.0)
+    columns = range(len(outcome.classes) or 1)
+    expected = model.expected(spec.book) if model else []
+    series = range(len(columns) + len(expected))
+    values: Record = {"design": design, "outcome": outcome, "columns": columns, "series": series}
+    groups = db.create("estimation/groups", expected=expected, **values)
+    totals = {
+        (r["subgroup"], r["treated"]): r
+        for r in db.records("estimation/totals", groups=groups, **values)
+    }
+    sizes = (
+        {}
+        if eligible
+        else {
+            (r["subgroup"], r["treated"]): r["n_rows"]
+            for r in db.records("estimation/sizes", rows=design.rows)
+        }
+    )
+    effects: dict[int, list[Record]] = {}
+    result = Estimate(outcome, model, groups, effects)
+    for subgroup in sorted({subgroup for subgroup, _ in totals}):
+        sums = Sums.of(design, subgroup)
+        arms = {arm: _Arm(totals[subgroup, arm], sums.arms[arm]) for arm in (0, 1)}
+        order = sorted(spec.estimands, key=lambda name: name != estimand)
+        effects[subgroup] = _effects(
+            arms, result, order, eligible or [sizes[subgroup, arm] for arm in (0, 1)]
+        )
+    return result
+
+
+def _effects(
+    arms: Mapping[int, _Arm], design: Estimate, estimands: Sequence[str], eligible: Sequence[int]
 ) -> list[Record]:
-    """A row for each estimand and outcome class; none if nothing matched."""
-    if not design.outcome or len(arms) < 2:
-        return []
     matched = [int(arms[arm].totals["n_matched"]) for arm in (0, 1)]
-    eligible = eligible or [arms[arm].n_units for arm in (0, 1)]
     rows = []
-    for estimand in sorted(design.estimands, key=lambda name: name != first):
+    for estimand in estimands:
         targets = TARGETS[estimand]
         if not (size := int(np.dot(targets, matched))):
             continue
@@ -74,7 +144,7 @@ def effects(
 
 
 def _effect(
-    arms: Mapping[int, ArmSums], design: Design, targets: Sequence[int], size: int, column: int
+    arms: Mapping[int, _Arm], design: Estimate, targets: Sequence[int], size: int, column: int
 ) -> Record:
     assert design.outcome
     origin, rounding = design.outcome.origin, 1e-13 * math.sqrt(design.outcome.variance or 1)
@@ -94,7 +164,7 @@ def _effect(
         "mean_control": means[0].value + origin,
         "mean_treated": means[1].value + origin,
     }
-    if any(arm.totals["n_without_noise"] for arm in arms.values()):
+    if any(arm.totals["n_without_variance"] for arm in arms.values()):
         return figures  # a lone group with a lone unit says nothing of the noise
 
     error, freedom = beyond_rounding(_error(means)), _freedom(means)
@@ -117,7 +187,7 @@ def _error(means: Sequence[_Mean]) -> float:
 
 
 def _plain_mean(
-    arms: Mapping[int, ArmSums],
+    arms: Mapping[int, _Arm],
     targets: Sequence[int],
     size: int,
     column: int,
@@ -127,13 +197,13 @@ def _plain_mean(
     """The mean of an outcome column, with the variance that the noise of `series` gives it."""
     sums, mix = arms[arm], (targets[arm], targets[1 - arm])
     freedom = max(1.0, size**2 / sums.squared("n", *mix) - 1)
-    variance = max(0.0, sums.squared(f"noise{series}", *mix)) / size**2
-    return _Mean(sums.weighted(f"y{column}", *mix) / size, [(variance, freedom)])
+    variance = max(0.0, sums.squared(f"variance{series}", *mix)) / size**2
+    return _Mean(sums.weighted(f"mean{column}", *mix) / size, [(variance, freedom)])
 
 
 def _corrected_mean(
-    arms: Mapping[int, ArmSums],
-    design: Design,
+    arms: Mapping[int, _Arm],
+    design: Estimate,
     targets: Sequence[int],
     size: int,
     column: int,
@@ -149,7 +219,7 @@ def _corrected_mean(
         sums = {place: getattr(each, weight) for place, each in arms[of].levels.items()}
         return design.model.features.totals(sums) / size
 
-    lent = lends * mean(arm, "lent")
+    lent = lends * mean(arm, "compared")
     gap = (lends * mean(1 - arm, "matched") - lent)[list(design.model.loose)]
     ((noise, freedom),) = plain.variances
     noise *= float(model.inflation[column])

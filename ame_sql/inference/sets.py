@@ -1,6 +1,5 @@
 """The matched groups of a stored result, as the tests and models see them."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from ame_sql.data.sample import Floats
 from ame_sql.data.transfer import download
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
-from ame_sql.design.weighing import TARGETS
+from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError, listing
 from ame_sql.sources.source import places_of
 
@@ -40,18 +39,16 @@ class Cells(NamedTuple):
 class Sets:
     db: Database
     units: Name
-    run: Record
+    count: int  # of groups
+    n_units: int
+    settings: Record
     known_outcome: Outcome | None
     effects: Sequence[Record]
     balance: Sequence[Record]
 
     def __post_init__(self) -> None:
-        if not self.run["n_groups"]:
+        if not self.count:
             raise InputError("Nothing matched, so there is nothing to analyse. Loosen the match.")
-
-    @cached_property
-    def settings(self) -> Record:
-        return dict(json.loads(self.run["settings"]))
 
     @property
     def estimand(self) -> str:
@@ -61,14 +58,6 @@ class Sets:
     def effect(self) -> Record:
         """The stored row of the estimand, if there is one."""
         return next((row for row in self.effects if row["estimand"] == self.estimand), {})
-
-    @property
-    def count(self) -> int:
-        return int(self.run["n_groups"])
-
-    @property
-    def n_units(self) -> int:
-        return int(self.run["n_treated_matched"] + self.run["n_control_matched"])
 
     @property
     def is_overlapping(self) -> bool:

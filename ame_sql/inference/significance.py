@@ -9,7 +9,7 @@ import numpy as np
 from ame_sql.data.sample import Floats
 from ame_sql.data.transfer import download
 from ame_sql.db.values import Record
-from ame_sql.design.weighing import TARGETS
+from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError
 from ame_sql.estimation.intervals import interval
 from ame_sql.inference import bounds

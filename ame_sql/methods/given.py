@@ -6,16 +6,22 @@ from dataclasses import replace
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql
-from ame_sql.design.design import Matching, Round, Stop
-from ame_sql.design.weighing import TARGETS, arms_of
+from ame_sql.design.design import (
+    TARGETS,
+    DesignSpec,
+    Matching,
+    Round,
+    Stop,
+    arms_of,
+    make_design,
+    stored_columns,
+)
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import FromGroups
 from ame_sql.sources.source import Source
 
 
-def adopt_groups(
-    db: Database, units: Units, source: Source | None, settings: FromGroups
-) -> Matching:
+def match(db: Database, units: Units, source: Source | None, settings: FromGroups) -> Matching:
     """`source` holds the members, unless a column of the units does."""
     assert units.columns.id
     id_column, main = replace(units.columns.id, ref=Name("unit_id")), None
@@ -49,13 +55,17 @@ def adopt_groups(
             )
     key = len(units.book.words)
     left_out = found["n_one_armed"]
+    dropped = frozenset(units.book.names)
+    estimands = [e for e in TARGETS if all(unclear[arm] is None for arm in arms_of(e))]
+    overlapping = bool(found["is_overlapping"])
+    spec = DesignSpec.of(units, dropped, overlapping=overlapping, estimands=estimands)
+    memberships = db.sql("distance/given_memberships", units=units, members=members, key=key)
     return Matching(
-        db.sql("distance/given_links", units=units, members=members, key=key),
-        [key],
-        [Round(frozenset(units.book.names))],
+        make_design(db, spec, memberships, [key], stored_columns(units)),
+        units,
+        [Round(dropped)],
         Stop("complete", f"The sets are those of {group.name!r}."),
-        overlapping=bool(found["is_overlapping"]),
-        estimands=[e for e in TARGETS if all(unclear[arm] is None for arm in arms_of(e))],
+        [key],
         labels=db.sql(
             "distance/labels", members=members, name=json.dumps(group.name, ensure_ascii=False)
         ),

@@ -1,6 +1,5 @@
 """A finished match as one SELECT, which needs neither Python nor the stored tables."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,15 +7,17 @@ from typing import Any
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.encode import salt
 from ame_sql.data.levels import Category
-from ame_sql.data.units import Arms
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Small, Sql, free_names, parse_name
-from ame_sql.design.weighing import TARGETS, Design
+from ame_sql.db.values import Column, Name, Record, Sql, free_names, parse_name
+from ame_sql.design.design import TARGETS
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.report.dbt import JINJA, verbatim
+from ame_sql.runner.life_cycle import check_engine
 from ame_sql.sources.source import ROW_NUMBER, kind_of, open_source
-from ame_sql.store.home import Home
-from ame_sql.store.origin import reopen
+from ame_sql.store.format import read_rounds
+from ame_sql.store.reading import StoredMatch
+from ame_sql.store.record import MatchRun
+from ame_sql.store.tables import Finished, ResultTables
 
 Aliases = dict[Name, Name | None]  # to the source's column; None is the row number
 
@@ -30,40 +31,37 @@ _HOLE = "\0"  # stands for the relation; no name or literal holds it
 _NAME_IT = "Name the table that holds its rows, with source."
 
 
-def query(home: Home, small: Small, design: Design, source: str | None) -> str:
-    (run,) = small["run"]
-    settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
-    _check_repeatable(run, columns, source)
-    rounds = [json.loads(each["dropped"]) for each in small["iterations"]]
-    values = _values(settings, columns, design, rounds)
+def query(finished: Finished[MatchRun], source: str | None) -> str:
+    home, run = finished.home, finished.run
+    _check_repeatable(run, source)
+    values = _values(run, [each.dropped for each in read_rounds(finished.summaries["iterations"])])
     relation = None
-    if source is None and run["source_kind"] == "file":
+    if source is None and run.source_kind == "file":
         relation, values["aliases"] = _file(home, run, values["aliases"])
     with home.open() as db:
-        db.check_runs("sql")
-        relation = relation or _relation(db, source or run["source"], is_given=bool(source))
+        check_engine(db, "sql", ("duckdb", "postgres"))
+        relation = relation or _relation(db, source or run.source, is_given=bool(source))
         before, after = str(db.sql("audit/match", relation=Sql(_HOLE), **values)).split(_HOLE)
     if source and JINJA.search(source):  # for dbt to expand
         return _literal(before) + relation + _literal(after)
     return _literal(before + relation + after)
 
 
-def _check_repeatable(run: Record, columns: Record, source: Any) -> None:
-    if run["method"] not in ("flame", "dame", "exact"):
-        raise InputError(f"sql repeats flame, dame and exact; this result is of {run['method']}.")
-    if columns["is_imputed"]:
+def _check_repeatable(run: MatchRun, source: Any) -> None:
+    columns = run.columns
+    if run.method not in ("flame", "dame", "exact"):
+        raise InputError(f"sql repeats flame, dame and exact; this result is of {run.method}.")
+    if columns.is_imputed:
         raise InputError(
             "A query cannot repeat imputed values. Match with missing set to 'keep', 'drop' or "
             "'level', or fill the gaps in the source."
         )
     if source is None:
-        if run["source_kind"] == "frame":
+        if run.source_kind == "frame":
             raise InputError(f"The source was a frame, which a query cannot read. {_NAME_IT}")
-        if "***" in run["source"]:
-            raise InputError("The source was stored with a password hidden. Give it with source.")
     elif not _is_relation(source):
         raise InputError("source must be a table, a query, or a dbt ref() or source() in {{ }}.")
-    if columns["id"] is None and (source is not None or run["source_kind"] != "file"):
+    if columns.id is None and (source is not None or run.source_kind != "file"):
         raise InputError(
             "The units were known by row number, which a table does not keep. Match with an id."
         )
@@ -74,26 +72,25 @@ def _is_relation(source: Any) -> bool:
     return bool(is_text and (JINJA.search(source) or kind_of(source) != "file"))
 
 
-def _values(
-    settings: Record, columns: Record, design: Design, rounds: Sequence[Sequence[str]]
-) -> Record:
+def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
     """What the template needs, besides the relation."""
+    settings, columns = run.settings, run.columns
     aliases: Aliases = {}
 
     def read(name: str | None, alias: str) -> Column:
         if name is None:
             aliases[Name(alias)] = None
             return replace(ROW_NUMBER, ref=Name(alias))
-        spelled, kind = columns["read"][name]
+        spelled, kind = columns.types[name]
         aliases[Name(alias)] = Name(spelled)
         return Column(name, kind, Name(alias))
 
-    book = {covariate.name: covariate for covariate in design.book}
+    book = {covariate.name: covariate for covariate in run.spec.book}
     # A constant was set aside; but if it is `exact`, new rows must still agree on it.
-    names = [name for name in columns["covariates"] if name in book or name in columns["exact"]]
+    names = [name for name in columns.covariates if name in book or name in columns.exact]
     needs_outcome = settings["outcome"] and settings["missing_outcome"] != "zero"
     return {
-        "id": read(columns["id"], "unit_id"),
+        "id": read(columns.id, "unit_id"),
         "treatment": read(settings["treatment"], "treated"),
         "outcome": read(settings["outcome"], "outcome") if needs_outcome else None,
         "covariates": [
@@ -101,15 +98,15 @@ def _values(
             for name, alias in zip(names, free_names(names, _OWN_NAMES), strict=True)
         ],
         "aliases": aliases,
-        "arms": columns["arms"],
-        "outcome_is_coded": columns["outcome_is_coded"],
+        "arms": columns.arms,
+        "outcome_is_coded": columns.outcome_is_coded,
         "spaces": _SPACES,
         "gaps": {name: _gap_rule(settings["missing"], book.get(name)) for name in names},
-        "cuts": columns["holdout_cuts"] and Arms(*columns["holdout_cuts"]),
+        "cuts": columns.holdout_cuts,
         "salt": salt(settings["seed"]),
-        "rounds": rounds,
+        "rounds": [sorted(dropped) for dropped in rounds],
         "droppable": {name for dropped in rounds for name in dropped},
-        "replace": design.overlapping,
+        "replace": run.spec.overlapping,
         "targets": TARGETS[settings["estimand"]],
     }
 
@@ -135,13 +132,13 @@ def _relation(db: Database, source: str, *, is_given: bool) -> str:
     return str(db.sql("db/copy", select=relation))
 
 
-def _file(home: Home, run: Record, aliases: Aliases) -> tuple[str, Aliases]:
+def _file(home: ResultTables, run: MatchRun, aliases: Aliases) -> tuple[str, Aliases]:
     """The run's reader of a file, which has names of its own for the columns."""
     refusal = InputError(f"The source was a file that this database cannot read as is. {_NAME_IT}")
     with home.open() as db:
         if db.local() is not db:
             raise refusal
-        source, _ = reopen(db, run, None)
+        source, _ = StoredMatch(db, home.names, run, None).reopen()
     try:
         with home.open() as db:  # a scratch copy that the reader needed is gone by now
             db.execute("audit/any_row", relation=source.relation)

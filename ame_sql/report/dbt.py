@@ -7,22 +7,24 @@ from typing import Any
 
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
+from ame_sql.store.format import LAYOUTS
 from ame_sql.store.glossary import COLUMN_MEANINGS, TABLE_MEANINGS
-from ame_sql.store.home import Home
-from ame_sql.store.layout import PUBLIC_TABLES
+from ame_sql.store.record import MatchRun
+from ame_sql.store.tables import Finished
 
 
-def text(home: Home, run: Record) -> str:
+def sources(finished: Finished[MatchRun]) -> str:
+    home, run, tables = finished.home, finished.run, LAYOUTS["match"].public
     if home.prefix is None:
         raise InputError("dbt can read only a stored result. Run the match with into.")
-    *database, schema = home.tables["run"].schema
-    name = re.sub(r"\W", "_", home.tables["run"].name.removesuffix("_run"))
-    tests, kept = _tests(name), json.loads(run["columns"])["keep"]
+    *database, schema = home.names["run"].schema
+    name = re.sub(r"\W", "_", home.names["run"].name.removesuffix("_run"))
+    tests, kept = _tests(name), run.columns.keep
     copied = {
         stored: f"The source's {column}, as it was matched." for column, stored in kept.items()
     }
     with home.open() as db:
-        columns = {table: db.columns(home.tables[table]) for table in PUBLIC_TABLES}
+        columns = {table: db.columns(home.names[table]) for table in tables}
 
     def describe(table: str, column: str) -> Record:
         meanings = COLUMN_MEANINGS[table] | (copied if table == "units" else {})
@@ -34,17 +36,17 @@ def text(home: Home, run: Record) -> str:
 
     source = {
         "name": name,
-        "description": f"A match by ame_sql's {run['method']}.",
+        "description": f"A match by ame_sql's {run.method}.",
         "database": database and verbatim(database[0]),
         "schema": verbatim(schema),
         "tables": [
             {
                 "name": table,
-                "identifier": verbatim(home.tables[table].name),
+                "identifier": verbatim(home.names[table].name),
                 "description": TABLE_MEANINGS[table],
                 "columns": [describe(table, column.name) for column in columns[table]],
             }
-            for table in PUBLIC_TABLES
+            for table in tables
         ],
     }
     return "\n".join(_yaml({"version": 2, "sources": [source]}))

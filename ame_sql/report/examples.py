@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ame_sql.data.codebook import Covariate
 from ame_sql.db.values import Record
 from ame_sql.design.balance import level_text
-from ame_sql.report.subject import Subject
+from ame_sql.report.data import ReportData
 from ame_sql.report.text import number
 from ame_sql.settings import METHODS
 
@@ -22,23 +22,23 @@ class Example(NamedTuple):
     more: int  # covariates not shown
 
 
-def examples(subject: Subject) -> list[Example]:
-    groups = subject.query("result/best_groups", groups=subject.tables["groups"], most=_GROUPS)
+def examples(data: ReportData) -> list[Example]:
+    groups = data.query("result/best_groups", groups=data.tables["groups"], most=_GROUPS)
     if not groups:
         return []
     ids = [group["group_id"] for group in groups]
-    found = subject.query("report/examples", groups=ids, design=subject.design)
+    found = data.query("report/examples", groups=ids, run=data.run)
     firsts = {(row["group_id"], bool(row["treated"])): row for row in found}
     return [
-        _example(subject, group, *(firsts[group["group_id"], arm] for arm in (True, False)))
+        _example(data, group, *(firsts[group["group_id"], arm] for arm in (True, False)))
         for group in groups
     ]
 
 
-def _example(subject: Subject, group: Record, treated: Record, control: Record) -> Example:
+def _example(data: ReportData, group: Record, treated: Record, control: Record) -> Example:
     rows: list[tuple[str, ...]]
-    if METHODS[subject.run["method"]].reads_numbers:
-        rows = [(c.name, _value(c, treated), _value(c, control)) for c in subject.design.book]
+    if METHODS[data.run.method].reads_numbers:
+        rows = [(c.name, _value(c, treated), _value(c, control)) for c in data.run.spec.book]
     else:
         rows = [
             (name, level_text(value)) for name, value in json.loads(group["covariates"]).items()

@@ -1,16 +1,16 @@
 """What a match found, whom that describes and how far to trust it, in plain words."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ame_sql.db.values import Record
 from ame_sql.design.balance import worst_imbalance
-from ame_sql.design.weighing import arms_of
-from ame_sql.report.subject import Subject
-from ame_sql.report.summary import LOOSER, WHOM
+from ame_sql.design.design import arms_of
+from ame_sql.report.data import ReportData
+from ame_sql.report.summary import WHOM
 from ame_sql.report.text import decimals, percent
+from ame_sql.settings.registry import REGISTRY
 
 _MOST, _HALF = 0.9, 0.5  # of the estimand's units
 _STURDY_GAMMA = 2.0
@@ -27,32 +27,32 @@ class Finding(NamedTuple):
     detail: str
 
 
-def finding(subject: Subject) -> Finding:
-    run, outcome = subject.run, subject.design.outcome
-    if not run["n_groups"]:
-        return Finding("No units matched, so there is no estimate.", LOOSER[run["method"]])
+def finding(data: ReportData) -> Finding:
+    run, outcome = data.run, data.run.outcome
+    if not run.n_groups:
+        return Finding("No units matched, so there is no estimate.", REGISTRY[run.method].advice)
     if not outcome:
         return Finding(
-            f"The match made {run['n_groups']:,} group(s) of similar units.",
+            f"The match made {run.n_groups:,} group(s) of similar units.",
             "It was given no outcome, so it estimates no effect.",
         )
     if outcome.classes:
-        return _of_classes(subject)
-    (row,) = subject.effects()
-    what = f"the chance of {subject.outcome_label}" if outcome.type == "binary" else outcome.name
+        return _of_classes(data)
+    (row,) = data.effects()
+    what = f"the chance of {data.outcome_label}" if outcome.type == "binary" else outcome.name
     unit = " percentage points" * (outcome.type == "binary")
     sign = "%" * (outcome.type == "binary")
     means = (
-        f"The average is {amount(subject, row, row['mean_treated'])}{sign} with treatment, against "
-        f"{amount(subject, row, row['mean_control'])}{sign} for similar units without it."
+        f"The average is {amount(data, row, row['mean_treated'])}{sign} with treatment, against "
+        f"{amount(data, row, row['mean_control'])}{sign} for similar units without it."
     )
-    estimate = amount(subject, row, row["estimate"], "+")
+    estimate = amount(data, row, row["estimate"], "+")
     if row["std_error"] is None:
         return Finding(
             "Too few units matched to tell an effect from chance.",
             f"The difference in {what} is {estimate}{unit}. {means}",
         )
-    low, high = (amount(subject, row, row[end], "+") for end in ("ci_low", "ci_high"))
+    low, high = (amount(data, row, row[end], "+") for end in ("ci_low", "ci_high"))
     span = f"The data fit a change of anything from {low} to {high}{unit} (the 95% interval)."
     if not is_clear(row):
         return Finding(
@@ -61,37 +61,37 @@ def finding(subject: Subject) -> Finding:
             f"but does not prove there is none. {means}",
         )
     verb = "raised" if row["estimate"] > 0 else "lowered"
-    size = amount(subject, row, abs(row["estimate"]))
+    size = amount(data, row, abs(row["estimate"]))
     return Finding(f"Treatment {verb} {what} by an estimated {size}{unit}.", f"{span} {means}")
 
 
-def amount(subject: Subject, effect: Record, value: float, sign: str = "") -> str:
+def amount(data: ReportData, effect: Record, value: float, sign: str = "") -> str:
     """A value at the precision of an effect; a share in percentage points."""
-    assert subject.design.outcome
+    assert data.run.outcome
     digits = decimals(effect)
-    if subject.design.outcome.type != "continuous":
+    if data.run.outcome.type != "continuous":
         value, digits = 100 * value, max(0, digits - 2)
     return f"{value:{sign}z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 
-def checks(subject: Subject) -> list[Check]:
+def checks(data: ReportData) -> list[Check]:
     """Those that need only the small tables."""
-    if not subject.run["n_groups"]:
+    if not data.run.n_groups:
         return []
-    return [_coverage(subject), *_balance(subject.small["balance"])]
+    return [_coverage(data), *_balance(data.summaries["balance"])]
 
 
-def hidden_bias(subject: Subject) -> Check:
+def hidden_bias(data: ReportData) -> Check:
     """For a match with one estimate."""
-    if not is_clear(subject.effects()[0]):
+    if not is_clear(data.effects()[0]):
         text = (
             "There is no clear finding to defend. Something unmeasured could also mask an effect."
         )
         return Check("note", "Chance alone could explain it", text)
-    if subject.is_overlapping:
+    if data.is_overlapping:
         text = "These groups share units. To weigh hidden bias, match without replacement."
         return Check("note", "Hidden bias was not assessed", text)
-    found = subject.sensitivity
+    found = data.sensitivity
     if found.critical_gamma is None:
         return Check("fair", "A second test does not confirm it", str(found))
     if found.critical_gamma < _STURDY_GAMMA:
@@ -105,14 +105,14 @@ def hidden_bias(subject: Subject) -> Check:
     return Check("good", "It would withstand a sizeable hidden bias", str(found))
 
 
-def _of_classes(subject: Subject) -> Finding:
-    row = max(subject.effects(), key=lambda each: abs(each["estimate"]))
-    name = subject.settings["outcome"]
+def _of_classes(data: ReportData) -> Finding:
+    row = max(data.effects(), key=lambda each: abs(each["estimate"]))
+    name = data.run.settings["outcome"]
     largest = (
         f"The largest change is in the share of {row['outcome_class']}: "
-        f"{amount(subject, row, row['estimate'], '+')} percentage points."
+        f"{amount(data, row, row['estimate'], '+')} percentage points."
     )
-    p_values = [each["p_value"] for each in subject.effects() if each["p_value"] is not None]
+    p_values = [each["p_value"] for each in data.effects() if each["p_value"] is not None]
     if any(p * len(p_values) < 0.05 for p in p_values):  # each class is a chance to err
         return Finding(f"Treatment shifted the mix of {name}.", largest)
     caution = "Among several classes, one interval can leave out zero by chance alone."
@@ -123,16 +123,16 @@ def is_clear(row: Record) -> bool:
     return row["std_error"] is not None and not row["ci_low"] <= 0 <= row["ci_high"]
 
 
-def _coverage(subject: Subject) -> Check:
-    run, estimand = subject.run, subject.settings["estimand"]
+def _coverage(data: ReportData) -> Check:
+    run, estimand = data.run, data.run.estimand
     arms = arms_of(estimand)
-    matched = sum(run[("n_control_matched", "n_treated_matched")[arm]] for arm in arms)
-    eligible = sum(json.loads(run["details"])["eligible"][arm] for arm in arms)
+    matched = sum(run.matched[arm] for arm in arms)
+    eligible = sum(run.eligible[arm] for arm in arms)
     share, whom = matched / eligible, WHOM[estimand]
     text = f"These are the {matched:,} of {eligible:,} {whom} that found a match."
     if share < 1:
         text += f" The effect on the other {eligible - matched:,} may be different."
-    if run["n_treated_holdout"]:
+    if run.holdout.treated:
         text += " The holdout, a random part set aside to rank the covariates, is not counted."
     grade: Literal["good", "fair", "poor"] = (
         "good" if share >= _MOST else "fair" if share >= _HALF else "poor"

@@ -1,7 +1,6 @@
 """A match as HTML: the summary that a notebook shows, and the report that holds it."""
 
 import base64
-import json
 from functools import cache, partial
 from typing import Any
 
@@ -9,41 +8,40 @@ import jinja2
 from markupsafe import Markup
 
 from ame_sql.db.values import Record
+from ame_sql.report.data import ReportData
 from ame_sql.report.examples import examples
 from ame_sql.report.finding import amount, checks, finding, hidden_bias, is_clear
 from ame_sql.report.plots.kinds import KINDS, applicable, draw
-from ame_sql.report.subject import Subject
-from ame_sql.report.summary import TITLES
 from ame_sql.report.text import number, printable
 from ame_sql.settings import METHODS
 
 
-def summary_html(subject: Subject) -> str:
+def summary_html(data: ReportData) -> str:
     """It reads no table and draws nothing."""
-    return _templates().get_template("notebook.html").render(_summary(subject))
+    return _templates().get_template("notebook.html").render(_summary(data))
 
 
-def report_html(subject: Subject) -> str:
-    values, kinds = _summary(subject), applicable(subject)
-    if len(subject.effects()) == 1:
-        values["checks"].append(hidden_bias(subject))
-        if "sensitivity" in kinds and not is_clear(subject.effects()[0]):
+def report_html(data: ReportData) -> str:
+    values, kinds = _summary(data), applicable(data)
+    if len(data.effects()) == 1:
+        values["checks"].append(hidden_bias(data))
+        if "sensitivity" in kinds and not is_clear(data.effects()[0]):
             kinds.remove("sensitivity")  # it could mark the loss of a finding that was never made
-    matched = subject.run["n_treated_matched"] + subject.run["n_control_matched"]
-    if "cate_by_size" in kinds and matched <= 2 * subject.run["n_groups"]:
+    matched = data.run.matched.treated + data.run.matched.control
+    if "cate_by_size" in kinds and matched <= 2 * data.run.n_groups:
         kinds.remove("cate_by_size")  # pairs are all of one size
-    plots = [(KINDS[kind], _image(subject, kind)) for kind in kinds]
+    plots = [(KINDS[kind], _image(data, kind)) for kind in kinds]
     values |= {
         "plots": plots,
-        "examples": examples(subject),
-        "shares_values": not METHODS[subject.run["method"]].reads_numbers,
-        "settings": _settings(subject),
+        "examples": examples(data),
+        "shares_values": not METHODS[data.run.method].reads_numbers,
+        "settings": _settings(data),
     }
     return _templates().get_template("report.html").render(values)
 
 
-def _summary(subject: Subject) -> Record:
-    run, settings = subject.run, subject.settings
+def _summary(data: ReportData) -> Record:
+    run, settings = data.run, data.run.settings
     treatment = settings["treatment"]
     if settings["treated_value"] is not None:
         treatment += f" = {settings['treated_value']}"
@@ -51,15 +49,15 @@ def _summary(subject: Subject) -> Record:
     return {
         "run": run,
         "title": title if settings["outcome"] else f"Matched groups for {treatment}",
-        "method": TITLES[run["method"]],
-        "outcome": subject.outcome_label,
-        "finding": finding(subject),
-        "effects": subject.effects(),
-        "ruler": partial(_place, subject.effects()),
-        "amount": partial(amount, subject),
-        "checks": checks(subject),
-        "covariates": subject.design.book.names,
-        "notes": json.loads(run["notes"]),
+        "method": run.title,
+        "outcome": data.outcome_label,
+        "finding": finding(data),
+        "effects": data.effects(),
+        "ruler": partial(_place, data.effects()),
+        "amount": partial(amount, data),
+        "checks": checks(data),
+        "covariates": data.run.spec.book.names,
+        "notes": run.notes,
     }
 
 
@@ -70,15 +68,15 @@ def _place(effects: list[Record], value: float) -> str:
     return f"{12 + 76 * (value - min(ends)) / span if span else 50:.2f}%"
 
 
-def _image(subject: Subject, kind: str) -> str:
-    return base64.b64encode(draw(subject, kind).to_bytes("svg")).decode()
+def _image(data: ReportData, kind: str) -> str:
+    return base64.b64encode(draw(data, kind).to_bytes("svg")).decode()
 
 
-def _settings(subject: Subject) -> dict[str, dict[str, str]]:
+def _settings(data: ReportData) -> dict[str, dict[str, str]]:
     """The options that were chosen, and those left as they come."""
-    defaults = {each.name: each.default for each in METHODS[subject.run["method"]].declared()}
+    defaults = {each.name: each.default for each in METHODS[data.run.method].declared()}
     parts: dict[str, dict[str, str]] = {"chosen": {}, "default": {}}
-    for name, value in subject.settings.items():
+    for name, value in data.run.settings.items():
         is_default = value == defaults.get(name) or value == []
         parts["default" if is_default else "chosen"][name] = _spelled(value)
     return parts

@@ -1,20 +1,20 @@
 """Scores and rules in words."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from ame_sql.db.values import Record, Small
-from ame_sql.policy.rules import Linear, Test, Tree, from_plain
+from ame_sql.db.values import Record
+from ame_sql.policy.rules import Linear, Test, Tree
 from ame_sql.report.text import Verbatim, named, printable, sectioned, source_of, text_table
+from ame_sql.store.record import PolicyRun, Run
+from ame_sql.store.tables import Finished
 
 _DEFAULT_MODEL = "additive fit and gradient boosting"
-_TITLES = {"cart": "Pruned classification tree", "lasso": "Lasso rule"}
 
 
-def summarize_scores(small: Small, prefix: str | None) -> str:
-    (run,) = small["run"]
-    settings, details = json.loads(run["settings"]), json.loads(run["details"])
+def summarize_scores(finished: Finished[Run]) -> str:
+    run, small, prefix = finished.run, finished.summaries, finished.prefix
+    settings, details = run.settings, run.details
     has_many = len(details["arms"]) > 2
     effects = [
         [
@@ -51,17 +51,17 @@ def summarize_scores(small: Small, prefix: str | None) -> str:
     )
 
 
-def summarize_policy(small: Small, prefix: str | None) -> str:
-    (run,) = small["run"]
-    settings, details = json.loads(run["settings"]), json.loads(run["details"])
+def summarize_policy(finished: Finished[PolicyRun]) -> str:
+    run, small, prefix = finished.run, finished.summaries, finished.prefix
+    settings, details = run.settings, run.details
     rows = [[row["policy"], *_cells(row)[::2], _gain(row)] for row in small["value"]]
     shares = zip(details["names"], details["assigned"], strict=True)
     net = f", net of the cost {settings['cost']}" if settings["cost"] else ""
     better = "lower" if settings["minimize"] else "higher"
     return _page(
-        f"{_TITLES.get(run['method'], 'Optimal policy tree')} on {source_of(run)}",
+        f"{run.title} on {source_of(run)}",
         {
-            "Rule": list(map(Verbatim, rule_lines(details))),
+            "Rule": list(map(Verbatim, rule_lines(run))),
             "Value": [
                 f"The mean per unit{net}, cross-fitted over {details['folds']} folds; "
                 f"{better} is better.",
@@ -75,8 +75,8 @@ def summarize_policy(small: Small, prefix: str | None) -> str:
     )
 
 
-def rule_lines(details: Record) -> list[str]:
-    rule, names, kinds = from_plain(details["rule"]), details["names"], details["features"]
+def rule_lines(run: PolicyRun) -> list[str]:
+    rule, names, kinds = run.rule, run.details["names"], run.details["features"]
 
     def tree(node: Tree, indent: str) -> Iterator[str]:
         if isinstance(node, int):
@@ -128,8 +128,6 @@ def _gain(row: Record) -> str:
     return f"{row['gain']:+.4g} ({row['gain_ci_low']:.4g} to {row['gain_ci_high']:.4g})"
 
 
-def _page(
-    title: str, sections: Mapping[str, Sequence[str]], run: Record, prefix: str | None
-) -> str:
-    last = {"Notes": json.loads(run["notes"]), "Stored": [f"{prefix}_*"] if prefix else []}
+def _page(title: str, sections: Mapping[str, Sequence[str]], run: Run, prefix: str | None) -> str:
+    last = {"Notes": run.notes, "Stored": [f"{prefix}_*"] if prefix else []}
     return sectioned(title, {**sections, **last})

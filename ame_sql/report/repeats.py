@@ -1,40 +1,18 @@
 """Repeated matches in words: the runs of a shuffle, and the designs of a grid."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
 from ame_sql.report.summary import WHOM
 from ame_sql.report.text import decimals, percent, printable, sectioned, text_table
+from ame_sql.runner.shuffling import Runs
 
 CAVEAT = (
     "This spread is not a standard error. Every run uses the same data, so it shows only how much "
     "the order of matching matters, and nothing of how another sample would differ."
 )
-
-
-class Runs(NamedTuple):
-    reference: Record  # the run in `order`
-    rows: Sequence[Record]
-    is_exhaustive: bool
-    times: Floats
-    curves: Floats  # [run, arm, time]; NaN once an arm has nobody left to follow
-    notes: Sequence[str]
-    estimand: str
-    order: str
-    outcome: str | None
-    time: str | None
-
-    @property
-    def extent(self) -> str:
-        count = f"{len(self.rows):,}"
-        return f"all {count} order(s)" if self.is_exhaustive else f"{count} random orders"
-
-    def column(self, name: str) -> Floats:
-        return np.array([row[name] for row in self.rows], dtype=float)
 
 
 def describe_runs(runs: Runs) -> str:

@@ -1,60 +1,49 @@
 """A match in words: who matched, on what, why it stopped, the effect, the worst imbalance."""
 
-import json
 from collections.abc import Iterator, Sequence
 
-from ame_sql.db.values import Record, Small
+from ame_sql.data.units import Arms
+from ame_sql.db.values import Record
 from ame_sql.design.balance import worst_imbalance
+from ame_sql.design.design import Round
 from ame_sql.report.text import decimals, named, percent, sectioned, source_of, text_table
+from ame_sql.settings.registry import REGISTRY
+from ame_sql.store.format import read_rounds
+from ame_sql.store.record import MatchRun
+from ame_sql.store.tables import Finished
 
 _MOST_ROUNDS = 16
-TITLES = {
-    "flame": "FLAME",
-    "dame": "DAME",
-    "exact": "Exact matching",
-    "nearest": "Nearest-neighbour matching",
-    "optimal": "Optimal matching",
-    "from_groups": "Matched sets",
-}
-LOOSER = {
-    **dict.fromkeys(["flame", "dame"], "Use fewer or coarser covariates, or a larger epsilon."),
-    **dict.fromkeys(["nearest", "optimal"], "Widen the calipers, or use fewer exact columns."),
-    "exact": "Use fewer or coarser covariates, or flame.",
-    "from_groups": "No set has units of both arms.",
-}
 WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
 
 
-def summarize(tables: Small, prefix: str | None) -> str:
-    (run,) = tables["run"]
-    settings, columns = json.loads(run["settings"]), json.loads(run["columns"])
+def summarize(finished: Finished[MatchRun]) -> str:
+    run, tables, prefix = finished.run, finished.summaries, finished.prefix
+    settings, names = run.settings, run.spec.book.names
     question = f"the effect of {settings['treatment']} on {settings['outcome']}"
     if settings["outcome"] is None:
         question = f"groups for {settings['treatment']}"
-    has_rounds = run["method"] in ("flame", "dame")
+    has_rounds = run.method in ("flame", "dame")
     sections = {
-        "Effect": list(_effect(tables["effects"], run, settings, columns["outcome_type"])),
+        "Effect": list(_effect(tables["effects"], run)),
         "Units": _units(run),
-        "Covariates": [f"{named(columns['matched_on'])} (assumed pre-treatment)"],
-        "Rounds": _rounds(tables["iterations"], run["method"], len(columns["matched_on"]))
+        "Covariates": [f"{named(names)} (assumed pre-treatment)"],
+        "Rounds": _rounds(read_rounds(tables["iterations"]), run.method, len(names))
         if has_rounds
         else [],
-        "Stopped": [run["stop_detail"]] * has_rounds,
-        "Design": [run["stop_detail"]] * (run["stop_reason"] == "complete"),
+        "Stopped": [run.stop.detail] * has_rounds,
+        "Design": [run.stop.detail] * (run.stop.reason == "complete"),
         "Balance": _balance(tables["balance"]),
-        "Notes": json.loads(run["notes"]),
+        "Notes": run.notes,
         "Stored": [f"{prefix}_*"] if prefix else [],
     }
-    return sectioned(f"{TITLES[run['method']]} on {source_of(run)}: {question}", sections)
+    return sectioned(f"{run.title} on {source_of(run)}: {question}", sections)
 
 
-def _effect(
-    effects: Sequence[Record], run: Record, settings: Record, outcome_type: str
-) -> Iterator[str]:
-    if not run["n_groups"]:
-        yield f"No units matched, so there is no estimate. {LOOSER[run['method']]}"
+def _effect(effects: Sequence[Record], run: MatchRun) -> Iterator[str]:
+    if not run.n_groups:
+        yield f"No units matched, so there is no estimate. {REGISTRY[run.method].advice}"
         return
-    estimand = settings["estimand"]
+    estimand, outcome_type = run.estimand, run.outcome and run.outcome.type
     rows = [row for row in effects if row["estimand"] == estimand]
     for row in rows:
         name = estimand if outcome_type == "continuous" else f"{estimand} risk difference"
@@ -65,7 +54,7 @@ def _effect(
             yield f"Risk ratio: {row['risk_ratio']:.3f} (95% interval {low:.3f} to {high:.3f})"
     for row in rows[:1]:
         size = (estimand != "ATC") * row["n_treated"] + (estimand != "ATT") * row["n_control"]
-        outside = " outside the holdout" if run["n_treated_holdout"] else ""
+        outside = " outside the holdout" if run.holdout.treated else ""
         yield (
             f"It describes the {size:,} matched {WHOM[estimand]}: "
             f"{percent(row['matched_share'])} of the {WHOM[estimand]}{outside}."
@@ -87,12 +76,9 @@ def _estimate(row: Record) -> str:
     )
 
 
-def _units(run: Record) -> list[str]:
-    matched, holdout, usable = (
-        [run[f"n_{arm}{suffix}"] for arm in ("treated", "control")]
-        for suffix in ("_matched", "_holdout", "")
-    )
-    trimmed = json.loads(run["details"]).get("trimmed", [0, 0])[::-1]
+def _units(run: MatchRun) -> list[str]:
+    matched, holdout, usable = (arms[::-1] for arms in (run.matched, run.holdout, run.usable))
+    trimmed = run.details.get("trimmed", [0, 0])[::-1]
     unmatched = [n - sum(rest) for n, *rest in zip(usable, matched, holdout, trimmed, strict=True)]
     rows = [
         ("matched", *matched),
@@ -100,30 +86,22 @@ def _units(run: Record) -> list[str]:
         *[("trimmed", *trimmed)] * any(trimmed),
         *[("holdout", *holdout)] * any(holdout),
     ]
-    missing = f", {run['n_missing']:,} left out as missing" if run["n_missing"] else ""
-    total = f"{run['n_rows']:,} rows{missing}; {run['n_groups']:,} group(s)"
+    missing = f", {run.n_missing:,} left out as missing" if run.n_missing else ""
+    total = f"{run.n_rows:,} rows{missing}; {run.n_groups:,} group(s)"
     return [total, *text_table(("", "treated", "control"), rows)]
 
 
-def _rounds(iterations: Sequence[Record], method: str, covariates: int) -> list[str]:
+def _rounds(rounds: Sequence[Round], method: str, covariates: int) -> list[str]:
     rows, before, order = [], set[str](), []
-    for row in iterations:
-        dropped = json.loads(row["dropped"])
+    for iteration, played in enumerate(rounds, 1):
+        dropped, matched = sorted(played.dropped), played.matched or Arms(0, 0)
         new = [name for name in dropped if name not in before]
         order += new
         before.update(new)
         on = f"{covariates - len(dropped)}, " if dropped else f"all {covariates}"
         if dropped:
             on += f"dropping {named(new)}" if method == "flame" else f"without {named(dropped, 6)}"
-        rows.append(
-            (
-                row["iteration"],
-                row["n_treated_matched"],
-                row["n_control_matched"],
-                f"{row['pe']:.5g}",
-                on,
-            )
-        )
+        rows.append((iteration, matched.treated, matched.control, f"{played.pe:.5g}", on))
     header = ("round", "treated", "control", "PE", "matched on")
     if len(rows) <= _MOST_ROUNDS:
         return text_table(header, rows)

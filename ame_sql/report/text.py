@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 
 from ame_sql.db.values import Record
+from ame_sql.store.record import Run
 
 _WIDTH, _MARGIN = 100, 12
 _MOST_NAMES = 60
@@ -66,5 +67,5 @@ def number(value: float) -> str:
     return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"
 
 
-def source_of(run: Record) -> str:
-    return f"a {run['source_kind']}" if run["source_kind"] in ("query", "frame") else run["source"]
+def source_of(run: Run) -> str:
+    return f"a {run.source_kind}" if run.source_kind in ("query", "frame") else run.source

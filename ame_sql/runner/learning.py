@@ -1,83 +1,165 @@
-"""Scores and optimal trees from end to end: read, learn, publish."""
+"""The work of scoring units, and of learning a rule from rewards, scores or a match."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ame_sql.data.roles import roles_of
-from ame_sql.db import store
-from ame_sql.db.connect import opened
-from ame_sql.db.values import Name
-from ame_sql.estimation.aipw import effects, score
-from ame_sql.policy.learn import learn
-from ame_sql.policy.task import read_rewards
+from ame_sql.data.raw import TWO_ARMS
+from ame_sql.data.roles import named
+from ame_sql.db.database import Database
+from ame_sql.db.values import Column, Name, Record, Sql, nested
+from ame_sql.errors import InputError, suggestion
+from ame_sql.estimation.aipw import effects
+from ame_sql.policy.learn import Learned
+from ame_sql.policy.rules import from_plain
+from ame_sql.policy.task import Rewards, read_rewards
 from ame_sql.progress import showing_progress
-from ame_sql.results.learned import deliver
-from ame_sql.results.policy import Policy
-from ame_sql.results.scores import Scores
-from ame_sql.results.stored import run_record, selects_of
-from ame_sql.runner.study import target_of
-from ame_sql.settings.policy import Aipw, Learning, PolicyTree
-from ame_sql.sources.inputs import open_inputs
-from ame_sql.sources.source import ROW_NUMBER, Source
-from ame_sql.store import kinds, record
-from ame_sql.store.home import Home
+from ame_sql.settings import Limits
+from ame_sql.settings.policy import FOLDS, Aipw, PolicyTree, Rule
+from ame_sql.settings.registry import REGISTRY
+from ame_sql.sources.files.cells import interpreted
+from ame_sql.sources.source import ROW_NUMBER, Source, places_of
+from ame_sql.store.reading import StoredMatch
+from ame_sql.store.record import Deferred, MatchRun, PolicyRun, Product, Run
+from ame_sql.store.tables import Finished
+
+_MEANING = (
+    "Rewards are the matched units' unadjusted CATEs, so values are gains over treating no one, "
+    "among those units. A group's units share a fold, and intervals are clustered by group."
+)
+_REUSED = (
+    "This match reuses units across groups, so the folds are not independent: the value may be "
+    "optimistic and its interval too narrow. Match without replacement, or use aipw."
+)
 
 
-def aipw(settings: Aipw) -> Scores:
-    started, target = datetime.now(UTC), target_of(settings)
-    with _reading(settings, target, kinds.SCORES) as (source, prefix):
-        db = source.db
-        if not prefix:
-            db.check_temporary_tables()
-        scored = score(source, settings)
-        rows = effects(db, scored.table, scored.details["arms"], None)
-        described, origin = record.describe(settings), (source.label, source.kind)
-        run = run_record(settings.method, described, origin, scored.details, scored.notes, started)
-        small = {"effects": rows, "run": [run]}
-        selects = {"scores": db.sql("db/all", relation=scored.table), **selects_of(db, small)}
-        if prefix:
-            home = Home(store.publish(db, prefix, selects), run["run_id"], target)
-        else:
-            tables = {name: db.keep(f"result/{name}", select) for name, select in selects.items()}
-            home = Home(tables, run["run_id"], target, held=db)
-    home.limits = settings
-    return Scores(small, home)
+def scores(header: Run, settings: Aipw, source: Source) -> Product:
+    db, scored = source.db, REGISTRY[settings.method].function()(source, settings)
+    return Product(
+        replace(header, notes=scored.notes, details=scored.details),
+        {"effects": effects(db, scored.table, scored.details["arms"], None)},
+        {"scores": db.sql("db/all", relation=scored.table)},
+    )
 
 
-def policy_tree(settings: PolicyTree) -> Policy:
-    started, target = datetime.now(UTC), target_of(settings)
-    with _reading(settings, target, kinds.POLICY) as (source, prefix), source.db.atomic():
+def rule_from_rewards(header: Run, settings: PolicyTree, source: Source) -> Product:
+    with source.db.atomic():
         rewards = read_rewards(source, settings)
-        learned = learn(source.db, rewards, settings, "tree", settings.depth, settings)
-        learned.details["id"] = None if rewards.id == ROW_NUMBER else rewards.id.name
-        described, origin = record.describe(settings), (source.label, source.kind)
-        return deliver(
-            source.db,
-            prefix,
-            target,
-            learned,
-            settings.method,
-            described,
-            origin,
-            started,
-            settings.progress,
-        )
+        origin = {"id": None if rewards.id == ROW_NUMBER else rewards.id.name}
+        return _rule(header, source.db, rewards, settings, "tree", settings, origin)
 
 
-@contextmanager
-def _reading(
-    settings: Learning, target: Any, kind: kinds.StoredKind
-) -> Iterator[tuple[Source, Name | None]]:
-    """The source, and the prefix to store under. Scores without one keep their connection."""
-    into = settings.into
-    with (
-        showing_progress(settings.progress),
-        opened(target, write=bool(into), keep_open=kind == kinds.SCORES and not into) as db,
-        db.work(settings),
-    ):
-        db.check_runs(settings.method)
-        prefix = kinds.claim(db, into, kind) if into else None
-        outputs = [store.table_of(prefix, table) for table in kind.tables] if prefix else []
-        yield open_inputs(db, roles_of(settings), outputs).source, prefix
+def rule_from_result(header: Run, options: Rule, db: Database, parent: Finished[Run]) -> Product:
+    features = None if tuple(options.features or ()) == ("all",) else options.features
+    if features is not None and not features:
+        raise InputError("features names no column. Name some, or leave it out for the covariates.")
+    run, tables = parent.run, parent.home
+    if isinstance(run, MatchRun):
+        rewards = _cates(StoredMatch(db, tables.names, run, parent.frame), features)
+        id = run.columns.id
+    else:
+        rewards, id = _scores(db, tables.names["scores"], run, features), run.details["id"]
+    origin = {"learned_from": run.run_id, "id": id}
+    return _rule(header, db, rewards, options, options.method, tables.limits, origin)
+
+
+def stored_with_scores(
+    db: Database, table: Name, run: Run, option: str, names: Sequence[str]
+) -> tuple[Name, list[Column]]:
+    """The table `scores`, and these columns of it under the source's names."""
+    stored, spelled = run.details["stored"], list(run.details["stored"])
+    for name in names:
+        if len(places_of(name, spelled)) != 1:
+            raise InputError(
+                f"{option}: {name!r} was not stored with the scores. Run aipw with it in "
+                f"covariates or keep. {suggestion(name, spelled)}".strip()
+            )
+    found = (spelled[places_of(name, spelled)[0]] for name in names)
+    chosen = {stored[name]: name for name in found}
+    table = interpreted(db, table, chosen, run.details.get("meanings", {}))
+    own = {column.name: column for column in db.columns(table)}
+    return table, [replace(own[column], name=name) for column, name in chosen.items()]
+
+
+def _rule(
+    header: Run,
+    db: Database,
+    rewards: Rewards,
+    options: Rule | PolicyTree,
+    method: str,
+    limits: Limits | None,
+    origin: Record,
+) -> Product:
+    learn = REGISTRY[method].function()
+    learned: Learned = learn(db, rewards, options, method, options.depth, limits)
+
+    def value() -> Sequence[Record]:
+        with showing_progress(options.progress):
+            return learned.value()
+
+    details = learned.details | origin
+    rule = from_plain(details.pop("rule"))
+    run = PolicyRun(**vars(replace(header, notes=learned.notes, details=details)), rule=rule)
+    return Product(run, Deferred(value=value), {})
+
+
+def _scores(db: Database, table: Name, run: Run, features: Sequence[str] | None) -> Rewards:
+    details = run.details
+    if not (names := features or details["covariates"]):
+        raise InputError("These scores have no covariates. Name kept columns with features.")
+    table, chosen = stored_with_scores(db, table, run, "features", names)
+    own = {column.name: column for column in db.columns(table)}
+    return Rewards(
+        nested(db.sql("policy/scored", scores=table)),
+        own["unit_id"],
+        chosen,
+        details["categorical"],
+        [own[f"gamma{arm}"] for arm in range(len(details["arms"]))],
+        details["arms"],
+        details["names"],
+        run.settings["folds"],
+        run.seed,
+        notes=[f"Overlap: {details['overlap']}"] * bool(details["n_extreme"]),
+    )
+
+
+def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
+    """Treating a matched unit earns its main group's CATE, and not treating it, 0."""
+    db, run = match.db, match.run
+    if not run.outcome or run.outcome.classes or not run.n_groups:
+        raise InputError("A policy needs CATEs: match units on a continuous or binary outcome.")
+    settings, columns = run.settings, run.columns
+    names = features or columns.covariates
+    for role in ("treatment", "outcome"):
+        if places_of(settings[role], names):
+            raise InputError(
+                f"{settings[role]!r} is the {role}, so it cannot be among the features."
+            )
+
+    units = match.units_with(names)
+    own = {column.name: column for column in db.columns(units)}
+    matched: Name | Sql
+    if all(name in columns.keep for name in names):
+        chosen = [replace(own[columns.keep[n]], name=columns.types[n][0]) for n in names]
+        matched = nested(db.sql("policy/matched", units=units, source=None, features=chosen))
+    else:
+        source, roles = match.reopen()
+        chosen = list(dict.fromkeys(named(source, "features", names)))
+        rows = match.read_unchanged(source, roles, [c.name for c in chosen]).table
+        chosen = [replace(column, ref=Name(f"kept{at}")) for at, column in enumerate(chosen)]
+        matched = db.create("policy/matched", units=units, source=rows, features=chosen)
+    binned = list(settings.get("bins") or {})
+    typed = [name for name in columns.categories if not places_of(name, binned)]
+    categorical = [*settings["categorical"], *typed]
+    return Rewards(
+        matched,
+        own["unit_id"],
+        [Column(c.name, c.kind, Name(f"x{at}")) for at, c in enumerate(chosen)],
+        [c.name for c in chosen if places_of(c.name, categorical)],
+        [None, own["cate"]],
+        (0, 1),
+        TWO_ARMS,
+        FOLDS,
+        run.seed,
+        own["group_id"],
+        [_MEANING, *[_REUSED] * run.spec.overlapping],
+    )

@@ -6,11 +6,11 @@ of one match, by the statements and formulas that analyse any other.
 
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice, permutations
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,23 +19,22 @@ from ame_sql.data.levels import Category, Tally
 from ame_sql.data.sample import Floats
 from ame_sql.data.transfer import Arrays, download, upload
 from ame_sql.data.units import Units, numbered, read_units
-from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
-from ame_sql.design.profiles import Variable
-from ame_sql.design.weighing import Design, weigh
+from ame_sql.design.design import DesignSpec, make_design
+from ame_sql.design.profiles import Variable, outcome_label
 from ame_sql.errors import InputError, listing
-from ame_sql.estimation.effects import effects
+from ame_sql.estimation.effects import estimate
 from ame_sql.inference import clusters
 from ame_sql.inference.survival import kaplan_meier, marginal_cox
 from ame_sql.inference.time_to_event import checked_events, checked_times
 from ame_sql.methods.distance.solvers.problem import Ints, Pairs
 from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
-from ame_sql.progress import showing_progress
-from ame_sql.results.shuffles import Shuffles
-from ame_sql.runner.study import fit_model, target_of
+from ame_sql.models.correction import Model
+from ame_sql.runner.matching import fit_model
+from ame_sql.settings.registry import REGISTRY
 from ame_sql.settings.robustness import Shuffle
-from ame_sql.sources.source import open_source
+from ame_sql.sources.source import Source
 
 log = logging.getLogger("ame_sql.progress")
 
@@ -44,13 +43,32 @@ _BATCH_CELLS = 2_000_000  # matched units and levels of covariates, over the run
 _FIGURES = ("estimate", "std_error", "ci_low", "ci_high", "unadjusted")
 
 
-def run(settings: Shuffle) -> Shuffles:
+class Runs(NamedTuple):
+    reference: Record  # the run in `order`
+    rows: Sequence[Record]
+    is_exhaustive: bool
+    times: Floats
+    curves: Floats  # [run, arm, time]; NaN once an arm has nobody left to follow
+    notes: Sequence[str]
+    estimand: str
+    order: str
+    outcome: str | None
+    time: str | None
+
+    @property
+    def extent(self) -> str:
+        count = f"{len(self.rows):,}"
+        return f"all {count} order(s)" if self.is_exhaustive else f"{count} random orders"
+
+    def column(self, name: str) -> Floats:
+        return np.array([row[name] for row in self.rows], dtype=float)
+
+
+def shuffle(settings: Shuffle, source: Source) -> Runs:
     check_numba(settings.method)
-    with showing_progress(settings.progress), opened(target_of(settings)) as db, db.work(settings):
-        db.check_runs("shuffle")
-        units = numbered(db, read_units(open_source(db, settings.source, settings), settings))
-        _check(units, settings)
-        return _shuffle(db, units, settings)
+    units = numbered(source.db, read_units(source, settings))
+    _check(units, settings)
+    return _shuffle(source.db, units, settings)
 
 
 def _check(units: Units, settings: Shuffle) -> None:
@@ -63,14 +81,16 @@ def _check(units: Units, settings: Shuffle) -> None:
         raise InputError(f"With {sum(units.usable):,} units, the limit on runs is {most:,}.")
 
 
-def _shuffle(db: Database, units: Units, settings: Shuffle) -> Shuffles:
+def _shuffle(db: Database, units: Units, settings: Shuffle) -> Runs:
     from ame_sql.methods.distance.solvers.greedy import greedy
 
     follow_up = FollowUp.of(db, units) if settings.time else None
     space = Space.of(db, units, Constraints.of(units, settings.calipers or {}), settings)
     arms, arm = space.arms(db), int(settings.estimand == "ATT")
     problem, focal, others = space.problem(arms, arm), arms[arm], arms[1 - arm]
-    design = _design(db, units, settings)
+    dropped = frozenset(units.book.names) - units.columns.exact
+    spec = DesignSpec.of(units, dropped, overlapping=False, estimands=[settings.estimand])
+    model = fit_model(db, units, None, spec, settings)
 
     total, is_exhaustive, orders = _orders(focal, settings)
     # Run 0 is in the order that nearest would use.
@@ -83,7 +103,7 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Shuffles:
     while batch := dict(islice(matches, max(1, _BATCH_CELLS // cells))):
         done = len(rows) / (1 + total)
         log.info("Orders analysed: %s of %s", len(rows), total, extra={"share": done})
-        estimates = _estimates(db, units, design, batch) if units.outcome else {}
+        estimates = _estimates(db, units, spec, model, batch) if units.outcome else {}
         for number, members in batch.items():
             matched = int(np.sum(members["centre"] == members["member"]))
             sizes = [len(members["member"]) - matched, matched][:: 1 if arm else -1]
@@ -97,14 +117,20 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Shuffles:
                 curves.append(curve)
             rows.append(row)
     times = follow_up.grid if follow_up else np.empty(0)
-    return Shuffles.of(rows, is_exhaustive, times, curves, space.scores.notes, settings)
-
-
-def _design(db: Database, units: Units, settings: Shuffle) -> Design:
-    assert units.columns.id
-    model = fit_model(db, units, None, frozenset(units.book.names) - units.columns.exact, settings)
-    kind = units.columns.id.kind
-    return Design(units.book, units.outcome, model, kind, False, [settings.estimand])
+    if not any(row["n_treated"] for row in rows):
+        raise InputError(f"No units match, in any order. {REGISTRY[settings.method].advice}")
+    return Runs(
+        reference=rows[0],
+        rows=rows[1:],
+        is_exhaustive=is_exhaustive,
+        times=times,
+        curves=np.array(curves[1:]),
+        notes=space.scores.notes,
+        estimand=settings.estimand,
+        order=settings.order,
+        outcome=settings.outcome and outcome_label(settings.outcome, settings.positive),
+        time=settings.time,
+    )
 
 
 def _orders(focal: Arm, settings: Shuffle) -> tuple[int, bool, Iterator[Ints]]:
@@ -126,7 +152,7 @@ def _members(pairs: Pairs, focal: Arm, others: Arm) -> Arrays:
 
 
 def _estimates(
-    db: Database, units: Units, design: Design, batch: Mapping[int, Arrays]
+    db: Database, units: Units, spec: DesignSpec, model: Model | None, batch: Mapping[int, Arrays]
 ) -> dict[int, Record]:
     """The effect of each run that matched anyone."""
     stacked = {n: np.concatenate([run[n] for run in batch.values()]) for n in ("centre", "member")}
@@ -134,14 +160,16 @@ def _estimates(
     if not len(stacked["run"]):
         return {}
     members = upload(db, [stacked])
-    weighing = weigh(db, db.sql("robustness/links", units=units, members=members), design, range(2))
-    for table in {members, weighing.groups, weighing.links, weighing.units}:
+    memberships = db.sql("robustness/memberships", units=units, members=members)
+    design = make_design(db, spec, memberships, range(2))
+    assert units.outcome
+    found = estimate(
+        design, units.outcome, estimand=spec.estimands[0], model=model, eligible=units.eligible
+    )
+    design.discard()
+    for table in (members, found.groups):
         db.discard(table)
-    return {
-        number: row
-        for number, arms in weighing.parts.items()
-        for row in effects(arms, design, design.estimands[0], units.eligible)
-    }
+    return {number: row for number, rows in found.effects.items() for row in rows}
 
 
 # Each unit's time to an event, and what one run of a shuffle makes of them.

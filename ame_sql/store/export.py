@@ -1,8 +1,8 @@
 """Tables as Parquet or CSV files. DuckDB writes them, so no row becomes a Python object."""
 
-import fnmatch
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,26 +13,25 @@ from ame_sql.db.folders import Folder, sweep
 from ame_sql.db.values import Sql, nested
 from ame_sql.errors import AmeError, InputError
 from ame_sql.settings.common import PATH, OutputOptions
+from ame_sql.sources.guard import Guard
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
 _FORMULA = r"[\t\r\n]|\s*[-=+@]"
 _NEGATIVE = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
-def check_folder(
-    folder: Any, format: str, inputs: Iterable[Any], tables: Iterable[str]
-) -> dict[str, Path]:
-    """Each table's file in a folder, if they can be written without touching the `inputs`."""
+def check_folder(folder: Any, format: str, guard: Guard, tables: Iterable[str]) -> dict[str, Path]:
+    """Each table's file in a folder, if they can be written without touching the source."""
     suffix = OutputOptions.of({"format": format}).format
     paths = {table: _path(folder) / f"{table}.{suffix}" for table in tables}
     for path in paths.values():
-        check_file(path, inputs)
+        check_file(path, guard)
     return paths
 
 
 def check_file(
     file: Any,
-    inputs: Iterable[Any],
+    guard: Guard,
     option: str = "out",
     suffixes: Sequence[str] = (".parquet", ".csv"),
 ) -> Path:
@@ -45,11 +44,7 @@ def check_file(
         raise InputError(
             f"{option}: {str(nearest)!r} is not a folder you can write to. Choose another."
         )
-    for given in inputs:
-        if isinstance(given, str | os.PathLike) and _reads(given, path):
-            raise InputError(
-                f"{option}: {str(path)!r} is among the files to match. Choose another."
-            )
+    guard.check_file(path, option)
     return path
 
 
@@ -73,6 +68,8 @@ def placing(paths: Sequence[Path], option: str) -> Iterator[Path]:
         with Folder(folder) as aside:
             yield aside.path
             for path in paths:
+                if path.exists():
+                    shutil.copymode(path, aside.path / path.name)
                 (aside.path / path.name).replace(path)
     except OSError as error:
         raise AmeError(f"{option}: could not write to {str(folder)!r}: {error.strerror}.") from None
@@ -98,9 +95,7 @@ def _path(given: Any, option: str = "out") -> Path:
     return Path(os.path.abspath(os.path.expanduser(PATH.check(option, given))))
 
 
-def _reads(source: str | os.PathLike[str], path: Path) -> bool:
-    """Would a file or glob, given as a source, read this path?"""
-    pattern, real = Path(os.path.realpath(os.path.expanduser(source))), path.resolve()
-    if "**" in pattern.parts:
-        return fnmatch.fnmatch(str(real), str(pattern).replace(f"**{os.sep}", "*"))
-    return real == pattern or real.match(str(pattern))
+def write_file(path: Path, content: bytes) -> Path:
+    with placing([path], path.name) as aside:
+        (aside / path.name).write_bytes(content)
+    return path

@@ -1,59 +1,216 @@
-"""The queries that read a result's rows."""
+"""Reading a stored match back: its design, its covariates, and further columns of its source."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from ame_sql.data import limits
+from ame_sql.data.bins import whole_ranges
+from ame_sql.data.codebook import Covariate
+from ame_sql.data.encode import salt
+from ame_sql.data.levels import Category, Label, Tally, check_subgroups, subgroup_labels
+from ame_sql.data.units import Units, fingerprint, read_units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record, Sql, free_names, nested
-from ame_sql.store.home import Home
-from ame_sql.store.layout import COLUMNS
-from ame_sql.store.origin import read_unchanged, reopen
+from ame_sql.db.values import Column, Name, Sql, Table, free_names, nested
+from ame_sql.design.design import Design, make_design
+from ame_sql.design.profiles import Variable
+from ame_sql.errors import InputError
+from ame_sql.settings import METHODS, NumberRoles, Roles
+from ame_sql.sources.files.cells import interpreted
+from ame_sql.sources.guard import Guard
+from ame_sql.sources.source import Source, open_source, places_of
+from ame_sql.store.record import MatchRun
 
-INTERNAL = ("position", "design")  # columns of the small tables that users are not shown
-_ORDER = {
-    "units": ["unit_id"],
-    "scores": ["unit_id"],
-    "value": ["position"],
-    "groups": ["group_id"],
-    "members": ["group_id", "unit_id"],
-    "iterations": ["iteration"],
-    "effects": ["position"],
-    "balance": ["position"],
-}
+_UNIT_ID = Name("unit_id")
 
 
-def ordered(db: Database, home: Home, table: str, hidden: tuple[str, ...] = ()) -> Sql:
-    """A query for one of a result's tables, in its fixed order."""
-    name = home.tables[table]
-    columns = {column.name: column for column in db.columns(name)}
-    order = [columns[column] for column in _ORDER.get(table, ())]
-    shown = [column for column in columns if column not in hidden]
-    return db.sql("result/read", table=name, columns=shown, order=order)
+@dataclass(frozen=True)
+class StoredMatch:
+    """A match's tables, within one piece of work."""
 
+    db: Database
+    tables: Mapping[str, Name]
+    run: MatchRun
+    given: Any  # a source to read in place of the run's own
 
-def public_rows(db: Database, home: Home, table: str) -> Sql:
-    """The rows and columns of the frame of that name."""
-    return ordered(db, home, table, INTERNAL if table in COLUMNS else ())
+    def design(self, by: str) -> tuple[Design, dict[int, Label]]:
+        """The design, its groups split by a column or by "iteration"; and the subgroups' labels."""
+        values, labels = (None, {}) if by == "iteration" else self._subgroups(by)
+        spec = self.run.spec
+        memberships = self.db.sql(
+            "result/memberships",
+            tables=self.tables,
+            spec=spec,
+            outcome=self.run.outcome,
+            id=Column("id", spec.id_kind, _UNIT_ID),
+            salt=salt(self.run.seed),
+            values=values,
+            texts=list(labels),
+        )
+        names = {**dict(enumerate(labels.values(), 1)), 0: None} if values else {}
+        return make_design(self.db, spec, memberships, range(2)), names
 
+    def reopen(self) -> tuple[Source, Roles]:
+        """The source, with the roles that the run resolved."""
+        run = self.run
+        if self.given is None and run.source_kind == "frame":
+            raise InputError(
+                "This needs the source, a frame that is not in the database. "
+                "Pass it as load(..., source=frame), or store the columns with keep."
+            )
+        roles = {f.name: run.settings[f.name] for f in fields(Roles) if f.name in run.settings}
+        roles |= {
+            "covariates": run.columns.covariates,
+            "id": run.columns.id,
+            "exclude": (),
+            "keep": (),
+        }
+        roles["source"] = run.source if self.given is None else self.given
+        resolved = (NumberRoles if METHODS[run.method].reads_numbers else Roles)(**roles)
+        is_old = run.columns.meanings is None
+        return open_source(self.db, resolved.source, resolved, is_format_1=is_old), resolved
 
-def matched_rows(
-    db: Database, home: Home, run: Record, given: Any, *, view: bool = False, in_order: bool = False
-) -> Sql:
-    """The matched rows of the run's source, or of the one `given` in its place."""
-    source, roles = reopen(db, run, given)
-    if not view:  # one copy, so that the rows returned are the rows checked
-        source = source.settled()
-    id_column = read_unchanged(source, replace(roles, keep=()), run).columns.id
-    assert id_column
-    used = [*source.columns, id_column]
-    return db.sql(
-        "result/matched_data",
-        rows=nested(source.query(used)) if view else source.select(used),
-        columns=source.columns,
-        names=free_names([column.name for column in source.columns], ["group_id", "weight"]),
-        id=id_column,
-        units=home.tables["units"],
-        in_order=in_order,
-    )
+    def units_with(self, names: Sequence[str]) -> Name:
+        """The table `units`, with any of these that are a file's kept text read by its meaning."""
+        columns = self.run.columns
+        stored = list(columns.keep.values())
+        kept = [stored[at] for name in names for at in places_of(name, list(columns.keep))]
+        return interpreted(self.db, self.tables["units"], kept, columns.meanings or {})
+
+    def guard(self) -> Guard:
+        """What the source reads now."""
+        source, roles = self.reopen()
+        return Guard.of(source, roles.source)
+
+    def read_unchanged(self, source: Source, roles: Roles, keep: Sequence[str] = ()) -> Units:
+        """Read the source as the run did, and refuse unless it gives the same fingerprint."""
+        changed = f"The source, {source}, has changed since the match"
+        self.db.check_scratch()  # its refusal is no change to the source
+        try:
+            units = read_units(source, replace(roles, keep=keep))
+        except InputError as error:
+            raise InputError(f"{changed}: {error}") from None
+        if fingerprint(self.db, units) != self.run.fingerprint:
+            raise InputError(
+                f"{changed}: its fingerprint differs. Run the match again, with keep for the "
+                "columns you need later."
+            )
+        return units
+
+    def matched_rows(self, *, view: bool = False, in_order: bool = False) -> Sql:
+        source, roles = self.reopen()
+        if not view:  # one copy, so that the rows returned are the rows checked
+            source = source.settled()
+        id_column = self.read_unchanged(source, roles).columns.id
+        assert id_column
+        used = [*source.columns, id_column]
+        return self.db.sql(
+            "result/matched_data",
+            rows=nested(source.query(used)) if view else source.select(used),
+            columns=source.columns,
+            names=free_names([column.name for column in source.columns], ["group_id", "weight"]),
+            id=id_column,
+            units=self.tables["units"],
+            in_order=in_order,
+        )
+
+    def variables(
+        self,
+        names: Sequence[str],
+        option: str,
+        categorical: Sequence[str] = (),
+        *,
+        with_bins: bool = False,
+    ) -> list[Variable]:
+        """A covariate is read as the match read it. `with_bins`, its bins follow its values."""
+        if len(names) > limits.COVARIATES:
+            raise InputError(f"{option} names over {limits.COVARIATES:,} columns. Name fewer.")
+        for name in categorical:
+            if not places_of(name, names):
+                raise InputError(f"categorical: {name!r} is not among the {option}. Add it there.")
+        declared = [*categorical, *self.run.settings["categorical"]]
+        found = {name: self._stored(name, bool(places_of(name, declared))) for name in names}
+        rest = [name for name in names if not found[name]]
+        columns = self._further_columns(rest, option)
+        for name, (table, column) in zip(rest, columns, strict=True):
+            found[name] = [self._plain(name, table, column, option, declared)]
+        return [variable for name in names for variable in found[name][: 2 if with_bins else 1]]
+
+    def _stored(self, name: str, is_category: bool) -> list[Variable]:
+        book, outcome = self.run.spec.book, self.run.outcome
+        for place in places_of(name, book.names)[:1]:
+            covariate = book.covariates[place]
+            return [] if covariate.bins and is_category else self._coded(covariate)
+        settings = self.run.settings
+        is_as_given = settings["positive"] is None and settings["missing_outcome"] != "zero"
+        if (
+            outcome
+            and is_as_given
+            and not (outcome.classes or is_category)
+            and places_of(name, [outcome.name])
+        ):
+            column = Column(name, "float", Name("outcome"))
+            return [self._plain(name, self.tables["units"], column, "outcome", ())]
+        return []
+
+    def _coded(self, covariate: Covariate) -> list[Variable]:
+        where = covariate.name, self.tables["codes"], covariate
+        levels = Variable(*where, labels=covariate.labels)
+        if not (bins := covariate.bins):
+            return [levels]
+        measure = Variable(*where, origin=bins.origin, is_binary=bins.is_binary)
+        return (
+            [measure] if covariate.is_number else [replace(measure, is_values_of_bins=True), levels]
+        )
+
+    def _plain(
+        self, name: str, table: Name, column: Column, option: str, categorical: Sequence[str]
+    ) -> Variable:
+        if (column.is_number or column.is_time) and not places_of(name, categorical):
+            for bins in whole_ranges(self.db, table, [column]).values():
+                return Variable(
+                    name, table, column=column, origin=bins.origin, is_binary=bins.is_binary
+                )
+            constant = self.db.record("data/ranges", rows=table, columns=[column])["low0"]
+            return Variable(name, table, column=column, origin=constant or 0.0)
+        tally = Tally(self.db, table, [Category(column)])
+        if tally.distinct(column) > limits.SUBGROUPS:
+            raise InputError(
+                f"{option}: {name!r} has over {limits.SUBGROUPS:,} categories. Give a number or a "
+                "coarser column."
+            )
+        levels = tally.levels(column)
+        labels, texts = [level.label for level in levels], [level.text for level in levels]
+        return Variable(name, table, column=column, labels=labels, texts=texts)
+
+    def _further_columns(self, names: Sequence[str], option: str) -> list[tuple[Name, Column]]:
+        """Each a kept column, or else the source's, in a table that has `unit_id`."""
+        units, kept = self.units_with(names), self.run.columns.keep
+        stored = {c.name: c for c in self.db.columns(units)} if kept and names else {}
+        found: dict[str, tuple[Name, Column]] = {}
+        for name in names:
+            for place in places_of(name, list(kept))[:1]:
+                found[name] = units, stored[list(kept.values())[place]]
+        if rest := list(dict.fromkeys(name for name in names if name not in found)):
+            source, roles = self.reopen()
+            columns = [source.column(name, option) for name in rest]
+            table = self.read_unchanged(source, roles, rest).table
+            for place, (name, column) in enumerate(zip(rest, columns, strict=True)):
+                found[name] = table, replace(column, ref=Name(f"kept{place}"))
+        return [found[name] for name in names]
+
+    def _subgroups(self, by: str) -> tuple[Table, dict[str, Label]]:
+        """Each unit's value as text, and the label of each text, in order."""
+        db, book, template = self.db, self.run.spec.book, "result/subgroup_values"
+        for covariate in (book.covariates[place] for place in places_of(by, book.names)[:1]):
+            if covariate.is_number:  # its code says only that it has a value
+                break
+            check_subgroups(by, len(covariate.labels))
+            values = db.create(
+                template, rows=self.tables["codes"], id=_UNIT_ID, covariate=covariate
+            )
+            return values, {str(code): label for code, label in enumerate(covariate.labels, 1)}
+        ((rows, column),) = self._further_columns([by], "by")
+        values = db.create(template, rows=rows, id=_UNIT_ID, covariate=None, column=column)
+        found = db.records("result/subgroups", values=values, most=limits.SUBGROUPS)
+        return values, subgroup_labels(replace(column, name=by), [row["text"] for row in found])

@@ -15,13 +15,14 @@ draw <= CASE treated WHEN 1 THEN {{ cuts.treated }} ELSE {{ cuts.control }} END
 ({{ usable(units) }}{% if units.holdout_cuts %} AND NOT {{ drawn(units.holdout_cuts) }}{% endif %})
 {%- endmacro %}
 
-{# The columns that every method's links pass on to the analysis and the result. #}
+{# The columns that every method's memberships pass on to the design. A unit of an ordinary
+   match has one row. #}
 {% macro passed_on(units) -%}
-unit_id, treated, y, {{ keys.coded(units.book) }},
-    {% for column in units.columns.keep %}kept{{ loop.index0 }}, {% endfor %}is_usable, in_pool, 0 AS part
+unit_id AS row_id, unit_id, draw, treated, y, {{ keys.coded(units.book) }},
+    {% for column in units.columns.keep %}kept{{ loop.index0 }}, {% endfor %}is_usable, in_pool, 0 AS subgroup
 {%- endmacro %}
 
-{# 1 for the link to a unit's main group, else 0. #}
+{# 1 for a row's membership of its main group, else 0. #}
 {% macro matched() %}CASE WHEN is_main AND group_id IS NOT NULL THEN 1 ELSE 0 END{% endmacro %}
 
 {# One column of the outcome: the indicator of a class, or the centred value. #}

@@ -4,8 +4,9 @@ SELECT group_id,
     CAST(group_iteration AS bigint) AS iteration,
     n_treated,
     n_control,
-    cate,
-    cate_variance,
+{% for column in ("cate", "cate_variance") %}
+    {%+ if not cates %}CAST(NULL AS double precision) AS {% endif %}{{ column|name }},
+{% endfor %}
     {{ engine.item(sizes|array("bigint"), "group_iteration"|name) }} AS n_covariates,
     concat('{', substr(
 {% for batch in chunks|batch(50) %}
@@ -17,6 +18,9 @@ SELECT group_id,
 {% endfor %}
         {%+ if matching.labels %}', ' || labels.value{% else %}''{% endif %}, 3), '}') AS covariates
 FROM {{ groups }} AS groups
+{% if cates %}
+JOIN (SELECT group_id, cate, cate_variance FROM {{ cates }}) AS cates USING (group_id)
+{% endif %}
 {% if matching.labels %}
 JOIN (
 {{ matching.labels }}

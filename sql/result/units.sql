@@ -1,12 +1,13 @@
 {# The table `units`: every row of the source, with its status, main group and weight.
-   `mix` holds, for each arm, the factors of a unit's own 1 and of what it lends. #}
+   `factors` holds each arm's a and b, in weight = a * matched + b * comparison_weight. #}
 {% import "macros/units.sql" as unit %}
+{% set spec = design.spec %}
 {% set matched = unit.matched() %}
-{% set lent %}{% if design.overlapping %}coalesce(all_lent, 0){% else %}lent{% endif %}{% endset %}
+{% set compared %}{% if spec.overlapping %}coalesce(total_weight, 0){% else %}comparison_weight{% endif %}{% endset %}
 SELECT unit_id,
     treated = 1 AS treated,
-{% if design.outcome and design.outcome.classes %}
-    {{ engine.text_at("CAST(y AS integer)"|safe, design.outcome.classes) }} AS outcome,
+{% if outcome and outcome.classes %}
+    {{ engine.text_at("CAST(y AS integer)"|safe, outcome.classes) }} AS outcome,
 {% else %}
     y AS outcome,
 {% endif %}
@@ -21,18 +22,21 @@ SELECT unit_id,
     END AS status,
     group_id,
     CAST(iteration AS bigint) AS iteration,
-    {%+ if design.overlapping %}coalesce(n_groups, 0){% else %}CAST({{ matched }} AS bigint){% endif %} AS n_groups,
+    {%+ if spec.overlapping %}coalesce(n_groups, 0){% else %}CAST({{ matched }} AS bigint){% endif %} AS n_groups,
     CASE treated
-        WHEN 1 THEN {{ mix[1][0] }} * {{ matched }} + {{ mix[1][1] }} * {{ lent }}
-        ELSE {{ mix[0][0] }} * {{ matched }} + {{ mix[0][1] }} * {{ lent }}
+        WHEN 1 THEN {{ factors[1][0] }} * {{ matched }} + {{ factors[1][1] }} * {{ compared }}
+        ELSE {{ factors[0][0] }} * {{ matched }} + {{ factors[0][1] }} * {{ compared }}
     END AS weight,
-    cate,
+    {%+ if not cates %}CAST(NULL AS double precision) AS {% endif %}cate,
     {%+ if not matching.has_distance %}CAST(NULL AS double precision) AS {% endif %}score
 {%- for column in kept %},
     kept{{ loop.index0 }} AS {{ column|name }}
 {%- endfor +%}
-FROM {{ links }}
-{% if design.overlapping %}
-LEFT JOIN (SELECT unit_id, n_groups, lent AS all_lent FROM {{ pooled }}) AS pooled USING (unit_id)
+FROM {{ design.members }} AS members
+{% if cates %}
+LEFT JOIN (SELECT group_id, cate FROM {{ cates }}) AS cates USING (group_id)
+{% endif %}
+{% if spec.overlapping %}
+LEFT JOIN (SELECT row_id, n_groups, comparison_weight AS total_weight FROM {{ design.rows }}) AS totals USING (row_id)
 WHERE is_main IS NOT FALSE
 {% endif %}

@@ -3,21 +3,28 @@
 import logging
 from dataclasses import dataclass
 
+from ame_sql.data.holdout import read_holdout, split_holdout
 from ame_sql.data.sample import Sample
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
-from ame_sql.design.design import Matching, Round, Stop
+from ame_sql.design.design import DesignSpec, Matching, Round, Stop, make_design, stored_columns
 from ame_sql.errors import listing
 from ame_sql.methods.ame.blocks import Dropped
-from ame_sql.methods.ame.pool import Pool, balancing_factor
+from ame_sql.methods.ame.pool import NOBODY, Pool, balancing_factor
 from ame_sql.methods.ame.ranking import Ranking
 from ame_sql.methods.ame.search import Choice, Search
+from ame_sql.models.impute import impute_units
 from ame_sql.settings import Dame, Flame, Settings
+from ame_sql.sources.source import Source
 
 log = logging.getLogger("ame_sql.progress")
 
 
-def match(db: Database, units: Units, holdout: Sample | None, settings: Settings) -> Matching:
+def match(db: Database, units: Units, other: Source | None, settings: Settings) -> Matching:
+    """`other` is a separate holdout."""
+    units, holdout = _hold_out(db, units, other, settings)
+    if settings.missing == "impute":
+        units = impute_units(db, units, settings.seed)
     if isinstance(settings, Flame):
         ranking = Ranking(units, holdout, settings)
         pool = Pool(db, units, replace=settings.replace)
@@ -26,14 +33,27 @@ def match(db: Database, units: Units, holdout: Sample | None, settings: Settings
         pool = Pool(db, units, replace=False)
         rounds, stop = [_play(pool, frozenset(), None)], EXACT
     masks = [units.book.masks(each.dropped) for each in rounds]
-    links = db.sql(
-        "ame/links",
+    memberships = db.sql(
+        "ame/memberships",
         units=units,
         matched=pool.matched,
         rejoined=pool.rejoined() if pool.replace else None,
         masks=list(zip(*masks, strict=True)),
     )
-    return Matching(links, units.book.words, rounds, stop, pool.replace)
+    dropped = frozenset().union(*(each.dropped for each in rounds if each.matched != NOBODY))
+    spec, key = DesignSpec.of(units, dropped, overlapping=pool.replace), units.book.words
+    design = make_design(db, spec, memberships, key, stored_columns(units))
+    return Matching(design, units, rounds, stop, key, holdout=holdout)
+
+
+def _hold_out(
+    db: Database, units: Units, holdout: Source | None, settings: Settings
+) -> tuple[Units, Sample | None]:
+    if isinstance(settings, Flame) and holdout:
+        return units, read_holdout(holdout, units, settings)
+    if isinstance(settings, Flame) and settings.weights is None:
+        return split_holdout(db, units, settings.holdout)
+    return units, None
 
 
 def _almost_exact(

@@ -1,4 +1,4 @@
-"""Greedy and optimal matching: score the units, pair them, and link the pairs into groups."""
+"""Greedy and optimal matching: score the units, pair them, and make groups of the pairs."""
 
 import logging
 import math
@@ -7,19 +7,29 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ame_sql.data.transfer import Arrays, upload
-from ame_sql.data.units import Units
+from ame_sql.data.units import Units, numbered
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
-from ame_sql.design.design import Matching, Round, Stop
-from ame_sql.design.weighing import arms_of
+from ame_sql.design.design import (
+    TARGETS,
+    DesignSpec,
+    Matching,
+    Round,
+    Stop,
+    arms_of,
+    make_design,
+    stored_columns,
+)
 from ame_sql.methods.distance.scores import Scores
 from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
 from ame_sql.settings import Distance, Nearest, Optimal
+from ame_sql.sources.source import Source
 
 log = logging.getLogger("ame_sql.progress")
 
 
-def match_by_distance(db: Database, units: Units, settings: Distance) -> Matching:
+def match(db: Database, units: Units, other: Source | None, settings: Distance) -> Matching:
+    units = numbered(db, units)
     is_mahalanobis = settings.distance == "mahalanobis"
     replaces = isinstance(settings, Nearest) and settings.replace
     is_full = isinstance(settings, Optimal) and settings.full
@@ -47,14 +57,18 @@ def match_by_distance(db: Database, units: Units, settings: Distance) -> Matchin
 
     found = db.record("distance/totals", pairs=pairs)
     values = {"units": units, "scored": scores.units, "masks": constraints.masks}
-    links = db.sql("distance/links", pairs=pairs, overlapping=replaces, **values)
+    memberships = db.sql("distance/memberships", pairs=pairs, overlapping=replaces, **values)
+    dropped = frozenset(units.book.names) - units.columns.exact
+    estimands = tuple(TARGETS) if is_full or len(focal) > 1 else (settings.estimand,)
+    spec = DesignSpec.of(units, dropped, overlapping=replaces, estimands=estimands)
+    key = [*constraints.words, len(constraints.masks)]
+    carried = [*stored_columns(units), "score", "distance", "is_trimmed"]
     return Matching(
-        links,
-        [*constraints.words, len(constraints.masks)],
-        [Round(frozenset(units.book.names) - units.columns.exact)],
-        Stop("complete", _describe(settings, width, found["total_distance"])),
-        overlapping=replaces,
-        estimands=("ATT", "ATE", "ATC") if is_full or len(focal) > 1 else (settings.estimand,),
+        make_design(db, spec, memberships, key, carried),
+        units,
+        [Round(dropped)],
+        Stop("complete", _describe(settings, scores, width, found["total_distance"])),
+        key,
         has_distance=True,
         notes=[*scores.notes, *_shortfall(settings, scores, focal[0], replaces or is_full)],
         details=scores.details | found | {"caliper_width": width if width < math.inf else None},
@@ -86,14 +100,16 @@ def _solve(space: Space, arms: Sequence[Arm], arm: int, settings: Distance) -> A
     return {"centre": centres, "member": members, "distance": pairs.distance}
 
 
-def _describe(settings: Distance, width: float, total: float) -> str:
+def _describe(settings: Distance, scores: Scores, width: float, total: float) -> str:
     on = (
         f"the score {settings.score!r}"
         if settings.score
         else f"the propensity score's {settings.distance}"
     )
     on = "the Mahalanobis distance" if settings.distance == "mahalanobis" else on
-    design = f"{settings.ratio}:1 matching"
+    available = scores.sizes[1 - arms_of(settings.estimand)[0]]
+    ratio = max(1, min(settings.ratio, available))
+    design = f"{ratio}:1 matching"
     if isinstance(settings, Nearest):
         design += " with replacement" if settings.replace else f" in order {settings.order!r}"
     else:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ame_sql.errors import InputError, listing, require
 from ame_sql.settings.options import choice
 
 if TYPE_CHECKING:
+    from ame_sql.report.data import ReportData
     from ame_sql.report.plots.canvas import Plot
-    from ame_sql.report.subject import Subject
 
 FORMATS = (".png", ".svg", ".pdf")
 
@@ -86,38 +85,50 @@ KINDS = {
 }
 
 
+PlotKind = Literal[
+    "balance",
+    "overlap",
+    "match_quality",
+    "cate_density",
+    "cate_by_size",
+    "dropped",
+    "pe",
+    "sensitivity",
+]
+
+
 def check_matplotlib() -> None:
     require("plots", "A plot or report", "matplotlib")
 
 
-def applicable(subject: Subject) -> list[str]:
-    return [kind for kind in KINDS if not any(_obstacles(subject, kind))]
+def applicable(data: ReportData) -> list[str]:
+    return [kind for kind in KINDS if not any(_obstacles(data, kind))]
 
 
-def draw(subject: Subject, kind: str) -> Plot:
+def draw(data: ReportData, kind: str) -> Plot:
     kind = choice(*KINDS).check("kind", kind)
-    for obstacle in _obstacles(subject, kind):
+    for obstacle in _obstacles(data, kind):
         raise InputError(
             f"The plot {kind!r} does not apply: {obstacle}. "
-            f"This result has {listing(applicable(subject), len(KINDS))}."
+            f"This result has {listing(applicable(data), len(KINDS))}."
         )
     check_matplotlib()
-    figure: Plot = getattr(import_module(f"{__package__}.{KINDS[kind].module}"), kind)(subject)
+    figure: Plot = getattr(import_module(f"{__package__}.{KINDS[kind].module}"), kind)(data)
     return figure
 
 
-def _obstacles(subject: Subject, kind: str) -> Iterator[str]:
-    run, design, methods = subject.run, subject.design, KINDS[kind].methods
-    if methods and run["method"] not in methods:
-        yield f"it is for {', '.join(methods[:-1])} and {methods[-1]}, not {run['method']}"
-    if kind == "overlap" and "log_likelihood" not in json.loads(run["details"]):
+def _obstacles(data: ReportData, kind: str) -> Iterator[str]:
+    run, methods = data.run, KINDS[kind].methods
+    if methods and run.method not in methods:
+        yield f"it is for {', '.join(methods[:-1])} and {methods[-1]}, not {run.method}"
+    if kind == "overlap" and "log_likelihood" not in run.details:
         yield "this match used no score"
     if KINDS[kind].compares_outcomes:
-        if not design.outcome:
+        if not run.outcome:
             yield "this match has no outcome"
-        elif design.outcome.classes:
+        elif run.outcome.classes:
             yield "the outcome has several classes; name one with positive"
-        if not run["n_groups"]:
+        if not run.n_groups:
             yield "no units matched"
-    if kind == "sensitivity" and subject.is_overlapping:
+    if kind == "sensitivity" and data.is_overlapping:
         yield "the groups share units; match without replacement"

@@ -6,14 +6,14 @@ import numpy as np
 from matplotlib.ticker import FuncFormatter
 
 from ame_sql.design.balance import ADEQUATE, TOLERABLE
+from ame_sql.report.data import ReportData
 from ame_sql.report.plots import canvas as c
-from ame_sql.report.subject import Subject
 
 
-def balance(subject: Subject) -> c.Plot:
+def balance(data: ReportData) -> c.Plot:
     """A row for each covariate, at its worst level."""
     worst: dict[str, tuple[float, float]] = {}
-    for row in subject.small["balance"]:
+    for row in data.summaries["balance"]:
         gaps = np.abs(np.array([row["smd_before"], row["smd_after"]], dtype=float))
         worst[row["covariate"]] = tuple(np.fmax(gaps, worst.get(row["covariate"], np.nan)))
     # Those left most unbalanced are never the ones cut.
@@ -41,12 +41,12 @@ def balance(subject: Subject) -> c.Plot:
     return figure
 
 
-def overlap(subject: Subject) -> c.Plot:
+def overlap(data: ReportData) -> c.Plot:
     """The treated above the line and the controls below, each as shares of its own arm."""
-    (span,) = subject.query("report/score_range")
+    (span,) = data.query("report/score_range")
     axis = c.Axis.over(span["low"], span["high"], 36)
     counts = np.zeros((2, 2, axis.bins))
-    for row in subject.query("report/score_bins", axis=axis):
+    for row in data.query("report/score_bins", axis=axis):
         counts[int(row["treated"]), :, row["bin"]] = row["n"], row["n_matched"]
 
     figure, (axes,) = c.canvas("Overlap of scores")
@@ -59,7 +59,7 @@ def overlap(subject: Subject) -> c.Plot:
         axes.bar(axis.centres, everyone - matched, width, bottom=matched, color=c.PALE, label=label)
     axes.axhline(0, color="white", linewidth=1)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{abs(share) * 100:g}%"))
-    own = subject.settings["score"]
+    own = data.run.settings["score"]
     axes.set(xlabel=c.plain(own) if own else "Propensity score", ylabel="Share of the arm")
     c.legend(axes)
     return figure

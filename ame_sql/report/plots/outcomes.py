@@ -5,9 +5,9 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from scipy.ndimage import gaussian_filter1d
 
 from ame_sql.db.values import Record
-from ame_sql.design.weighing import arms_of
+from ame_sql.design.design import arms_of
+from ame_sql.report.data import ReportData
 from ame_sql.report.plots import canvas as c
-from ame_sql.report.subject import Subject
 from ame_sql.report.summary import WHOM
 from ame_sql.report.text import decimals
 
@@ -15,16 +15,16 @@ _UNCORRECTED = "This is of the difference before correction, which is not the es
 _REACH = 4  # SDs; a few far groups must not squeeze the rest into a line
 
 
-def cate_density(subject: Subject) -> c.Plot:
-    effect = _overall(subject)
+def cate_density(data: ReportData) -> c.Plot:
+    effect = data.effects()[0]
     arms = [bool(arm) for arm in arms_of(effect["estimand"])]
-    (spread,) = subject.query("report/spread", arms=arms)
-    bandwidth = 0.9 * spread["sd"] * subject.run["n_groups"] ** -0.2
+    (spread,) = data.query("report/spread", arms=arms)
+    bandwidth = 0.9 * spread["sd"] * data.run.n_groups**-0.2
     low = max(spread["low"], spread["mean"] - _REACH * spread["sd"]) - 3 * bandwidth
     high = min(spread["high"], spread["mean"] + _REACH * spread["sd"]) + 3 * bandwidth
     axis = c.Axis.over(low, high, 301)
     counts = np.zeros(axis.bins + 2)
-    for row in subject.query("report/cate_bins", axis=axis, arms=arms):
+    for row in data.query("report/cate_bins", axis=axis, arms=arms):
         counts[row["bin"] + 1] = row["n"]
     shares = counts[1:-1] / counts.sum()
     density = gaussian_filter1d(shares, max(2, bandwidth / axis.step), mode="constant") / axis.step
@@ -37,25 +37,23 @@ def cate_density(subject: Subject) -> c.Plot:
     axes.axvline(effect["estimate"], color=c.TREATED, linewidth=2, label=_label(effect))
     beyond = counts[0] + counts[-1]
     note = f"\n{beyond:,.0f} of {counts.sum():,.0f} lie beyond this range" if beyond else ""
-    axes.set(xlabel=_difference(subject) + note, ylabel="Density", yticks=[], ylim=(0, None))
+    axes.set(xlabel=_difference(data) + note, ylabel="Density", yticks=[], ylim=(0, None))
     c.legend(axes)
     return figure
 
 
-def cate_by_size(subject: Subject) -> c.Plot:
-    (spread,) = subject.query("report/spread", arms=[False, True])
-    cells = subject.query(
-        "report/cate_by_size", axis=c.Axis.over(spread["low"], spread["high"], 60)
-    )
+def cate_by_size(data: ReportData) -> c.Plot:
+    (spread,) = data.query("report/spread", arms=[False, True])
+    cells = data.query("report/cate_by_size", axis=c.Axis.over(spread["low"], spread["high"], 60))
     size, cate, n = (np.array([cell[name] for cell in cells]) for name in ("size", "cate", "n"))
 
-    effect = _overall(subject)
+    effect = data.effects()[0]
     figure, (axes,) = c.canvas("Group differences by group size")
     area = 14 + 110 * np.sqrt((n - 1) / max(n.max() - 1, 20))
     label = "groups (a larger dot is more of them)" if n.max() > 1 else "groups"
     axes.scatter(size, cate, area, color=c.CONTROL, alpha=0.45, linewidths=0, label=label)
     axes.axhline(effect["estimate"], color=c.TREATED, linewidth=2, label=_label(effect))
-    axes.set(xscale="log", xlabel="Units in the group", ylabel=_difference(subject, 12))
+    axes.set(xscale="log", xlabel="Units in the group", ylabel=_difference(data, 12))
     axes.set_xlim(size.min() / 1.3, size.max() * 1.3)
     if size.max() <= 10:
         axes.set_xticks(range(round(size.min()), round(size.max()) + 1))
@@ -67,8 +65,8 @@ def cate_by_size(subject: Subject) -> c.Plot:
     return figure
 
 
-def sensitivity(subject: Subject) -> c.Plot:
-    found = subject.sensitivity
+def sensitivity(data: ReportData) -> c.Plot:
+    found = data.sensitivity
     bounds, critical, level = found.bounds, found.critical_gamma, found.alpha
     top = bounds.gamma.max()
 
@@ -88,14 +86,9 @@ def sensitivity(subject: Subject) -> c.Plot:
     return figure
 
 
-def _overall(subject: Subject) -> Record:
-    """The ATE, where the design estimates it."""
-    return (subject.effects("ATE") or subject.effects())[0]
-
-
 def _label(effect: Record) -> str:
     return f"{effect['estimand']} {effect['estimate']:z,.{decimals(effect)}f}"
 
 
-def _difference(subject: Subject, most: int = 24) -> str:
-    return f"Difference in {c.plain(subject.outcome_label, most)} (CATE)"
+def _difference(data: ReportData, most: int = 24) -> str:
+    return f"Difference in {c.plain(data.outcome_label, most)} (CATE)"

@@ -1,20 +1,18 @@
 """The rounds of FLAME and DAME, from the table `iterations`."""
 
-import json
-
 import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Rectangle
 
+from ame_sql.report.data import ReportData
 from ame_sql.report.plots import canvas as c
-from ame_sql.report.subject import Subject
 
 _MOST_MARKED = 40  # rounds; more would run together
 
 
-def match_quality(subject: Subject) -> c.Plot:
-    run, rounds, total = subject.run, subject.small["iterations"], len(subject.design.book.names)
-    lost = [len(json.loads(row["dropped"])) for row in rounds]
+def match_quality(data: ReportData) -> c.Plot:
+    run, rounds, total = data.run, data.summaries["iterations"], len(data.run.spec.book.names)
+    lost = [len(each.dropped) for each in data.rounds]
     fruitful = [
         n
         for n, row in zip(lost, rounds, strict=True)
@@ -31,7 +29,7 @@ def match_quality(subject: Subject) -> c.Plot:
         ("control", "controls", c.CONTROL),
     ):
         matched = np.bincount(lost, [row[f"n_{arm}_matched"] for row in rounds])[places]
-        counts = np.r_[matched, run[f"n_{arm}"] - run[f"n_{arm}_holdout"] - matched.sum()]
+        counts = np.r_[matched, getattr(run.usable.less(run.holdout), arm) - matched.sum()]
         bars = axes.bar(np.r_[places, last], counts, 0.8, bottom=below, color=colour, label=label)
         bars[-1].set_alpha(0.45)
         below += counts
@@ -49,9 +47,9 @@ def match_quality(subject: Subject) -> c.Plot:
     return figure
 
 
-def dropped(subject: Subject) -> c.Plot:
-    sets = [set(json.loads(row["dropped"])) for row in subject.small["iterations"]]
-    every = subject.design.book.names
+def dropped(data: ReportData) -> c.Plot:
+    sets = [each.dropped for each in data.rounds]
+    every = data.run.spec.book.names
     first = {name: at for at, names in reversed(list(enumerate(sets))) for name in names}
     names = sorted(every, key=lambda name: (first.get(name, len(sets)), name))[: c.MOST_ROWS]
 
@@ -81,9 +79,9 @@ def dropped(subject: Subject) -> c.Plot:
     return figure
 
 
-def pe(subject: Subject) -> c.Plot:
+def pe(data: ReportData) -> c.Plot:
     rounds, errors, factors = (
-        np.array([row[name] for row in subject.small["iterations"]], dtype=float)
+        np.array([row[name] for row in data.summaries["iterations"]], dtype=float)
         for name in ("iteration", "pe", "bf")
     )
     title = "Predictive error and balancing factor by round"
@@ -92,7 +90,7 @@ def pe(subject: Subject) -> c.Plot:
     upper.plot(rounds, errors, color=c.TREATED, marker=marker, markersize=4, clip_on=False)
     # From zero, so that noise in the error does not look like a trend.
     upper.set_ylim(0, errors.max() * 1.15 or 1)
-    upper.set_ylabel("Weight dropped" if subject.settings["weights"] else "Error (PE)")
+    upper.set_ylabel("Weight dropped" if data.run.settings["weights"] else "Error (PE)")
     if marker:
         lower.bar(rounds, factors, 0.7, color=c.CONTROL)
     else:

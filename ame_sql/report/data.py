@@ -1,38 +1,43 @@
 """A match as plots and pages see it: its small tables, and aggregates of its large ones."""
 
-import json
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ame_sql.db.database import Database
-from ame_sql.db.values import Name, Record, Small
+from ame_sql.db.values import Name, Record
+from ame_sql.design.design import Round
 from ame_sql.design.profiles import outcome_label
-from ame_sql.design.weighing import Design
 from ame_sql.inference.sensitivity import Sensitivity
+from ame_sql.store.format import read_rounds
+from ame_sql.store.record import MatchRun, Summaries
+from ame_sql.store.tables import Finished
 
 
 @dataclass(frozen=True)
-class Subject:
-    small: Small
-    design: Design
-    tables: Mapping[str, Name]
-    open: Callable[[], AbstractContextManager[Database]]
+class ReportData:
+    finished: Finished[MatchRun]
     find_sensitivity: Callable[[], Sensitivity]  # with bounds close enough together to draw
 
     @property
-    def run(self) -> Record:
-        return self.small["run"][0]
+    def run(self) -> MatchRun:
+        return self.finished.run
+
+    @property
+    def summaries(self) -> Summaries:
+        return self.finished.summaries
+
+    @property
+    def tables(self) -> Mapping[str, Name]:
+        return self.finished.home.names
 
     @cached_property
-    def settings(self) -> Record:
-        return dict(json.loads(self.run["settings"]))
+    def rounds(self) -> list[Round]:
+        return read_rounds(self.summaries["iterations"])
 
     @property
     def outcome_label(self) -> str:
-        return outcome_label(self.settings["outcome"], self.settings["positive"])
+        return outcome_label(self.run.settings["outcome"], self.run.settings["positive"])
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
@@ -41,15 +46,15 @@ class Subject:
     @cached_property
     def is_overlapping(self) -> bool:
         """A design that lets groups share units may not have made any do so."""
-        return self.design.overlapping and bool(
+        return self.run.spec.overlapping and bool(
             self.query("inference/weights", units=self.tables["units"])[0]["is_overlapping"]
         )
 
     def effects(self, estimand: str | None = None) -> list[Record]:
         """The rows of an estimand, by default the run's: one for each class of the outcome."""
-        wanted = estimand or self.settings["estimand"]
-        return [row for row in self.small["effects"] if row["estimand"] == wanted]
+        wanted = estimand or self.run.estimand
+        return [row for row in self.summaries["effects"] if row["estimand"] == wanted]
 
     def query(self, template: str, **values: Any) -> list[Record]:
-        with self.open() as db:
+        with self.finished.home.open() as db:
             return db.records(template, tables=self.tables, **values)

@@ -1,7 +1,8 @@
-{# The links of a stored result, with each group split by subgroup (`part`), so that a unit is
-   compared only with units of its own. Without `values`, the subgroups are the iterations. #}
+{# The memberships of a stored match, with each group split by subgroup, so that a unit is compared
+   only with units of its own. Without `values`, the subgroups are the iterations. #}
 {% import "macros/keys.sql" as keys %}
-{% set part %}
+{% import "macros/values.sql" as read %}
+{% set subgroup %}
 {% if not values %}coalesce(iteration, 0)
 {%- elif texts %}coalesce({{ engine.place_among("text"|name, texts) }}, 0)
 {%- else %}0
@@ -9,8 +10,8 @@
 {% endset %}
 WITH units AS (
     SELECT unit_id, CASE WHEN treated THEN 1 ELSE 0 END AS treated,
-{% if design.outcome.classes %}
-        {{ engine.place_among("outcome"|name, design.outcome.classes) }} - 1 AS y
+{% if outcome.classes %}
+        {{ engine.place_among("outcome"|name, outcome.classes) }} - 1 AS y
 {% else %}
         outcome AS y
 {% endif %}
@@ -21,8 +22,9 @@ memberships AS (
     FROM {{ tables.members }} AS members
     JOIN {{ tables.groups }} AS groups USING (group_id)
 )
-SELECT unit_id, treated, y, {{ keys.coded(design.book) }}, TRUE AS in_pool, iteration, is_main,
-    group_id AS g0, {{ part }} AS g1, {{ part }} AS part
+SELECT unit_id AS row_id, unit_id, coalesce({{ read.draw(id, salt) }}, 0) AS draw, treated, y,
+    {{ keys.coded(spec.book) }}, TRUE AS in_pool, iteration, is_main,
+    group_id AS g0, {{ subgroup }} AS g1, {{ subgroup }} AS subgroup
 FROM units
 JOIN {{ tables.codes }} AS codes USING (unit_id)
 {% if values %}

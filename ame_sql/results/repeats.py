@@ -1,29 +1,27 @@
-"""What `shuffle` returns."""
+"""The objects that `shuffle` and `compare` return."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, get_args
 
-import numpy as np
-
-from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
-from ame_sql.design.profiles import outcome_label
 from ame_sql.errors import InputError
 from ame_sql.report.plots.kinds import check_matplotlib
-from ame_sql.report.repeats import CAVEAT, Runs, describe_runs
-from ame_sql.results.frames import jsonable
-from ame_sql.results.visuals import FilePath, check_picture, saved, write_file
+from ame_sql.report.repeats import CAVEAT, describe_designs, describe_runs
+from ame_sql.results.base import FilePath, check_picture, jsonable, saved
+from ame_sql.runner.comparing import FIGURES
+from ame_sql.runner.shuffling import Runs
 from ame_sql.settings.options import choice
-from ame_sql.settings.robustness import Shuffle
+from ame_sql.store.export import write_file
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-KINDS = ("histogram", "hazard_ratio", "curves")
+ShufflePlot = Literal["histogram", "hazard_ratio", "curves"]
 
 
 class Shuffles:
@@ -31,27 +29,6 @@ class Shuffles:
 
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
-
-    @classmethod
-    def of(
-        cls,
-        rows: Sequence[Record],
-        is_exhaustive: bool,
-        times: Floats,
-        curves: Sequence[Floats],
-        notes: Sequence[str],
-        settings: Shuffle,
-    ) -> Self:
-        """The first row and curve are those of the order that `nearest` would use."""
-        if not any(row["n_treated"] for row in rows):
-            raise InputError(
-                "No units match, in any order. Widen the calipers, or use fewer exact columns."
-            )
-        outcome = settings.outcome and outcome_label(settings.outcome, settings.positive)
-        names = settings.estimand, settings.order, outcome, settings.time
-        return cls(
-            Runs(rows[0], rows[1:], is_exhaustive, times, np.array(curves[1:]), notes, *names)
-        )
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -82,7 +59,7 @@ class Shuffles:
         index = pd.MultiIndex.from_product(levels.values(), names=list(levels))
         return pd.DataFrame({"survival": self._runs.curves.ravel()}, index).dropna().reset_index()
 
-    def plot(self, kind: str = "histogram", out: FilePath | None = None) -> Figure:
+    def plot(self, kind: ShufflePlot = "histogram", out: FilePath | None = None) -> Figure:
         """The "histogram" of the estimates; with times, also "hazard_ratio" or "curves"."""
         kind = self._check(kind)
         check_matplotlib()
@@ -90,7 +67,7 @@ class Shuffles:
 
         return saved(picture(self._runs, kind)[0], out)
 
-    def animate(self, path: FilePath, kind: str | None = None) -> Path:
+    def animate(self, path: FilePath, kind: ShufflePlot | None = None) -> Path:
         """Write a GIF of a plot, a run at a time: by default the curves, if there are any."""
         kind = self._check(kind or ("curves" if self._runs.time else "histogram"))
         file = check_picture(path, "gif", [".gif"])
@@ -114,8 +91,43 @@ class Shuffles:
 
     __repr__ = __str__
 
-    def _check(self, kind: str) -> str:
-        kind = str(choice(*KINDS).check("kind", kind))
-        if kind != "histogram" and not self._runs.time:
+    def _check(self, kind: ShufflePlot) -> ShufflePlot:
+        checked: ShufflePlot = choice(*get_args(ShufflePlot)).check("kind", kind)
+        if checked != "histogram" and not self._runs.time:
             raise InputError(f"{kind!r} needs time and event. This shuffle has 'histogram'.")
-        return kind
+        return checked
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Each design's estimate, with its balance and the share that it matched."""
+
+    _rows: Sequence[Record]
+    _outcome: str
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each design, and for each class where the outcome has classes."""
+        import pandas as pd
+
+        return pd.DataFrame(self._rows).astype(dict.fromkeys([*FIGURES, "max_smd"], float))
+
+    def effects(self) -> pd.DataFrame:
+        """The same as `table`."""
+        return self.table
+
+    def plot(self, out: FilePath | None = None) -> Figure:
+        """The forest plot, also saved to `out` if that names a file."""
+        check_matplotlib()
+        from ame_sql.report.plots.repeats import forest
+
+        return saved(forest(self._rows, self._outcome), out)
+
+    def to_dict(self) -> Record:
+        """The table, as values that JSON can hold."""
+        return {"effects": [jsonable(row) for row in self._rows]}
+
+    def __str__(self) -> str:
+        return describe_designs(self._rows, self._outcome)
+
+    __repr__ = __str__

@@ -1,0 +1,335 @@
+"""The object that every matching method returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from ame_sql.db import store
+from ame_sql.db.connect import opened
+from ame_sql.db.database import Database
+from ame_sql.design import balance, profiles
+from ame_sql.design.design import TARGETS
+from ame_sql.errors import InputError
+from ame_sql.estimation import effects
+from ame_sql.inference import balance_tests, regression, time_to_event
+from ame_sql.inference.sensitivity import Sensitivity, sensitivity
+from ame_sql.inference.sets import Sets
+from ame_sql.inference.significance import Significance, test_effect
+from ame_sql.report import audit, dbt
+from ame_sql.report.data import ReportData
+from ame_sql.report.page import report_html, summary_html
+from ame_sql.report.plots.kinds import PlotKind, draw
+from ame_sql.report.summary import summarize
+from ame_sql.results.base import BaseResult, FilePath, by_subgroup, check_report, saved, typed
+from ame_sql.results.learned import Policy
+from ame_sql.results.lookup import find_unit
+from ame_sql.runner import life_cycle
+from ame_sql.runner.matching import effects_by
+from ame_sql.settings import inference as declared
+from ame_sql.settings.options import NAME, as_method, choice, whole
+from ame_sql.settings.policy import Rule
+from ame_sql.sources.guard import Guard
+from ame_sql.sources.source import places_of
+from ame_sql.store import export
+from ame_sql.store.reading import StoredMatch
+from ame_sql.store.record import MatchRun
+from ame_sql.store.tables import Finished
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from duckdb import DuckDBPyRelation
+    from matplotlib.figure import Figure
+
+TableName = Literal[
+    "units", "groups", "members", "iterations", "effects", "balance", "run", "matched_data"
+]
+
+
+class Result(BaseResult[MatchRun]):
+    """A match. Its large tables stay in the database until a method asks for one."""
+
+    def __init__(self, finished: Finished[MatchRun]) -> None:
+        super().__init__(finished)
+        self._home = finished.home
+        self._connections = ExitStack()  # those that relations read from
+
+    # The stored tables
+
+    def units(self) -> pd.DataFrame:
+        """Every row of the source, with its status, main group and weight."""
+        return self._frame("units")
+
+    def groups(self) -> pd.DataFrame:
+        """Each matched group, with its CATE and the values that it shares."""
+        return self._frame("groups")
+
+    def members(self) -> pd.DataFrame:
+        """Each unit of each group."""
+        return self._frame("members")
+
+    def iterations(self) -> pd.DataFrame:
+        """Each round: what it left out, its PE and BF, and how many it matched."""
+        return self._summary("iterations")
+
+    def propensity(self) -> pd.DataFrame:
+        """The coefficients of the logistic propensity model, in the covariates' own units."""
+        if not (terms := self._run.details.get("propensity")):
+            raise InputError("This match did not fit a logistic propensity model.")
+        return typed({"term": str, "coefficient": float, "std_error": float}, terms)
+
+    def effects(self, by: str | None = None) -> pd.DataFrame:
+        """The effect on the matched units: overall, by "iteration", or by a column's values.
+
+        Within a subgroup, a unit is compared only with members of its group who share its value.
+        """
+        if by is None:
+            return self._summary("effects")
+        by, rows = NAME.check("by", by), []
+        if self._run.outcome:
+            with self._home.open() as db:
+                rows = effects_by(self._stored(db), by)
+        return by_subgroup(by, effects.COLUMNS, rows)
+
+    # Units and groups
+
+    def group_of(self, id: Any, all: bool = False) -> pd.DataFrame:
+        """The members of a unit's main group, or of all its groups. Empty if it is unmatched."""
+        with self._home.open() as db:
+            kind = self._run.spec.id_kind
+            text, _ = find_unit(db, self._home.names["units"], kind, id)
+            return db.frame("result/group_of", tables=self._home.names, id=text, kind=kind, all=all)
+
+    def cate(self, id: Any) -> float | dict[str, float] | None:
+        """The CATE of a unit's main group, by class where there are classes; None if unmatched."""
+        if not (outcome := self._run.outcome):
+            raise InputError("This match has no outcome, so it has no CATE.")
+        with self._home.open() as db:
+            _, unit = find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
+            if unit["group_id"] is None or not outcome.classes:
+                return None if unit["cate"] is None else float(unit["cate"])
+            found = db.records(
+                "result/class_cates", tables=self._home.names, group_id=unit["group_id"]
+            )
+        return dict.fromkeys(outcome.classes, 0.0) | {row["outcome"]: row["cate"] for row in found}
+
+    def best_groups(self, n: int = 10) -> pd.DataFrame:
+        """The groups that agree on the most covariates; among those, the most precise."""
+        most = whole(1).check("n", n)
+        with self._home.open() as db:
+            return db.frame("result/best_groups", groups=self._home.names["groups"], most=most)
+
+    def matched_data(
+        self, into: str | None = None, view: bool = False, out: FilePath | None = None
+    ) -> pd.DataFrame | None:
+        """The source's matched rows, with `group_id` and `weight`.
+
+        With `into` they stay in the database, as a table of that name or a view of the source.
+        With `out` they go to that .parquet or .csv file.
+        """
+        if view and (not into or self._home.held or self._run.source_kind in ("file", "frame")):
+            raise InputError("A view needs into, a stored result, and a source in the database.")
+        if into is not None and out is not None:
+            raise InputError("The rows go to one place: give into or out, not both.")
+        guard = Guard() if into is None and out is None else self._guard
+        path = None if out is None else export.check_file(out, guard)
+        with self._home.open(write=into is not None) as db:
+            stored = self._stored(db)
+            if into is None and path is None:
+                return db.frame("db/copy", select=stored.matched_rows(in_order=True))
+            guard |= stored.guard()  # a view may read other tables than it did
+            if path:
+                guard.check_file(path, "out")
+                export.write(db, {path: stored.matched_rows(in_order=True)})
+            elif into is not None:
+                name = store.claim(db, into)
+                if name in self._home.names.values():
+                    raise InputError(f"into: {name} is part of the result. Choose another.")
+                guard.check_table(db, name)
+                db.replace(name, stored.matched_rows(view=view), is_view=view)
+        return None
+
+    def _policy(self, asked: Rule) -> Policy:
+        """Learn whom to treat from the matched units' CATEs."""
+        return Policy(life_cycle.run(asked, self._finished))
+
+    policy = as_method(Rule, _policy)
+
+    # Balance, tests and models
+
+    def _balance(self, asked: declared.Balance) -> pd.DataFrame:
+        """Standardized differences before and after matching; by default, the stored table."""
+        if asked == declared.Balance():
+            return self._summary("balance")
+        own = TARGETS[self._run.estimand]
+        targets = balance.DENOMINATORS[asked.denominator] if asked.denominator else own
+        with self._home.open() as db:
+            rows = [
+                row
+                for profile in self._profiles(db, asked)
+                for row in profiles.balance_rows(db, profile, targets, with_ecdf=asked.ecdf)
+            ]
+        return typed(balance.COLUMNS | (profiles.ECDF_COLUMNS if asked.ecdf else {}), rows)
+
+    def _balance_tests(self, asked: declared.Described) -> pd.DataFrame:
+        """Pooled and Welch t-tests and chi-square tests between the arms, before and after."""
+        with self._home.open() as db:
+            rows = [
+                row for each in self._profiles(db, asked) for row in balance_tests.rows_of(each)
+            ]
+        return typed(balance_tests.COLUMNS, rows)
+
+    def _unmatched(self, asked: declared.Unmatched) -> pd.DataFrame:
+        """How the unmatched treated differ from the matched. Empty if all were matched."""
+        arm = int(asked.arm == "treated")
+        with self._home.open() as db:
+            rows = [
+                row
+                for each in self._profiles(db, asked)
+                for row in profiles.unmatched_rows(each, arm)
+            ]
+        return typed(profiles.UNMATCHED_COLUMNS, (row for row in rows if row["n_unmatched"]))
+
+    def sample_sizes(self) -> pd.DataFrame:
+        """Each arm's units by status, and the effective sample size of the matched ones."""
+        with self._home.open() as db:
+            units = self._home.names["units"]
+            rows = db.records("inference/sizes", units=units, statuses=profiles.STATUSES)
+        counts = dict.fromkeys(["total", *profiles.STATUSES], int)
+        return typed({"arm": str, **counts, "effective": float}, rows)
+
+    def _test(self, asked: declared.EffectTest) -> Significance:
+        """Test for an effect in groups: "randomization", "paired_t", "wilcoxon" or "mcnemar"."""
+        with self._sets() as sets:
+            return test_effect(sets, asked)
+
+    def _regress(self, asked: declared.Regression) -> pd.DataFrame:
+        """The coefficients of a "linear", "conditional_logit" or "gee" model of the outcome, with
+        the treatment's first. `attrs` describes the fit."""
+        with self._sets() as sets:
+            regression.check_model(sets, asked)
+            for name in asked.covariates:
+                if places_of(name, [self._run.settings["treatment"], sets.outcome.name]):
+                    raise InputError(f"covariates: {name!r} is in the model already. Leave it out.")
+            names = self._named(asked.covariates)
+            variables = self._stored(sets.db).variables(names, "covariates", asked.categorical)
+            rows, about = regression.regress(sets, variables, asked)
+        table = typed(regression.COLUMNS, rows)
+        table.attrs = about
+        return table
+
+    def _sensitivity(self, asked: declared.Bounding) -> Sensitivity:
+        """Rosenbaum's bounds on the p-value, and the hidden bias at which the finding is lost."""
+        with self._sets() as sets:
+            return sensitivity(sets, asked)
+
+    def _survival(self, asked: declared.TimeToEvent) -> time_to_event.Survival:
+        """Kaplan-Meier curves, marginal and stratified Cox models, and log-rank tests."""
+        with self._sets() as sets:
+            variables = self._stored(sets.db).variables([asked.time, asked.event], "time or event")
+            return time_to_event.analyse(sets, variables, asked)
+
+    balance = as_method(declared.Balance, _balance)
+    balance_tests = as_method(declared.Described, _balance_tests)
+    unmatched = as_method(declared.Unmatched, _unmatched)
+    test = as_method(declared.EffectTest, _test)
+    regress = as_method(declared.Regression, _regress)
+    sensitivity = as_method(declared.Bounding, _sensitivity)
+    survival = as_method(declared.TimeToEvent, _survival)
+
+    # Pictures
+
+    def plot(self, kind: PlotKind, out: FilePath | None = None) -> Figure:
+        """A matplotlib figure, also saved to `out` if that names a .png, .svg or .pdf file.
+
+        The kinds are "balance", "overlap", "match_quality", "cate_density", "cate_by_size",
+        "dropped", "pe" and "sensitivity".
+        """
+        return saved(draw(self._report_data(), kind), out)
+
+    def report(self, path: FilePath) -> Path:
+        """Write one self-contained HTML page, for a reader who is not a statistician."""
+        file = check_report(path, self._guard)
+        return export.write_file(file, report_html(self._report_data()).encode())
+
+    # Elsewhere
+
+    def sql(self, source: str | None = None) -> str:
+        """One SELECT that repeats the match, with the covariate sets that were learned.
+
+        It reads the run's source, or `source`: a table, a query, or a dbt expression such as
+        "{{ ref('customers') }}".
+        """
+        return audit.query(self._finished, source)
+
+    def dbt_sources(self) -> str:
+        """The text of a dbt sources.yml that describes and tests the stored tables."""
+        return dbt.sources(self._finished)
+
+    def relation(self, table: TableName = "units") -> DuckDBPyRelation:
+        """One of the tables, or "matched_data", as a DuckDB relation. It lasts until `close()`."""
+        table, home = choice(*self._layout.public, "matched_data").check("table", table), self._home
+        with ExitStack() as stack:
+            if home.held:
+                db = stack.enter_context(home.open())
+            else:
+                db = stack.enter_context(opened(home.target, keep_open=True))
+                self._connections.callback(db.close)
+                stack.enter_context(db.work(home.limits))
+                stack.enter_context(db.atomic())
+                home.check_current(db)
+            db.relation(home.ordered(db, "run"))  # an engine without relations says so at once
+            if table == "matched_data":
+                rows = self._stored(db).matched_rows(in_order=True)
+            else:
+                rows = self._select(db, table)
+            # A temporary copy locks no file, and a rerun does not change it.
+            kept = db.keep(f"result/{table}", rows)
+        relation: DuckDBPyRelation = db.relation(db.sql("db/all", relation=kept))
+        return relation
+
+    def close(self) -> None:
+        """Drop the tables of a result that was not stored."""
+        super().close()
+        self._connections.close()
+
+    def __str__(self) -> str:
+        return summarize(self._finished)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self._report_data())
+
+    def _stored(self, db: Database) -> StoredMatch:
+        return StoredMatch(db, self._home.names, self._run, self._finished.frame)
+
+    def _report_data(self) -> ReportData:
+        def curve() -> Sensitivity:
+            with self._sets() as sets:
+                return sensitivity(sets, declared.Bounding(), as_curve=True)
+
+        return ReportData(self._finished, curve)
+
+    def _named(self, names: Sequence[str] | None) -> Sequence[str]:
+        return self._run.spec.book.names if names is None or names == ("all",) else names
+
+    def _profiles(self, db: Database, asked: declared.Described) -> Iterator[profiles.Profile]:
+        names = self._named(asked.columns)
+        variables = self._stored(db).variables(names, "columns", asked.categorical, with_bins=True)
+        return profiles.profiles(db, self._home.names["units"], variables)
+
+    @contextmanager
+    def _sets(self) -> Iterator[Sets]:
+        run = self._run
+        with self._home.open() as db:
+            yield Sets(
+                db=db,
+                units=self._home.names["units"],
+                count=run.n_groups,
+                n_units=sum(run.matched),
+                settings=run.settings,
+                known_outcome=run.outcome,
+                effects=self._rows("effects"),
+                balance=self._rows("balance"),
+            )

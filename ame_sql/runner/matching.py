@@ -1,0 +1,171 @@
+"""The work of a match: read the units, make a design, estimate the effect, check the balance."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ame_sql.data.holdout import can_correct
+from ame_sql.data.sample import Sample, sample_of
+from ame_sql.data.units import Units, fingerprint, read_units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.design.balance import Sums, check_gates
+from ame_sql.design.design import DesignSpec, Matching
+from ame_sql.errors import listing
+from ame_sql.estimation.effects import Estimate, estimate
+from ame_sql.models.correction import Model
+from ame_sql.settings import Settings
+from ame_sql.settings.common import missing_notes
+from ame_sql.settings.registry import REGISTRY
+from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.store.format import UNIT_COLUMNS, write_rounds
+from ame_sql.store.reading import StoredMatch
+from ame_sql.store.record import ColumnsRead, MatchRun, Product, Run
+
+log = logging.getLogger("ame_sql.progress")
+
+_GAPS = {
+    "keep": "lack a covariate, and match only on sets they have values for",
+    "indicator": "lack a covariate, which the models mark with an indicator",
+    "drop": "lack a covariate, and were left out",
+    "impute": "lack a covariate, which was imputed",
+    "level": "lack a covariate, and NULL was matched as a level",
+}
+
+
+def study(header: Run, settings: Settings, source: Source, other: Source | None = None) -> Product:
+    db, units = source.db, read_units(source, settings)
+    seal = fingerprint(db, units)
+    matching: Matching = REGISTRY[settings.method].function()(db, units, other, settings)
+    design, units = matching.design, matching.units
+
+    log.info("Computing effects and balance")
+    sums = Sums.of(design)
+    balance = sums.balance(settings.estimand)
+    check_gates(sums.matched, units.eligible, balance, settings)
+    model = fit_model(db, units, matching.holdout, design.spec, settings)
+    found = None
+    if units.outcome:
+        found = estimate(
+            design, units.outcome, estimand=settings.estimand, model=model, eligible=units.eligible
+        )
+
+    log.info("Writing the result")
+    notes = [*matching.notes, *_notes(units, sums, settings)]
+    run = MatchRun(
+        **vars(replace(header, notes=notes, details=matching.details)),
+        fingerprint=seal,
+        n_rows=units.table.rows,
+        n_groups=design.groups.rows,
+        usable=units.usable,
+        matched=sums.matched,
+        holdout=units.held_out,
+        eligible=units.eligible,
+        stop=matching.stop,
+        columns=_columns(source, units),
+        spec=design.spec,
+        outcome=found.outcome if found else None,
+        model=model,
+    )
+    summaries = {
+        "iterations": write_rounds(matching.rounds, sums.matched),
+        "effects": found.effects.get(0, []) if found else [],
+        "balance": balance,
+    }
+    return Product(run, summaries, _large_tables(run, matching, sums, found))
+
+
+def effects_by(match: StoredMatch, by: str) -> list[Record]:
+    """The effects within each value of a column, or within each iteration."""
+    run, (design, labels) = match.run, match.design(by)
+    assert run.outcome
+    eligible = None if labels else run.eligible
+    found = estimate(design, run.outcome, estimand=run.estimand, model=run.model, eligible=eligible)
+    return [
+        {"subgroup": labels[subgroup] if labels else subgroup, **row}
+        for subgroup in labels or found.effects
+        for row in found.effects.get(subgroup, ())
+    ]
+
+
+def fit_model(
+    db: Database, units: Units, holdout: Sample | None, spec: DesignSpec, settings: Settings
+) -> Model | None:
+    if not settings.adjust or not units.outcome:
+        return None
+    loose = {c.place for c in units.book if c.name in spec.inexact}
+    if holdout and (units.holdout_cuts or can_correct(holdout, units, loose)):
+        return Model.fit(holdout, units.outcome, loose, None)
+    sample = sample_of(db, units, 50_000 if loose else 5_000)
+    return Model.fit(sample, units.outcome, loose, units.usable)
+
+
+def _large_tables(
+    run: MatchRun, matching: Matching, sums: Sums, found: Estimate | None
+) -> dict[str, Sql]:
+    design, book = matching.design, run.spec.book
+    db, values = design.db, {"matching": matching, "cates": found and found.groups}
+    never_shared = frozenset.intersection(*(each.dropped for each in matching.rounds))
+    return {
+        "units": db.sql(
+            "result/units",
+            design=design,
+            outcome=run.outcome,
+            factors=sums.weight_factors(run.estimand),
+            kept=run.columns.keep.values(),
+            **values,
+        ),
+        "groups": db.sql(
+            "result/groups",
+            groups=design.groups,
+            chunks=[k for k in book.chunks if {c.name for c in k.covariates} - never_shared],
+            sizes=[len(book.names) - len(each.dropped) for each in matching.rounds],
+            **values,
+        ),
+        "members": db.sql("result/members", members=design.members, matching=matching),
+        "codes": db.sql("result/codes", members=design.members, book=book),
+    }
+
+
+def _columns(source: Source, units: Units) -> ColumnsRead:
+    columns, encoding = units.columns, units.encoding
+    spelled = {column.ref: column.name for column in source.columns}
+    names = [column.name for column in columns.keep]
+    kept = dict(zip(names, free_names(names, UNIT_COLUMNS), strict=True))
+    return ColumnsRead(
+        id=columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
+        covariates=[column.name for column in columns.covariates],
+        keep=kept,
+        meanings={
+            kept[c.name]: source.meanings[c.ref] for c in columns.keep if c.ref in source.meanings
+        },
+        exact=sorted(columns.exact),
+        types={c.name: (spelled[c.ref], c.kind) for c in columns.used if c.ref in spelled},
+        categories=[c.name for c in source.columns if c.ref in source.categories],
+        arms=encoding.arms,
+        holdout_cuts=units.holdout_cuts,
+        outcome_is_coded=encoding.outcome_codes is not None,
+        is_imputed=[c.has_gaps for c in encoding.book] != [c.has_gaps for c in units.book],
+    )
+
+
+def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
+    census = units.census
+    yield from settings.remarks()
+    if units.encoding.constants:
+        yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."
+    if apart := sums.without_overlap():
+        yield (
+            f"No overlap on {listing(apart, 10)}: no value occurs in both arms, so the effect "
+            "cannot be told apart from that covariate's."
+        )
+    no_outcome = census["n_no_outcome"] if units.outcome else 0
+    yield from missing_notes(census["n_no_treatment"], no_outcome, settings.missing_outcome)
+    if census["n_incomplete"]:
+        how = (
+            "indicator"
+            if settings.reads_numbers and settings.missing == "keep"
+            else settings.missing
+        )
+        fate = f"{_GAPS[how]} (missing={settings.missing!r})"
+        yield f"{census['n_incomplete']:,} row(s) {fate}."

@@ -1,0 +1,26 @@
+{# Each group that has both arms: its number, its sizes, and the comparison weight that it gives a
+   unit of each arm. That is the other arm's units whose main group it is, over the arm's own. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/values.sql" as values %}
+WITH sizes AS (
+    SELECT {{ keys.group_words(key) }}, iteration,
+        min({{ values.sortable("unit_id"|name, spec.id_kind) }}) AS first_unit,
+{% if spec.overlapping %}
+        count(CASE WHEN is_main AND treated = 1 THEN 1 END) AS main_treated,
+        count(CASE WHEN is_main AND treated = 0 THEN 1 END) AS main_control,
+{% endif %}
+        CAST(sum(treated) AS bigint) AS n_treated,
+        CAST(count(*) - sum(treated) AS bigint) AS n_control
+    FROM {{ memberships }} AS memberships
+    WHERE iteration IS NOT NULL
+    GROUP BY {{ keys.group_words(key) }}, iteration
+)
+SELECT {{ keys.group_words(key) }},
+    CAST(row_number() OVER ({{ engine.as_one("iteration"|name) }} ORDER BY iteration, first_unit{% if spec.overlapping %}, g{{ key[-1] }}{% endif %}) AS bigint) AS group_id,
+    iteration AS group_iteration,
+    n_treated,
+    n_control,
+    CAST({% if spec.overlapping %}main_treated{% else %}n_treated{% endif %} AS double precision) / n_control AS control_weight,
+    CAST({% if spec.overlapping %}main_control{% else %}n_control{% endif %} AS double precision) / n_treated AS treated_weight
+FROM sizes
+WHERE n_treated > 0 AND n_control > 0

@@ -1,0 +1,26 @@
+{# For each arm and value of a chunk of covariates, the sums of three weights: 1 for everyone, 1 for
+   the matched, and the comparison weight. For a binned covariate, each weight also times the raw
+   value and times its square, and the two further terms of a squared weight. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/units.sql" as unit %}
+{% macro powers(weight, label, chunk) %}
+    CAST(sum({{ weight }}) AS double precision) AS {{ label }}0
+{%- for power in (1, 2) %}, {% if chunk.binned -%}
+    coalesce(sum({{ weight }}{% for _ in range(power) %} * r{{ chunk.binned.place }}{% endfor %}), 0)
+    {%- else %}{{ 0.0 }}{% endif %} AS {{ label }}{{ power }}
+{%- endfor %}
+{%- endmacro %}
+{% for chunk in chunks %}
+SELECT {{ loop.index0 }} AS chunk, treated, {{ keys.field(chunk) }} AS value,
+{{ powers(1, "everyone"|safe, chunk) }},
+{{ powers(unit.matched(), "matched"|safe, chunk) }},
+{{ powers("comparison_weight"|safe, "compared"|safe, chunk) }},
+    {%+ if chunk.binned %}sum({{ unit.matched() }} * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS crossed,
+    {%+ if chunk.binned %}sum(comparison_weight * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS squared
+FROM {{ rows }}
+WHERE in_pool{% if subgroup is not none %} AND subgroup = {{ subgroup }}{% endif +%}
+GROUP BY 2, 3
+{% if not loop.last %}
+UNION ALL
+{% endif %}
+{% endfor %}

@@ -1,0 +1,79 @@
+{# Each group's mean outcomes and CATE, and the variance of one unit's outcome in each arm.
+   The series are the outcome's columns, then each one's residual from the model.
+
+   An arm of two or more units gives their sample variance. An arm of one unit gives the squared
+   distance of its group's difference from the typical difference, less the other arm's part of it.
+   A pair divides that between its units in proportion to how much their arms vary across pairs. #}
+{% import "macros/keys.sql" as keys %}
+{% import "macros/units.sql" as unit %}
+{% macro variance(s, arm) %}
+{% set gap %}(mean{{ s }}_1 - mean{{ s }}_0 - typical{{ s }}){% endset %}
+CASE
+        WHEN n{{ arm }} > 1 THEN spread{{ s }}_{{ arm }}
+        WHEN n_groups = 1 THEN NULL
+        ELSE {{ gap }} * {{ gap }} / (1 - information / all_information)
+            * CASE WHEN n{{ 1 - arm }} > 1 THEN 1
+                ELSE coalesce(paired{{ s }}_{{ arm }} / nullif(paired{{ s }}_0 + paired{{ s }}_1, 0), {{ 0.5 }}) END
+            - coalesce(spread{{ s }}_{{ 1 - arm }} / n{{ 1 - arm }}, 0)
+    END
+{%- endmacro %}
+WITH series AS (
+    SELECT group_id, subgroup, treated, comparison_weight
+{%- for column in columns %},
+        {{ unit.target(outcome, column) }} AS s{{ column }}
+{%- endfor %}
+{%- for control, treated in expected %},
+        {{ unit.target(outcome, loop.index0) }} - CASE treated
+            WHEN 1 THEN {{ keys.predict(treated) }}
+            ELSE {{ keys.predict(control) }}
+        END AS s{{ columns|length + loop.index0 }}
+{%- endfor +%}
+    FROM {{ design.members }}
+    WHERE group_id IS NOT NULL
+    {{ engine.evaluate_once() }}
+),
+groups AS MATERIALIZED (
+    SELECT group_id, subgroup,
+{% for arm in (0, 1) %}
+        count(CASE WHEN treated = {{ arm }} THEN 1 END) AS n{{ arm }},
+        max(CASE WHEN treated = {{ arm }} THEN comparison_weight END) AS weight{{ arm }},
+{% for s in series %}
+        avg(CASE WHEN treated = {{ arm }} THEN s{{ s }} END) AS mean{{ s }}_{{ arm }},
+        var_samp(CASE WHEN treated = {{ arm }} THEN s{{ s }} END) AS spread{{ s }}_{{ arm }},
+{% endfor %}
+{% endfor %}
+        CAST(sum(treated) AS double precision) * (count(*) - sum(treated)) / count(*) AS information
+    FROM series
+    GROUP BY group_id, subgroup
+),
+subgroups AS (
+    SELECT subgroup,
+{% for s in series %}
+        sum(information * (mean{{ s }}_1 - mean{{ s }}_0)) / sum(information) AS typical{{ s }},
+        var_pop(CASE WHEN n0 + n1 = 2 THEN mean{{ s }}_0 END) AS paired{{ s }}_0,
+        var_pop(CASE WHEN n0 + n1 = 2 THEN mean{{ s }}_1 END) AS paired{{ s }}_1,
+{% endfor %}
+        sum(information) AS all_information,
+        count(*) AS n_groups
+    FROM groups
+    GROUP BY subgroup
+)
+SELECT group_id, subgroup,
+{% for arm in (0, 1) %}
+    n{{ arm }}, weight{{ arm }},
+{% for column in columns %}
+    mean{{ column }}_{{ arm }},
+{% endfor %}
+{% for s in series %}
+    {{ variance(s, arm) }} AS variance{{ s }}_{{ arm }},
+{% endfor %}
+{% endfor %}
+{% if columns|length == 1 %}
+    mean0_1 - mean0_0 AS cate,
+    spread0_1 / n1 + spread0_0 / n0 AS cate_variance
+{% else %}
+    CAST(NULL AS double precision) AS cate,
+    CAST(NULL AS double precision) AS cate_variance
+{% endif %}
+FROM groups
+JOIN subgroups USING (subgroup)

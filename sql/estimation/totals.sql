@@ -1,0 +1,46 @@
+{# For each subgroup and arm, the sums behind every estimand's mean and variance.
+   A weight is a * matched + b * comparison_weight, so its square has three terms.
+   Unless groups overlap, the n units of a group's arm have one weight, and are summed as one. #}
+{% import "macros/units.sql" as unit %}
+WITH alike AS (
+{% if design.spec.overlapping %}
+    SELECT members.subgroup, treated, 1 AS n, max({{ unit.matched() }}) AS matched,
+        sum(comparison_weight) AS compared
+{%- for column in columns %},
+        min({{ unit.target(outcome, column) }}) AS mean{{ column }}
+{%- endfor %}
+{%- for s in series %},
+{% set variance %}CASE treated WHEN 1 THEN variance{{ s }}_1 ELSE variance{{ s }}_0 END{% endset %}
+        coalesce(max(CASE WHEN is_main THEN {{ variance }} END), avg({{ variance }})) AS variance{{ s }}
+{%- endfor +%}
+    FROM {{ design.members }} AS members
+    JOIN {{ groups }} AS groups USING (group_id)
+    GROUP BY members.subgroup, treated, row_id
+{% else %}
+{% for arm in (0, 1) %}
+    SELECT subgroup, {{ arm }} AS treated, n{{ arm }} AS n, 1 AS matched, weight{{ arm }} AS compared
+{%- for column in columns %}, mean{{ column }}_{{ arm }} AS mean{{ column }}{% endfor %}
+{%- for s in series %}, variance{{ s }}_{{ arm }} AS variance{{ s }}{% endfor +%}
+    FROM {{ groups }}
+{% if loop.first %}
+    UNION ALL
+{% endif %}
+{% endfor %}
+{% endif %}
+)
+SELECT subgroup, treated,
+{% for column in columns %}
+    sum(n * matched * mean{{ column }}) AS mean{{ column }}_matched,
+    sum(n * compared * mean{{ column }}) AS mean{{ column }}_compared,
+{% endfor %}
+{% for s in series %}
+    coalesce(sum(n * matched * variance{{ s }}), 0) AS variance{{ s }}_matched,
+    coalesce(sum(n * matched * compared * variance{{ s }}), 0) AS variance{{ s }}_crossed,
+    coalesce(sum(n * compared * compared * variance{{ s }}), 0) AS variance{{ s }}_squared,
+{% endfor %}
+    count(CASE WHEN matched + compared > 0 AND variance0 IS NULL THEN 1 END) AS n_without_variance,
+    CAST(sum(n * matched) AS bigint) AS n_matched,
+    sum(n * matched * compared) AS n_crossed,
+    sum(n * compared * compared) AS n_squared
+FROM alike
+GROUP BY subgroup, treated
