@@ -1,10 +1,12 @@
 """Ordinary set-ups of a Postgres server, role or connection change no result and stop no run."""
 
+import logging
 import secrets
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
 
+import numpy as np
 import pandas as pd
 import psycopg
 import pytest
@@ -13,10 +15,12 @@ from psycopg.types.numeric import FloatLoader
 
 import ame_sql
 from ame_sql import DatabaseError, InputError
+from ame_sql.db.connect import opened
+from ame_sql.db.values import Name, Sql
 from tests.engines import Postgres
 from tests.server import wait_until
 from tests.support import assert_same, effect, invoke
-from tests.test_connections import role  # noqa: F401
+from tests.test_connections import role, steps  # noqa: F401
 
 ROWS = """
     CREATE TABLE s AS SELECT id, (ARRAY['é', 'a\\b', NULL])[id % 3 + 1] AS x,
@@ -137,6 +141,58 @@ def test_a_rerun_keeps_a_users_index_and_child_table(postgres):
         CREATE TABLE history () INHERITS (m_effects); INSERT INTO history TABLE m_effects""")
     ame_sql.exact("s", db=postgres.db, covariates=["day"], keep=["x"], into="m")
     assert postgres.sql("SELECT to_regclass('mine'), count(*) > 0 FROM history") == [("mine", True)]
+
+
+@pytest.mark.parametrize("comment", [None, "Made by ame_sql, which may replace it."])  # as 0.2.0's
+def test_a_rerun_that_would_lose_a_users_column_is_refused_first(postgres, caplog, comment):
+    postgres.sql(f'{ROWS}; ALTER TABLE s RENAME share TO "a ""]"')
+    ame_sql.exact("s", db=postgres.db, covariates=["x"], keep=["day", 'a "]'], into="m")
+    if comment:
+        postgres.sql(f"COMMENT ON TABLE m_units IS '{comment}'")
+    postgres.sql("ALTER TABLE m_units ADD note text; UPDATE m_units SET note = 'mine'")
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    with pytest.raises(InputError, match="would lose them: 'note'\\."):
+        ame_sql.exact("s", db=postgres.db, covariates=["x"], into="m")
+    assert not [step for step in steps(caplog) if step.startswith("data/")]
+    postgres.sql("ALTER TABLE m_units DROP note; CREATE INDEX mine ON m_units (day)")
+    with pytest.raises(DatabaseError, match=r"index mine depends.*previous result is kept"):
+        ame_sql.exact("s", db=postgres.db, covariates=["x"], into="m")
+    postgres.sql("DROP INDEX mine")
+    for keep in (["tag"], []):
+        units = ame_sql.exact("s", db=postgres.db, covariates=["x"], keep=keep, into="m").units()
+        assert {"day", "tag"} & set(units) == set(keep)
+
+
+def test_more_numbers_than_a_row_holds_can_be_kept_and_stored(postgres):
+    numbers = ", ".join(f"CAST({n} AS float8) / 7 AS r{n}" for n in range(1200))
+    expected = [{f"r{n}": n / 7 for n in range(1200)}] * 2
+    with opened(postgres.db) as db, db.work():
+        table = db.create("db/copy", select=Sql(f"SELECT {numbers}"))
+        db.insert(table, "db/all", relation=table)
+        db.publish(
+            Name("m"),
+            {"codes": db.claim(Name("m_codes"))},
+            {"codes": db.sql("db/all", relation=table)},
+        )
+        assert db.records("db/all", relation=Name("m_codes")) == expected
+
+
+def test_a_wide_result_is_read_replaced_and_dropped_as_any_other(postgres, monkeypatch):
+    rows = pd.DataFrame(np.random.default_rng(0).integers(4, size=(10, 30)) / 4).add_prefix("x")
+    options = {"db": postgres.db, "covariates": list(rows), "bins": {x: [0.5] for x in rows}}
+    rows = pd.concat([rows, rows + 0.1], ignore_index=True)
+    postgres.put("s", rows.assign(id=rows.index, treated=rows.index // 10, outcome=rows.x0**2))
+    expected = ame_sql.exact("s", **options)
+    ame_sql.exact("s", into="m", **options)
+    for most, into in [(28, None), (28, "m"), (28, "m"), (960, "m"), (28, "m")]:
+        monkeypatch.setattr("ame_sql.db.postgres._MOST_COLUMNS", most)
+        with ame_sql.exact("s", into=into, **options) as result:
+            assert_same(result, expected)
+            assert len(result.effects(by="x1")) == len(expected.effects(by="x1"))
+        assert ("m_codes_all" in postgres.tables()) == (into == "m" and most == 28)
+    expected.close()
+    ame_sql.drop("m", postgres.db)
+    assert postgres.tables() == {"s"}
 
 
 def test_numerics_and_infinite_dates_come_out_as_they_went_in(postgres, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -20,12 +21,12 @@ from psycopg.adapt import Loader
 from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
-from ame_sql.db.database import T
+from ame_sql.db.database import MARK, T
 from ame_sql.db.folders import Folder, on_disk
 from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
-from ame_sql.errors import DatabaseError, InputError
+from ame_sql.errors import DatabaseError, InputError, listing
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -97,6 +98,10 @@ _TIMEOUTS = {
 _POOL_MEMORY = "2MB"
 # Every table made holds locks until the transaction ends, so past this many they are reused.
 _FRESH_TABLES = 150
+# A row holds 8,160 bytes. So a wider table is a view of one that has some floats in an array.
+_MOST_COLUMNS = 960
+_OWN_COLUMNS = re.compile(r' Its columns: (\[(?:"(?:[^"\\]|\\.)*",? ?)*\])')  # in a table's comment
+_FLOAT8 = psycopg.postgres.types["float8"].oid
 
 
 class PostgresDialect(Dialect):
@@ -153,6 +158,7 @@ class Postgres(Remote):
         self._schema: tuple[str, ...] | None = None
         self._spare: dict[str, list[Table]] = defaultdict(list)
         self._readable: dict[Name, list[str]] = {}  # where the role may read only some columns
+        self._packings: dict[str, Record] = {}  # by the name of a wide scratch table
         self._users: Record = {}  # the user's values of `_SETTINGS`
         self._timeout: str | None = None  # why the server ended the connection
 
@@ -210,6 +216,7 @@ class Postgres(Remote):
                 raise self._lacking(grant, f"read {name}")
             self.hold([found["name"]])
             self._readable[found["name"]] = found["readable"]
+            found["is_table"] |= MARK in (found["comment"] or "")  # a wide table's view
             if not found["is_table"]:
                 self._note_if_users(found)
             return found
@@ -262,18 +269,82 @@ class Postgres(Remote):
             raise self._lacking(f"INSERT, DELETE ON {name}", f"replace {name}")
         if found and found["hides_rows"]:
             raise DatabaseError(f"Row security hides old rows of {name}. Run as its owner.")
+        if found and (ours := self._own_columns(found)):
+            added = [column.name for column in self._lock(name) if column.name not in ours]
+            if added:
+                raise InputError(
+                    f"{name} has columns that ame_sql did not make, and a new run would lose them: "
+                    f"{listing(added)}. Move them to a table of your own, or change into."
+                )
+
+    def _own_columns(self, table: Record) -> list[str]:
+        """The columns that ame_sql gave a table, if that is known."""
+        if listed := _OWN_COLUMNS.search(table["comment"]):
+            return list(json.loads(listed[1]))
+        units = table["name"]
+        run = Name(f"{units.name.removesuffix('_units')}_run", units.schema)
+        is_units = units.name.endswith("_units") and MARK in table["comment"]
+        if not (is_units and self.find(run)):
+            return []
+        own = self.records("engine.first_format_columns", units=units, run=run)
+        return [column["name"] for column in own]
+
+    def publish(self, prefix: Name, names: Mapping[str, Name], selects: Mapping[str, Sql]) -> None:
+        tables, views = {}, {}
+        for part, name in names.items():
+            packing, found = self._packing(selects[part]), self.find_ours(name, MARK)
+            if found and (packing or found["is_view"]):
+                self.remove(prefix, [name])
+            if packing:
+                tables[_storage(name)] = self.sql("engine.pack", select=selects[part], **packing)
+                views[name] = self.sql("engine.unpack", table=_storage(name), **packing)
+            else:
+                tables[name] = selects[part]
+        self._store(tables, MARK, is_view=False)
+        self._store(views, MARK, is_view=True)
+
+    def remove(self, prefix: Name, names: Iterable[Name]) -> None:
+        for name in names:
+            if found := self.find_ours(name, MARK):
+                self.execute(
+                    "db/drop", table=Table(name.name, name.schema, is_view=found["is_view"])
+                )
+                if found["is_view"]:
+                    self.execute("db/drop", table=_storage(name))
+
+    def _packing(self, select: Sql) -> Record | None:
+        """A query's `columns` and those to be `packed`, if it has too many for a row."""
+        commas = re.sub(r"'[^']*'", "", select).count(",")
+        if commas < _MOST_COLUMNS and not any(name in select for name in self._packings):
+            return None
+        found = self._run(
+            "db/describe", {"relation": nested(select)}, lambda cursor: cursor.description
+        )
+        floats = [Name(column.name) for column in found if column.type_code == _FLOAT8]
+        if len(found) <= _MOST_COLUMNS or not floats:
+            return None
+        columns = [Name(column.name) for column in found]
+        return {"columns": columns, "packed": floats[_MOST_COLUMNS - len(found) - 1 :]}
 
     def _overwrite(
         self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
     ) -> None:
-        if is_view or not exists:
+        found = self.find(name) if exists else None
+        comment = found["comment"] if found else mark
+        if found and not is_view:
+            self._refill(name, select)
+        else:
             self.execute("engine.create", name=name, select=select, is_view=is_view)
-            if not exists:
-                self.execute("db/mark", name=name, mark=mark, is_view=is_view)
-            if not is_view:
-                self.execute("engine.identify_rows", name=name)
-            return
-        # DELETE and INSERT block no reader, and leave views and grants where they are.
+        if not (found or is_view):
+            self.execute("engine.identify_rows", name=name)
+        if not is_view:  # so that the next run can tell the user's columns from ours
+            columns = json.dumps([column.name for column in self._lock(name)])
+            comment = f"{_OWN_COLUMNS.sub('', comment)} Its columns: {columns}"
+        if not found or (found["is_owner"] and comment != found["comment"]):
+            self.execute("db/mark", name=name, mark=comment, is_view=is_view)
+
+    def _refill(self, name: Name, select: Sql) -> None:
+        """DELETE and INSERT block no reader, and leave views, indexes and grants where they are."""
         shape = self.create("db/describe", relation=nested(select))
         old, new = (
             {column["name"]: Sql(column["type"]) for column in self.records("engine.types", name=t)}
@@ -284,6 +355,9 @@ class Postgres(Remote):
         self.execute("engine.clear", name=name)
         if old != new:
             try:
+                gone = [column for column in old if column not in new]
+                for lost in self.records("engine.dropped_with", name=name, columns=gone):
+                    raise DatabaseError(f"{lost['object']} depends on one of them")
                 self.execute("engine.reshape", name=name, old=old, new=new)
             except DatabaseError as error:
                 raise DatabaseError(
@@ -340,8 +414,19 @@ class Postgres(Remote):
         return self.local().sql("engine.read_copy", path=str(path), types=types)
 
     def discard(self, table: Table) -> None:
-        self.execute("engine.empty", table=table)  # a DROP would hold the disk until the commit
-        self._spare[table.shape].append(table)
+        # A DROP would hold the disk until the commit.
+        if table.name in self._packings:
+            self.execute("engine.empty", table=_storage(table))
+        else:
+            self.execute("engine.empty", table=table)
+            self._spare[table.shape].append(table)
+
+    def insert(self, table: Table, template: str, /, **values: Any) -> None:
+        if packing := self._packings.get(table.name):
+            select = self.sql(template, **values)
+            super().insert(_storage(table), "engine.pack", select=select, **packing)
+        else:
+            super().insert(table, template, **values)
 
     def create(self, template: str, /, *, shape: str = "", **values: Any) -> Table:
         if not shape or len(self._scratch) < _FRESH_TABLES or not self._spare[shape]:
@@ -358,7 +443,20 @@ class Postgres(Remote):
     def _fill(self, table: Table, step: str, select: Sql) -> int:
         # A temporary table turns off parallel queries; an unlogged one does not.
         template = "engine.create_unlogged" if table.schema else "db/create_temporary"
-        return self._write(template, table, step, select)
+        if not (packing := self._packing(select)):
+            return self._write(template, table, step, select)
+        packed = self.sql("engine.pack", select=select, **packing)
+        rows = self._write(template, _storage(table), step, packed)
+        # The view of a temporary table is temporary too.
+        unpacked = self.sql("engine.unpack", table=_storage(table), **packing)
+        self.execute("engine.create", name=table, select=unpacked, is_view=True)
+        self._packings[table.name] = packing
+        return rows
+
+    def _drop(self, tables: list[Table]) -> None:
+        for table in tables:
+            is_wide = self._packings.pop(table.name, None)
+            super()._drop([replace(table, is_view=True), _storage(table)] if is_wide else [table])
 
     def _write(self, template: str, table: Table, step: str, select: Sql) -> int:
         values = {"step": step, "table": table, "select": select}
@@ -451,6 +549,11 @@ class Postgres(Remote):
             )
             for at, column in enumerate(columns)
         }
+
+
+def _storage(name: Name) -> Table:
+    """The table behind a wide table's view."""
+    return Table(f"{name.name}_all", name.schema)
 
 
 def _check_not_read_only(place: Record) -> None:

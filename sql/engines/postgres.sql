@@ -59,6 +59,7 @@ SELECT
 {% macro find(name) %}
 SELECT n.nspname AS schema, c.relname AS name,
     c.relkind IN ('r', 'p', 'm') AND NOT row_security_active(c.oid) AS is_table,
+    c.relkind = 'v' AS is_view,
     obj_description(c.oid, 'pg_class') AS comment,
     has_schema_privilege(n.oid, 'USAGE') AS can_use_schema,
     has_any_column_privilege(c.oid, 'SELECT') AS can_select,
@@ -69,6 +70,7 @@ SELECT n.nspname AS schema, c.relname AS name,
     ) AS readable,
     has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE') AS can_write,
     row_security_active(c.oid) AS hides_rows,
+    pg_has_role(c.relowner, 'USAGE') AS is_owner,
     (
         SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND has_column_privilege(c.oid, attnum, 'SELECT') AND ARRAY[attnum] = (
@@ -182,6 +184,24 @@ WHERE attnum > 0 AND NOT attisdropped AND attrelid = {{ oid_of(name) }}
 ORDER BY attnum
 {% endmacro %}
 
+{# The columns that 0.2.0 gave a table `units`: those up to `score`, and the ones that `run` kept. #}
+{% macro first_format_columns(units, run) %}
+SELECT CAST(attname AS text) AS name FROM pg_attribute
+WHERE attrelid = {{ oid_of(units) }}
+    AND attnum <= (SELECT attnum FROM pg_attribute WHERE attrelid = {{ oid_of(units) }} AND attname = 'score')
+UNION ALL
+SELECT kept.value FROM {{ run }} AS run, json_each_text(CAST(run.columns AS json) -> 'keep') AS kept
+{% endmacro %}
+
+{# The indexes and constraints that would silently be dropped with these columns. #}
+{% macro dropped_with(name, columns) %}
+SELECT DISTINCT pg_describe_object(classid, objid, 0) AS object
+FROM pg_depend
+JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+WHERE refclassid = CAST('pg_class' AS regclass) AND refobjid = {{ oid_of(name) }} AND deptype = 'a'
+    AND attname = ANY({{ columns|array("text") }})
+{% endmacro %}
+
 {# Tables #}
 
 {# Workers that share a scan each build the whole hash table of its join. The pool's tables are
@@ -189,6 +209,24 @@ ORDER BY attnum
 {% macro create_unlogged(step, table, select) %}
 CREATE UNLOGGED TABLE {{ table }}{% if step.startswith("ame/") %} WITH (parallel_workers = 0){% endif %} AS
 {{ select }}
+{% endmacro %}
+
+{# A query's rows with the `packed` columns in one array, which can be stored outside the row. #}
+{% macro pack(select, columns, packed) %}
+SELECT {% for column in columns if column not in packed %}{{ column }}, {% endfor +%}
+    ARRAY[{% for column in packed %}{{ column }}{% if not loop.last %}, {% endif %}{% endfor %}] AS ame_packed
+FROM ({{ select }}) AS source (
+    {%- for column in columns %}{{ column }}{% if not loop.last %}, {% endif %}{% endfor -%}
+)
+{% endmacro %}
+
+{% macro unpack(table, columns, packed) %}
+SELECT
+{% for column in columns %}
+    {%+ if column in packed %}ame_packed[{{ packed.index(column) + 1 }}] AS {% endif %}{{ column }}
+    {%- if not loop.last %},{% endif +%}
+{% endfor %}
+FROM {{ table }}
 {% endmacro %}
 
 {% macro analyze(table) %}ANALYZE {{ table }}{% endmacro %}
