@@ -181,7 +181,8 @@ class Postgres(Remote):
             encoding = self.connection.info.parameter_status("client_encoding")
             self.execute("engine.set", settings={"client_encoding": "UTF8"})
             names = [*settings, "lock_timeout", "transaction_isolation"]
-            before = self.record("engine.settings", names=names) | {"client_encoding": encoding}
+            before = self.record("engine.settings", names=names)
+            before["client_encoding"] = encoding
             self._users = {name: before[name] for name in _SETTINGS}
             self.has_snapshot = not before.pop("transaction_isolation").startswith("read ")
             self.execute("engine.set", settings=settings)
@@ -290,7 +291,7 @@ class Postgres(Remote):
         return [column["name"] for column in own]
 
     def publish(self, prefix: Name, names: Mapping[str, Name], selects: Mapping[str, Sql]) -> None:
-        tables, views = {}, {}
+        tables, views = dict[Name, Sql](), dict[Name, Sql]()
         for part, name in names.items():
             packing, found = self._packing(selects[part]), self.find_ours(name, MARK)
             if found and (packing or found["is_view"]):
@@ -529,14 +530,14 @@ class Postgres(Remote):
         columns = self._columns(cursor)
         frame = pd.DataFrame(cursor.fetchall(), columns=range(len(columns)), dtype=object)
         for at, column in enumerate(columns):  # the dtypes that DuckDB gives
+            if column.kind == "decimal":
+                frame[at] = _exact_numbers(frame[at])
+                continue
             gaps = bool(frame[at].isna().any())
             dtype = {
                 "boolean": "boolean" if gaps else "bool",
                 "integer": "Int64" if gaps else "int64",
                 "float": "float64",
-                "decimal": "float64"
-                if column.kind == "decimal" and _fit_floats(frame[at])
-                else None,
             }.get(column.kind)
             frame[at] = frame[at].astype(dtype) if dtype else frame[at].infer_objects()
         return frame.set_axis([column.name for column in columns], axis=1)
@@ -564,10 +565,18 @@ def _check_not_read_only(place: Record) -> None:
         )
 
 
-def _fit_floats(values: Iterable[Decimal | None]) -> bool:
-    """Does each print the same as a float, with no whole number past 2^53?"""
-    finite = (value for value in values if value and value.is_finite())
-    return all(abs(value) <= 2**53 and Decimal(repr(float(value))) == value for value in finite)
+def _exact_numbers(values: pd.Series) -> pd.Series:
+    """Floats if they hold every digit, and otherwise Python's integers or decimals."""
+    import pandas as pd
+
+    finite = [x for x in values if x is not None and x.is_finite()]
+    if all(abs(x) < 2**53 and Decimal(f"{float(x):.15g}") == x for x in finite):
+        return values.astype(float)
+    if any(x.as_tuple().exponent < 0 for x in finite):
+        return values
+    return pd.Series(
+        [x if x is None or not x.is_finite() else int(x) for x in values], dtype=object
+    )
 
 
 def _local_types(cursor: Any) -> dict[str, str]:
