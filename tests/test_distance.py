@@ -12,8 +12,7 @@ from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 
 import ame_sql
-from ame_sql.data import transfer
-from ame_sql.models import terms
+from ame_sql.models import features
 from tests.support import assert_same, effect, main_groups, match, pairs_of, read, study
 
 SYNTH, ROLES = study("synth")
@@ -32,7 +31,7 @@ def unpenalised(x, treated):
 
 
 def test_a_table_larger_than_the_sample_gets_the_whole_table_s_fit(engine, monkeypatch):
-    monkeypatch.setattr(terms, "_SAMPLE_PER_ARM", 500)
+    monkeypatch.setattr(features, "_SAMPLE_PER_ARM", 500)
     random = np.random.default_rng(0)
     data = pd.DataFrame(
         {
@@ -78,7 +77,7 @@ def test_separation_is_named_and_gives_finite_scores(engine):
 
 
 def test_a_classifier_scores_every_unit_in_batches(engine, monkeypatch):
-    monkeypatch.setattr(transfer, "_BATCH_CELLS", 1500)
+    monkeypatch.setattr("ame_sql.data.sample._BATCH_CELLS", 1500)
     model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
     result = match(
         engine,
@@ -91,7 +90,7 @@ def test_a_classifier_scores_every_unit_in_batches(engine, monkeypatch):
 
 
 def test_a_classifier_s_sample_does_not_shift_its_odds(monkeypatch):
-    monkeypatch.setattr(terms, "_SAMPLE_PER_ARM", 1000)
+    monkeypatch.setattr(features, "_SAMPLE_PER_ARM", 1000)
     data = ame_sql.simulate(20_000, covariates=3).assign(
         treated=lambda d: d.treated * (d.id % 4 == 0)
     )

@@ -316,8 +316,8 @@ def test_a_value_asked_for_later_is_the_one_that_the_database_gives(engine, monk
 
 
 def test_the_folds_are_searched_once_and_only_for_the_value(monkeypatch):
-    searches, search = [], optimal.search.best_tree
-    monkeypatch.setattr(optimal.search, "best_tree", lambda *a: searches.append(a) or search(*a))
+    searches, search = [], optimal.best_tree
+    monkeypatch.setattr(optimal, "best_tree", lambda *a: searches.append(a) or search(*a))
     policy = ame_sql.policy_tree(messy(60, 0), threads=1, **REWARDS)
     assert all([policy.reward, policy.sql(), policy.text()])
     assert len(searches) == 1

@@ -8,23 +8,16 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ame_sql.policy.search import (
-    Found,
-    Leaf,
-    Split,
-    best_tree,
-    best_tree_from_pairs,
-    deep,
-    estimated_seconds,
-    sweep,
-)
+from ame_sql.policy.search import best, sweep
+from ame_sql.policy.search.best import best_tree, best_tree_from_pairs
+from ame_sql.policy.search.tree import Found, Leaf, Split, estimated_seconds
 
 
 @pytest.fixture(params=["table", "sweep", "bounded sweep"])
 def method(request, monkeypatch):
     """Small inputs are sent down the paths that large ones take."""
-    monkeypatch.setattr(deep, "table_is_quicker", lambda *_: request.param == "table")
-    monkeypatch.setattr(deep, "BOUNDING_STRIDE", 2)
+    monkeypatch.setattr(best, "table_is_quicker", lambda *_: request.param == "table")
+    monkeypatch.setattr(best, "BOUNDING_STRIDE", 2)
     if request.param == "bounded sweep":
         monkeypatch.setattr(sweep, "ROWS_FOR_BOUNDS", 0)
 
@@ -114,7 +107,7 @@ def test_rounding_row_order_and_scale_do_not_break_ties(method, depth):
 
 
 def test_bounds_and_threads_lose_nothing_on_larger_inputs(monkeypatch):
-    monkeypatch.setattr(deep, "table_is_quicker", lambda *_: False)
+    monkeypatch.setattr(best, "table_is_quicker", lambda *_: False)
     monkeypatch.setattr(sweep, "ROWS_FOR_BOUNDS", 0)
     monkeypatch.setattr(sweep, "ROWS_FOR_THREADS", 200)
     for seed in range(100):
@@ -157,5 +150,5 @@ def test_the_estimate_tells_quick_searches_from_hopeless_ones():
 
 
 def test_trees_and_estimates_need_no_compiler():
-    code = "import sys, ame_sql.policy.search; print('numba' in sys.modules)"
+    code = "import sys, ame_sql.policy.learn, ame_sql.policy.orders; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ame_sql.data.bins import Bins
-from ame_sql.data.levels import Label
+from ame_sql.data.levels import Bins, Label
 
 WORD_BITS = 63
 CHUNK_BITS = 8
@@ -126,10 +125,10 @@ class Codebook:
     @classmethod
     def pack(cls, covariates: Iterable[Covariate]) -> Self:
         packed, word, shift = [], 0, 0
-        for place, covariate in enumerate(covariates):
+        for index, covariate in enumerate(covariates):
             if shift + covariate.bits > WORD_BITS:
                 word, shift = word + 1, 0
-            packed.append(replace(covariate, place=place, word=word, shift=shift))
+            packed.append(replace(covariate, place=index, word=word, shift=shift))
             shift += covariate.bits
         return cls(packed)
 

@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ame_sql.data import limits
-from ame_sql.data.bins import check_binnable
-from ame_sql.data.encode import plan_encoding
-from ame_sql.data.levels import spelling
+from ame_sql.data.levels import check_binnable, spelling
 from ame_sql.data.roles import Columns
 from ame_sql.data.sample import Sample, fetch
-from ame_sql.data.units import Arms, Units, encode_units
+from ame_sql.data.units import Arms, Units, encode_units, plan_encoding
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Flame
@@ -64,7 +62,7 @@ def can_correct(holdout: Sample, units: Units, loose: Collection[int]) -> bool:
     ours, theirs = units.outcome, holdout.outcome
     if not ours or not theirs or (ours.name, ours.type) != (theirs.name, theirs.type):
         return False
-    sizes = {place: len(units.book.covariates[place].labels) for place in loose}
+    sizes = {index: len(units.book.covariates[index].labels) for index in loose}
     seen = (np.bincount(holdout.codes[p], minlength=n + 1)[1 : n + 1] > 0 for p, n in sizes.items())
     return all(levels.sum() >= 0.95 * len(levels) for levels in seen)
 

@@ -1,25 +1,104 @@
-"""The distinct values of categorical columns, counted in the database."""
+"""The levels of a column: its distinct values or its bins, counted in the database."""
 
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from typing import Any
+
+import numpy as np
 
 from ame_sql.data import limits
-from ame_sql.data.bins import Bins
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, Table
 from ame_sql.errors import InputError, listing
 
 Label = str | int | float | bool | None
+
+_EPOCH = datetime(1970, 1, 1)
+_AT_ONCE = 400  # columns; Postgres returns at most 1,664 values in a row
 _COMBINATIONS = 1_024
 _FEW_ROWS = 250_000  # too few to repay a look at them first
 _FEW_LEVELS = 12  # as of months, or of ratings from 0 to 10 and "none"
 _AMOUNT = re.compile(r"[-+(]?[$€£¥₹]?\s?-?(\d[\d,.]*|\.\d+)([eE][-+]\d+)?\s?[%$€£]?\)?")
 _PADDED = re.compile(r"0\d")
 _MIDNIGHT = re.compile(r"^(\d{4}-\d\d-\d\d) 00:00:00$")
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Left-closed bins of a number or date column, which keeps its raw values too."""
+
+    cuts: Sequence[float]  # ascending; seconds since 1970 for a date
+    is_time: bool
+    origin: float  # raw values are stored less this, so that their squares keep their precision
+    is_binary: bool = False  # are the raw values all 0 or 1?
+
+    def single(self, cut: float) -> float | None:
+        """The 32-bit float that prints as this cut but lies below it, if there is one."""
+        single = np.float32(cut) if abs(cut) < 1e38 else np.float32(0)
+        return float(single) if float(single) < cut == float(str(single)) else None
+
+    def label(self, index: int) -> str:
+        low = "(-inf" if index == 0 else f"[{self._show(self.cuts[index - 1])}"
+        return f"{low}, {'inf' if index == len(self.cuts) else self._show(self.cuts[index])})"
+
+    def _show(self, cut: float) -> str:
+        if self.is_time:
+            return str(_EPOCH + timedelta(seconds=cut)).removesuffix(" 00:00:00")
+        return repr(cut).removesuffix(".0")
+
+
+def make_bins(db: Database, rows: Name | Sql, column: Column, asked: int | Sequence[Any]) -> Bins:
+    check_binnable(column)
+    if isinstance(asked, int):
+        cuts = [row["cut"] for row in db.records("data/quantiles", rows=rows, x=column, n=asked)]
+    else:
+        cuts = [_cut_point(column, cut) for cut in asked]
+    # The outer bins are open-ended, so an infinite cut says nothing more.
+    finite = sorted({cut for cut in cuts if math.isfinite(cut)})
+    if not finite:
+        raise InputError(f"bins: {column.name!r} has no finite value or cut point to bin by.")
+    return Bins(finite, column.is_time, finite[len(finite) // 2])
+
+
+def whole_ranges(db: Database, rows: Name | Sql, columns: Sequence[Column]) -> dict[str, Bins]:
+    """One bin for each column that varies: its code says only whether it has a value."""
+    ranges = {}
+    for start in range(0, len(columns), _AT_ONCE):
+        batch = columns[start : start + _AT_ONCE]
+        found = db.record("data/ranges", rows=rows, columns=batch, limit=limits.MAGNITUDE)
+        for at, column in enumerate(batch):
+            low, high, mean = (found[f"{name}{at}"] for name in ("low", "high", "mean"))
+            if low != high:
+                limits.check_magnitude(column.name, max(-low, high))
+                # A round origin is the same on every engine, whatever the mean's last digits.
+                step = 2.0 ** (math.frexp(high - low)[1] - 8)
+                is_binary = (low, high, found[f"between{at}"]) == (0, 1, 0)
+                origin = 0.0 if is_binary else round(mean / step) * step
+                ranges[column.name] = Bins([], column.is_time, origin, is_binary)
+    return ranges
+
+
+def check_binnable(column: Column) -> None:
+    if not column.is_number and not column.is_time:
+        raise InputError(f"bins: {column.name!r} is not a number or date column. Cast it to one.")
+
+
+def _cut_point(column: Column, cut: float | str) -> float:
+    if column.is_number and isinstance(cut, float):
+        return cut
+    if column.is_time and isinstance(cut, str):
+        try:
+            moment = datetime.fromisoformat(cut)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            pass
+    wanted = "dates such as '2024-01-31'" if column.is_time else "numbers"
+    raise InputError(f"bins: the cut points of {column.name!r} must be {wanted}; got {cut!r}.")
 
 
 @dataclass(frozen=True)
@@ -49,9 +128,9 @@ class Tally:
     ) -> None:
         """`select` gives just some columns of `rows`, so that no team pays to plan for them all."""
         self._db, self._categories = db, categories
-        self._places = {category.column: place for place, category in enumerate(categories)}
+        self._indices = {category.column: index for index, category in enumerate(categories)}
         teams = [
-            (team, select([categories[place].column for place in team]) if select else rows)
+            (team, select([categories[index].column for index in team]) if select else rows)
             for team in _teams(db, rows, categories)
         ]
         self._table = db.create("data/levels", categories=categories, teams=teams)
@@ -63,14 +142,14 @@ class Tally:
         return int(self._sizes[0]["n_rows"]) if self._sizes else 0
 
     def distinct(self, column: Column) -> int:
-        return int(self._sizes[self._places[column]]["n_levels"])
+        return int(self._sizes[self._indices[column]]["n_levels"])
 
     def present(self, column: Column) -> int:
-        return int(self._sizes[self._places[column]]["n_present"])
+        return int(self._sizes[self._indices[column]]["n_present"])
 
     def examples(self, column: Column, most: int = 6) -> list[Label]:
         """Its most common values."""
-        index = self._places[column]
+        index = self._indices[column]
         found = self._db.records("data/examples", levels=self._table, place=index, most=most)
         return [label_of(Category(column), row["text"]) for row in found]
 
@@ -78,7 +157,7 @@ class Tally:
         """In order of value, text by code point. NULL and NaN are not levels."""
         if not self._fetched:
             self._fetch()
-        return self._fetched[self._places[column]]
+        return self._fetched[self._indices[column]]
 
     def _fetch(self) -> None:
         self._fetched = defaultdict(list)
@@ -86,26 +165,26 @@ class Tally:
             label = label_of(self._categories[row["place"]], row["text"])
             if label is not None:
                 self._fetched[row["place"]].append(Level(row["text"], label, row["n_rows"]))
-        for place, levels in self._fetched.items():
-            category = self._categories[place]
+        for index, levels in self._fetched.items():
+            category = self._categories[index]
             is_number = category.bins or category.column.is_number
             levels.sort(key=lambda level: Decimal(level.text) if is_number else level.text)
 
 
 def _teams(db: Database, rows: Name | Sql, categories: Sequence[Category]) -> list[list[int]]:
     """Neighbouring columns that seem to have few combinations, so that one scan can count them."""
-    places = list(range(len(categories)))
-    if len(places) <= 2 or (isinstance(rows, Table) and rows.rows < _FEW_ROWS):
-        return [places[start : start + 2] for start in places[::2]]
+    indices = list(range(len(categories)))
+    if len(indices) <= 2 or (isinstance(rows, Table) and rows.rows < _FEW_ROWS):
+        return [indices[start : start + 2] for start in indices[::2]]
     teams: list[list[int]] = []
     combinations = math.inf
     seen = db.records("data/variety", rows=rows, categories=categories)
-    for place in places:
-        size = max(3, seen[place]["n_levels"] + 1 if seen else 0)
+    for index in indices:
+        size = max(3, seen[index]["n_levels"] + 1 if seen else 0)
         if (combinations := combinations * size) > _COMBINATIONS:
             teams.append([])
             combinations = size
-        teams[-1].append(place)
+        teams[-1].append(index)
     return teams
 
 

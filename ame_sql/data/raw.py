@@ -4,19 +4,18 @@ A rule's thresholds go back into its SQL, so these values are neither centred no
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ame_sql.data import limits
-from ame_sql.data.bins import make_bins
-from ame_sql.data.encode import salt
-from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, spelling
+from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, make_bins, spelling
 from ame_sql.data.responses import Responses, check_sizes, coded_responses, read_responses
 from ame_sql.data.roles import Columns, score_columns
-from ame_sql.data.units import check_ids
+from ame_sql.data.sample import Floats, Values
+from ame_sql.data.units import check_ids, salt
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table
 from ame_sql.errors import InputError, listing, suggestion
@@ -55,7 +54,7 @@ def read_raw_units(source: Source, settings: Aipw) -> RawUnits:
         responses = read_responses(tally, columns, settings)
         _check_fit(columns, responses)
         check_ids(db, rows, columns.id, columns.id.ref)
-        folding = {"salt": salt(settings.seed), "folds": settings.folds}
+        folding: Record = {"salt": salt(settings.seed), "folds": settings.folds}
         table = db.create(
             "data/raw_units", rows=rows, columns=columns, responses=responses, **folding
         )
@@ -190,6 +189,12 @@ def _describe(column: Column, found: Sequence[Any], is_listed: bool) -> RawColum
         )
     known = sorted(values) if len(values) <= most else None
     return RawColumn(column, is_category, len(values) < len(found), known)
+
+
+def values_of(columns: Sequence[RawColumn], found: Mapping[str, Floats]) -> Values:
+    """From the fetched columns f0, f1, ..., in which every number is a measure."""
+    fetched = [found[f"f{index}"] for index in range(len(columns))]
+    return Values.of(fetched, [column.is_category for column in columns])
 
 
 def with_bins(db: Database, rows: Sql, features: Sequence[RawColumn], bins: Any) -> list[RawColumn]:

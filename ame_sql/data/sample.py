@@ -1,6 +1,6 @@
-"""A bounded set of units in Python: the holdout, or rows to fit a model on."""
+"""Units in Python: a bounded sample to fit a model on, and batches of narrow numeric arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,30 +12,50 @@ from ame_sql.data.levels import Label
 from ame_sql.data.responses import Outcome
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column
+from ame_sql.db.values import Column, Name, Sql, Table, nested
+from ame_sql.sources.files.paths import verbatim
+from ame_sql.sources.files.readers import scratch_file
 
 Floats = NDArray[Any]
+Arrays = Mapping[str, NDArray[Any]]
+_BATCH_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Rows in an order that depends on their content alone; covariates in codebook order."""
+class Values:
+    """Rows of covariates as a model reads them: each has a code, and a number its value too."""
 
-    codes: NDArray[np.int32]  # [covariate, row]
-    raw: dict[int, Floats]  # by place of a binned covariate
+    codes: NDArray[np.int32]  # [covariate, row]; from 1, and 0 for NULL
+    raw: dict[int, Floats]  # by the index of a covariate that is a number; NaN for NULL
+
+    @classmethod
+    def of(cls, columns: Sequence[Floats], are_categories: Sequence[bool]) -> "Values":
+        """From each category's codes and each number's values. NaN is NULL in either."""
+        codes, raw = np.empty((len(columns), len(columns[0])), dtype=np.int32), {}
+        for index, (column, is_category) in enumerate(zip(columns, are_categories, strict=True)):
+            codes[index] = np.nan_to_num(column) if is_category else ~np.isnan(column)
+            if not is_category:
+                raw[index] = column
+        return Values(codes, raw)
+
+    def __len__(self) -> int:
+        return int(self.codes.shape[1])
+
+
+@dataclass(frozen=True)
+class Sample(Values):
+    """Units in an order that depends on their content alone; covariates in codebook order."""
+
     treated: NDArray[np.bool_]
     y: Floats
     labels: Sequence[Sequence[Label]]  # [covariate][code - 1]
     outcome: Outcome | None
 
-    def __len__(self) -> int:
-        return len(self.treated)
-
     def __getitem__(self, rows: Any) -> Self:
         return replace(
             self,
             codes=self.codes.take(np.arange(len(self))[rows], axis=1),
-            raw={place: values[rows] for place, values in self.raw.items()},
+            raw={index: values[rows] for index, values in self.raw.items()},
             treated=self.treated[rows],
             y=self.y[rows],
         )
@@ -93,3 +113,46 @@ def _order(sample: Sample, draws: NDArray[np.int64]) -> NDArray[np.intp]:
     which does not change when categories are renamed."""
     frequencies = [np.bincount(codes)[codes] for codes in sample.codes]
     return np.lexsort([*sample.raw.values(), *sample.codes, *frequencies, sample.y, draws])
+
+
+def download(db: Database, template: str, **values: Any) -> dict[str, NDArray[Any]]:
+    return db.local().arrays("db/copy", select=db.extract(db.sql(template, **values)))
+
+
+def upload(db: Database, batches: Iterable[Arrays]) -> Table:
+    """A scratch table of one or more batches of columns."""
+    table = None
+    for batch in batches:
+        with db.local().showing(dict(batch)) as rows:
+            part = db.ingest(db.local().sql("db/all", relation=rows))
+        if table is None:
+            table = part
+        else:
+            db.insert(table, "db/all", relation=part)
+            db.discard(part)
+    assert table
+    return table
+
+
+def in_batches(db: Database, units: Units, width: int) -> Iterator[tuple[Arrays, Sample]]:
+    """Every usable, numbered unit, with its `place` and `draw`, in batches that stay small at
+    `width` columns."""
+    count = 1 + sum(units.usable) * max(width, len(units.book.names)) // _BATCH_CELLS
+    table = db.create("data/batch", units=units, count=count)
+    for found in in_runs(db, db.sql("db/all", relation=table), "batch", range(count)):
+        yield found, to_sample(found, units)
+    db.discard(table)
+
+
+def in_runs(db: Database, select: Sql, key: str, starts: range) -> Iterator[Arrays]:
+    """A query's rows, a run of `key` at a time. In that order, they cost about one scan."""
+    local, rows = db.local(), nested(select)
+    # A local table or file skips to a run. A server would scan the whole table for each.
+    if local is not db:
+        path = scratch_file(local)
+        local.execute("files/write_parquet", select=db.extract(select), path=str(path))
+        rows = local.sql("files/parquet", paths=[verbatim(path)], is_partitioned=False)
+    for start in starts:
+        run = {"key": Name(key), "start": start, "stop": start + starts.step}
+        if len((found := local.arrays("data/run", rows=rows, **run))[key]):
+            yield found

@@ -1,24 +1,51 @@
-"""The units of a source: validated, encoded and counted, in a scratch table."""
+"""The units of a match: validated, encoded as packed keys and counted, in a scratch table."""
 
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ame_sql.data import limits
-from ame_sql.data.bins import make_bins, whole_ranges
 from ame_sql.data.codebook import Codebook, Covariate
-from ame_sql.data.encode import Encoding, encode, plan_encoding
-from ame_sql.data.responses import Outcome
+from ame_sql.data.levels import (
+    Bins,
+    Category,
+    Level,
+    Tally,
+    check_not_amounts,
+    make_bins,
+    whole_ranges,
+)
+from ame_sql.data.responses import Outcome, Responses, check_sizes, coded_responses, read_responses
 from ame_sql.data.roles import Columns, assign_roles
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table
-from ame_sql.errors import InputError
-from ame_sql.settings import Roles
+from ame_sql.errors import DatabaseError, InputError
+from ame_sql.settings import Roles, Settings
 from ame_sql.settings.common import check_outcomes
 from ame_sql.sources.source import ROW_NUMBER, Source
+
+MOST_LEVELS_UNASKED = 100
+
+
+@dataclass(frozen=True)
+class Encoding(Responses):
+    """How each column becomes a number."""
+
+    columns: Columns
+    categories: Mapping[str, Category]  # by covariate
+    texts: Mapping[str, Sequence[str]]  # by covariate, the values of codes 1, 2, ...
+    book: Codebook
+    constants: Sequence[str]
+    rows: int
+
+    def counts_up(self, covariate: Covariate) -> bool:
+        """Are its values consecutive integers, so that a code is a mere subtraction?"""
+        category, texts = self.categories[covariate.name], self.texts[covariate.name]
+        is_whole = bool(category.bins) or category.column.kind == "integer"
+        return is_whole and bool(texts) and int(texts[-1]) - int(texts[0]) == len(texts) - 1
 
 
 class Arms(NamedTuple):
@@ -33,7 +60,7 @@ class Arms(NamedTuple):
 
 @dataclass(frozen=True)
 class Units:
-    """Columns: unit_id, draw (a seeded hash of the id), treated, y, k<word>, r<place>, kept<n>."""
+    """Columns: unit_id, draw (a seeded hash of the id), treated, y, k<word>, r<index>, kept<n>."""
 
     table: Table
     encoding: Encoding
@@ -97,18 +124,18 @@ def encode_units(
     units = Units(table, encoding, book, outcome, required, {})
     given = {role: c for role, c in encoding.columns.extras.items() if role != "group"}
     measures = {role: column for role, column in given.items() if column.is_number}
-    census = db.record("data/counts", units=units, measures=measures, limit=limits.MAGNITUDE)
+    counts = db.record("data/counts", units=units, measures=measures, limit=limits.MAGNITUDE)
 
     for covariate in book.binned:
-        limits.check_magnitude(covariate.name, census[f"r{covariate.place}_largest"])
+        limits.check_magnitude(covariate.name, counts[f"r{covariate.place}_largest"])
     for role, column in measures.items():
-        limits.check_magnitude(column.name, census.pop(f"{role}_largest"))
+        limits.check_magnitude(column.name, counts.pop(f"{role}_largest"))
     if outcome:
-        limits.check_magnitude(outcome.name, census["y_largest"])
-        lacking, has_classes = census["n_no_outcome"], bool(outcome.classes)
+        limits.check_magnitude(outcome.name, counts["y_largest"])
+        lacking, has_classes = counts["n_no_outcome"], bool(outcome.classes)
         check_outcomes(outcome.name, lacking, roles.missing_outcome, what, has_classes=has_classes)
     for arm in ("treated", "control"):
-        if not census[f"n_{arm}"]:
+        if not counts[f"n_{arm}"]:
             raise InputError(
                 f"The {what} has no usable {arm} units: that arm of "
                 f"{encoding.columns.treatment.name!r} is empty. Check treatment, treated_value, "
@@ -117,11 +144,11 @@ def encode_units(
     if outcome and not outcome.classes:
         outcome = replace(
             outcome,
-            type="continuous" if census["n_not_binary"] else "binary",
-            origin=census["y_mean"],
-            variance=census["y_variance"] or 0.0,
+            type="continuous" if counts["n_not_binary"] else "binary",
+            origin=counts["y_mean"],
+            variance=counts["y_variance"] or 0.0,
         )
-    return replace(units, outcome=outcome, census=census)
+    return replace(units, outcome=outcome, census=counts)
 
 
 def numbered(db: Database, units: Units) -> Units:
@@ -145,3 +172,123 @@ def fingerprint(db: Database, units: Units) -> str:
     classes = units.outcome.classes if units.outcome else ()
     content = [units.table.rows, int(total), scales, classes, [c.labels for c in units.book]]
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
+
+
+def plan_encoding(
+    source: Source,
+    rows: Name | Sql,
+    columns: Columns,
+    bins: Mapping[str, Bins],
+    roles: Roles,
+    like: Encoding | None = None,
+) -> Encoding:
+    """Learn and check the values in a source's `rows`. A holdout is read `like` the data."""
+    categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
+    coded = map(Category, coded_responses(columns, roles))
+    select = None if isinstance(rows, Table) else source.select
+    tally = Tally(source.db, rows, [*coded, *categories.values()], select)
+    check_sizes(tally, columns, roles, "holdout" if like else "source")
+    undeclared = [] if like else [c for c in columns.covariates if c.name not in bins]
+    undeclared = [column for column in undeclared if column.name not in columns.categorical]
+    _check_levels(tally, columns.covariates, undeclared, roles)
+
+    known, outcome = like and like.outcome, columns.outcome
+    classes = known.classes if known and outcome and known.name == outcome.name else ()
+    responses = read_responses(tally, columns, roles, classes)
+
+    covariates, texts, constants = [], {}, []
+    for name, category in categories.items():
+        levels = tally.levels(category.column)
+        covariate = _covariate(category, levels, tally.rows, roles.missing)
+        texts[name] = [level.text for level in levels]
+        if like or not _is_constant(covariate, name in columns.exact):
+            covariates.append(covariate)
+        else:
+            constants.append(name)
+    if not covariates:
+        raise InputError(
+            "Every one of the covariates is constant, so there is nothing to match on."
+        )
+    book = Codebook.pack(covariates)
+    return Encoding(
+        **vars(responses),
+        columns=columns,
+        categories=categories,
+        texts=texts,
+        book=book,
+        constants=constants,
+        rows=tally.rows,
+    )
+
+
+def encode(db: Database, rows: Name | Sql, encoding: Encoding, roles: Roles) -> Table:
+    table = db.create(
+        "data/encode",
+        rows=rows,
+        encoding=encoding,
+        salt=salt(roles.seed),
+    )
+    if table.rows != encoding.rows:
+        raise DatabaseError("The source changed while it was being read. Run again.")
+    return table
+
+
+def salt(seed: int, stream: int = 0) -> tuple[int, int]:
+    """Two 32-bit numbers that make the SQL hash a different function for each seed and stream."""
+    digest = hashlib.sha256(f"{seed} {stream}".encode()).digest()
+    return int.from_bytes(digest[:4]), int.from_bytes(digest[4:8])
+
+
+def _check_levels(
+    tally: Tally, covariates: Sequence[Column], undeclared: Sequence[Column], roles: Roles
+) -> None:
+    """Refuse a covariate with too many levels, or one that was hardly meant as a category."""
+    for column in undeclared:
+        distinct, is_measure = tally.distinct(column), column.is_number or column.is_time
+        if distinct > MOST_LEVELS_UNASKED and (is_measure or distinct > tally.present(column) / 2):
+            if not is_measure:
+                check_not_amounts(column, tally.examples(column, limits.LEVELS))
+            looks = "continuous" if is_measure else "like free text or an id"
+            coarsen = "with bins" if is_measure else "in a query"
+            last = "or leave it out with exclude"
+            if is_measure and not roles.reads_numbers:
+                last = "leave it out with exclude, or match with nearest"
+            raise InputError(
+                f"The covariate {column.name!r} has {distinct:,} distinct values and looks "
+                f"{looks}. Coarsen it {coarsen}, list it in categorical if each value is a "
+                f"category, {last}."
+            )
+    for column in covariates:
+        if (distinct := tally.distinct(column)) > limits.LEVELS:
+            raise InputError(
+                f"The covariate {column.name!r} has {distinct:,} levels; the limit is "
+                f"{limits.LEVELS:,}. Coarsen it, or leave it out with exclude."
+            )
+    # Only a new run is refused: a stored one must read its source again as it did at first.
+    for column in undeclared if isinstance(roles, Settings) else ():
+        if roles.reads_numbers or tally.distinct(column) > MOST_LEVELS_UNASKED:
+            check_not_amounts(column, [level.label for level in tally.levels(column)])
+
+
+def _covariate(category: Category, levels: Sequence[Level], rows: int, missing: str) -> Covariate:
+    labels = [level.label for level in levels]
+    gaps = rows - sum(level.rows for level in levels)
+    agreement = sum((level.rows / rows) ** 2 for level in levels)
+    covariate = Covariate(category.column.name, labels, gaps > 0, agreement, category.bins)
+    if gaps and missing == "error":
+        raise InputError(
+            f"The covariate {covariate.name!r} is missing in {gaps:,} rows. Fill it in, or set "
+            "missing to 'keep', 'drop', 'impute' or 'level'."
+        )
+    if gaps and missing == "level":
+        agreement += (gaps / rows) ** 2
+        return replace(covariate, labels=[*labels, None], has_gaps=False, agreement=agreement)
+    return covariate
+
+
+def _is_constant(covariate: Covariate, is_exact: bool) -> bool:
+    if covariate.bins:  # its raw values still vary
+        return False
+    if covariate.has_gaps:
+        return not covariate.labels and not is_exact
+    return len(covariate.labels) == 1

@@ -8,8 +8,7 @@ import numpy as np
 
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.levels import Label
-from ame_sql.data.sample import Floats
-from ame_sql.data.transfer import download
+from ame_sql.data.sample import Floats, download
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Table
 from ame_sql.design.balance import Moments, balance_row, level_text, moments_of

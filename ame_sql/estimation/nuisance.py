@@ -12,15 +12,14 @@ import numpy as np
 from sklearn.base import is_classifier
 from threadpoolctl import threadpool_limits
 
-from ame_sql.data.raw import RawUnits, describe
-from ame_sql.data.sample import Floats, draw_cuts
-from ame_sql.data.transfer import Arrays, download, in_runs, upload
+from ame_sql.data.raw import RawUnits, describe, values_of
+from ame_sql.data.sample import Arrays, Floats, download, draw_cuts, in_runs, upload
 from ame_sql.db.database import Database
 from ame_sql.db.values import Table, nested
 from ame_sql.errors import InputError, listing
 from ame_sql.models.boosting import MANY_UNITS, Predictor, outcome_model, propensity_model
 from ame_sql.models.estimators import fresh_copy, running
-from ame_sql.policy.terms import Terms, count_terms
+from ame_sql.models.features import Features, count_features
 from ame_sql.settings.policy import Aipw
 
 log = logging.getLogger("ame_sql.progress")
@@ -50,14 +49,15 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
     rows, columns = nested(db.sql("data/raw_usable", table=units.table)), units.columns
     assert columns.id
     features = [f.as_measure() for f in describe(db, rows, columns.covariates, columns.categorical)]
-    width = count_terms(features, "covariates")
+    width = count_features(features, "covariates")
     most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(units.arms)
     values = {"rows": rows, "features": features, "units": units}
     sample = download(
         db, "data/raw_sample", cuts=draw_cuts(columns.id, units.sizes, most), **values
     )
-    terms = Terms.of(features, sample)
-    matrix = terms.matrix(sample)
+    sampled = values_of(features, sample)
+    terms = Features.of_raw(features, sampled)
+    matrix = terms.matrix(sampled, as_given=True)
 
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
         step = BATCH_NUMBERS // (width + 2 * len(units.arms))
@@ -65,8 +65,8 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
         starts = range(0, units.table.rows, step)
         for done, found in enumerate(in_runs(db, everyone, "row_index", starts)):
             log.info("Scoring the units", extra={"share": done * step / units.table.rows})
-            predicted = _predict(models, terms.matrix(found), found["fold"])
-            yield {"row_index": found["row_index"], **predicted}
+            batch = terms.matrix(values_of(features, found), as_given=True)
+            yield {"row_index": found["row_index"], **_predict(models, batch, found["fold"])}
 
     with threadpool_limits(1 if len(matrix) < MANY_UNITS else settings.threads):
         fitted = upload(db, batches(_fit(units, settings, matrix, sample)))

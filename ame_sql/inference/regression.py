@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ame_sql.data import limits
-from ame_sql.data.sample import Floats
+from ame_sql.data.sample import Floats, Values
 from ame_sql.db.values import Record
 from ame_sql.design.balance import level_text
 from ame_sql.design.profiles import Variable, weighted_rows
@@ -17,6 +17,7 @@ from ame_sql.errors import InputError, require
 from ame_sql.estimation.intervals import interval
 from ame_sql.inference import clusters
 from ame_sql.inference.sets import Ints, Sets
+from ame_sql.models.features import Feature, Features
 from ame_sql.settings.inference import Regression
 
 COLUMNS = {
@@ -223,16 +224,23 @@ def regressors(
     rows: Mapping[str, Floats], treatment: str, variables: Sequence[Variable], *, marks_nulls: bool
 ) -> Regressors:
     size = len(rows["treated"])
-    columns = [("(intercept)", np.ones(size)), (treatment, rows["treated"])]
-    for place, variable in enumerate(variables):
-        for column in _columns(variable, rows[f"v{place}"], marks_nulls):
-            columns.append(column)
-            check_size(size, len(columns))
-    x = np.column_stack([values for _, values in columns])
+    columns = [np.ones(size), rows["treated"], *(rows[f"v{at}"] for at in range(len(variables)))]
+    values = Values.of(columns, [False, False, *(v.labels is not None for v in variables)])
+    features, names = (
+        [Feature(0, 1, spread=1.0), Feature(1, 1, spread=1.0)],
+        ["(intercept)", treatment],
+    )
+    for index, variable in enumerate(variables, 2):
+        labels = [level_text(label) for label in variable.labels or ()]
+        for feature in _features(index, variable, columns[index], marks_nulls):
+            features.append(feature)
+            names.append(feature.name(variable.name, labels))
+            check_size(size, len(features))
+    x = Features(features).matrix(values, as_given=True)
     centre, scale = np.r_[0, x.mean(axis=0)[1:]], np.r_[1, x.std(axis=0)[1:]]
     back = np.diag(1 / scale)
     back[0] -= centre / scale
-    return Regressors([name for name, _ in columns], (x - centre) / scale, back)
+    return Regressors(names, (x - centre) / scale, back)
 
 
 def check_independent(names: Sequence[str], x: Floats, where: str) -> None:
@@ -246,7 +254,9 @@ def check_independent(names: Sequence[str], x: Floats, where: str) -> None:
             )
 
 
-def _columns(variable: Variable, values: Floats, marks_nulls: bool) -> Iterator[tuple[str, Floats]]:
+def _features(
+    index: int, variable: Variable, values: Floats, marks_nulls: bool
+) -> Iterator[Feature]:
     """A category has a term for each level but the first that occurs. NULL has an indicator,
     beside which a number counts as zero."""
     is_null = np.isnan(values)
@@ -261,10 +271,8 @@ def _columns(variable: Variable, values: Floats, marks_nulls: bool) -> Iterator[
             f"covariates: {variable.name!r} is constant among the matched units. Leave it out."
         )
     if variable.labels is not None:
-        for code in distinct[1:]:
-            label = level_text(variable.labels[int(code) - 1])
-            yield f"{variable.name}={label}", (values == code).astype(float)
+        yield from (Feature(index, int(code)) for code in distinct[1:])
     elif len(distinct) > 1:
-        yield variable.name, np.where(is_null, 0, values)
+        yield Feature(index, 1, spread=1.0)
     if is_null.any():
-        yield f"{variable.name}={level_text(None)}", is_null.astype(float)
+        yield Feature(index, 0)

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ame_sql.data.responses import Outcome
-from ame_sql.data.sample import Floats
-from ame_sql.data.transfer import download
+from ame_sql.data.sample import Floats, download
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
 from ame_sql.design.design import TARGETS

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ame_sql.data.sample import Floats
-from ame_sql.data.transfer import download
+from ame_sql.data.sample import Floats, download
 from ame_sql.db.values import Record
 from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError

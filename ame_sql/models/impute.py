@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ame_sql.data.codebook import Codebook
-from ame_sql.data.encode import salt
 from ame_sql.data.sample import Floats, Sample, sample_of
-from ame_sql.data.units import Units
+from ame_sql.data.units import Units, salt
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError
 from ame_sql.models.features import Features
@@ -94,18 +93,18 @@ def _responses(sample: Sample) -> Floats:
     return np.hstack([treated, sample.targets * ~treated, sample.targets * treated])
 
 
-def _fit(observed: Sample, place: int, name: str) -> Imputer:
+def _fit(observed: Sample, index: int, name: str) -> Imputer:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
     from ame_sql.models.estimators import running
 
-    counts = np.bincount(observed.codes[place])
+    counts = np.bincount(observed.codes[index])
     if not counts.any():
         raise InputError(f"{name!r} has too few values to impute from. Leave it out with exclude.")
     common = np.argsort(-counts, kind="stable")[: min(_MOST_LEVELS, np.count_nonzero(counts))]
-    observed = observed[np.isin(observed.codes[place], common)]
-    features = Features.of(observed, _MOST_FEATURES, without=[place])
+    observed = observed[np.isin(observed.codes[index], common)]
+    features = Features.of(observed, _MOST_FEATURES, without=[index])
     responses = _responses(observed)
     spreads = np.where(responses.std(axis=0) > 0, responses.std(axis=0), 1.0)
     spreads /= 10  # all but frees these from the penalty, which would leave confounding behind
@@ -116,7 +115,7 @@ def _fit(observed: Sample, place: int, name: str) -> Imputer:
             running("missing='impute'"),
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         ):
-            model = LogisticRegression(max_iter=200).fit(design, observed.codes[place])
+            model = LogisticRegression(max_iter=200).fit(design, observed.codes[index])
         # With two levels there is one row, for the second against the first.
         weights[-len(model.coef_) :], intercepts[-len(model.coef_) :] = (
             model.coef_,

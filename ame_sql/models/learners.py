@@ -37,7 +37,7 @@ class Learner:
         return float(self._errors_of([tuple(kept)])[0])
 
     def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
-        return self._errors_of([tuple(k for k in kept if k != place) for place in each])
+        return self._errors_of([tuple(k for k in kept if k != index) for index in each])
 
     def _errors_of(self, sets: Sequence[tuple[int, ...]]) -> Floats:
         rows = np.arange(len(self._arm))
@@ -117,7 +117,7 @@ class Learner:
         arm, truth = self._arm, self._truth
         if not kept:
             return float(np.sum((truth - truth.mean(axis=0)) ** 2))
-        x = pd.DataFrame({self._names[place]: _labelled(arm, place) for place in kept})
+        x = pd.DataFrame({self._names[index]: _labelled(arm, index) for index in kept})
         y = self._classes[arm.y.astype(int)] if len(self._classes) else arm.y.copy()
         predicted = np.asarray(self._model(x, y))
         if predicted.ndim == 0 or len(predicted) != len(arm):
@@ -139,5 +139,5 @@ def _by_frequency(codes: Any) -> Any:
     return np.argsort(np.lexsort([first, -counts]))[inverse]
 
 
-def _labelled(arm: Sample, place: int) -> Any:
-    return pd.Categorical(np.array([None, *arm.labels[place]], dtype=object)[arm.codes[place]])
+def _labelled(arm: Sample, index: int) -> Any:
+    return pd.Categorical(np.array([None, *arm.labels[index]], dtype=object)[arm.codes[index]])

@@ -37,7 +37,7 @@ class LinearFit:
         self, train: Floats, test: Floats, sizes: Mapping[int, int], penalty: float
     ) -> None:
         ends = 1 + np.cumsum([0, *sizes.values()])
-        self.columns = {place: np.arange(*ends[at : at + 2]) for at, place in enumerate(sizes)}
+        self.columns = {index: np.arange(*ends[at : at + 2]) for at, index in enumerate(sizes)}
         self.width = int(ends[-1])
         x, y = slice(self.width), slice(self.width, None)
         self._inverse = np.linalg.inv(_penalised(train[:, x, x], penalty))
@@ -51,20 +51,20 @@ class LinearFit:
 
     def losses_without(self, each: Sequence[int]) -> dict[int, float]:
         by_size = defaultdict(list)
-        for place in each:
-            by_size[len(self.columns[place])].append(place)
+        for index in each:
+            by_size[len(self.columns[index])].append(index)
         losses: dict[int, float] = {}
-        for places in by_size.values():
-            own = np.array([self.columns[place] for place in places])
+        for indices in by_size.values():
+            own = np.array([self.columns[index] for index in indices])
             block = (slice(None), own[:, :, None], own[:, None, :])
             step = np.linalg.solve(self._inverse[block], self._beta[:, own])
             change = step * (self._curvature[block] @ step - 2 * self._pull[:, own])
-            losses |= zip(places, (self.loss + change.sum(axis=(0, 2, 3))).tolist(), strict=True)
+            losses |= zip(indices, (self.loss + change.sum(axis=(0, 2, 3))).tolist(), strict=True)
         return losses
 
-    def leave_out(self, place: int) -> None:
-        self.loss = self.losses_without([place])[place]
-        own, curvature = self.columns.pop(place), self._curvature
+    def leave_out(self, index: int) -> None:
+        self.loss = self.losses_without([index])[index]
+        own, curvature = self.columns.pop(index), self._curvature
         rows, bends = self._inverse[:, own], curvature[:, own]
         step = np.linalg.solve(rows[:, :, own], self._beta[:, own])
         share = np.linalg.solve(rows[:, :, own], rows)
@@ -100,15 +100,15 @@ class LeastSquares:
         self._targets = arm.targets - arm.targets.mean(axis=0)
         self._codes = [(np.cumsum(np.bincount(c) > 0) - 1).astype(np.int32)[c] for c in arm.codes]
         self._levels = [int(codes.max()) + 1 for codes in self._codes]
-        self._dense = _dense_places(self._levels)
+        self._dense = _dense_indices(self._levels)
         self._folds = (
             [slice(fold, None, FOLDS) for fold in range(FOLDS)] if ridge else [slice(None)]
         )
 
-        ends = 1 + np.cumsum([self._levels[place] - 1 for place in self._dense], dtype=int)
+        ends = 1 + np.cumsum([self._levels[index] - 1 for index in self._dense], dtype=int)
         self._columns = {
-            place: np.arange(end - self._levels[place] + 1, end)
-            for place, end in zip(self._dense, ends, strict=True)
+            index: np.arange(end - self._levels[index] + 1, end)
+            for index, end in zip(self._dense, ends, strict=True)
         }
         self._contrasts = self._contrast_matrix()
         self._grams = np.array([self._gram(fold) for fold in self._folds])
@@ -127,10 +127,10 @@ class LeastSquares:
         losses = self._reused(kept).losses_without([p for p in each if p in self._columns])
         return np.array(
             [
-                losses[place] / self._rows
-                if place in losses
-                else self.error([p for p in kept if p != place])
-                for place in each
+                losses[index] / self._rows
+                if index in losses
+                else self.error([p for p in kept if p != index])
+                for index in each
             ]
         )
 
@@ -166,11 +166,11 @@ class LeastSquares:
     def _cut(self, kept: Sequence[int], penalty: float) -> tuple[Floats, Floats, dict[int, int]]:
         """The training and test Gram matrices of a set, and each dense covariate's columns."""
         grams = self._system(tuple(p for p in kept if p not in self._columns), penalty)
-        dense = {place: self._columns[place] for place in kept if place in self._columns}
+        dense = {index: self._columns[index] for index in kept if index in self._columns}
         outcome = np.arange(-self._targets.shape[1], 0)
         used = np.concatenate([[0], *dense.values(), outcome])
         train, test = (gram.take(used, 1).take(used, 2) for gram in grams)
-        return train, test, {place: len(own) for place, own in dense.items()}
+        return train, test, {index: len(own) for index, own in dense.items()}
 
     def _training(self, by_fold: Sequence[Any]) -> list[Any]:
         """Ridge trains on the other folds; least squares on its one fold."""
@@ -198,21 +198,21 @@ class LeastSquares:
         against the dense columns."""
         import scipy.sparse
 
-        hot = scipy.sparse.hstack([self._one_hot(place) for place in sparse], format="csr")
+        hot = scipy.sparse.hstack([self._one_hot(index) for index in sparse], format="csr")
         inner = [(hot[fold].T @ hot[fold]).tocsr() for fold in self._folds]
         cross = [np.vstack(each) for each in zip(*map(self._crosses, sparse), strict=True)]
         training = zip(self._training(inner), self._training(cross), strict=True)
         return list(zip(training, zip(inner, cross, strict=True), strict=True))
 
-    def _one_hot(self, place: int) -> Any:
+    def _one_hot(self, index: int) -> Any:
         import scipy.sparse
 
-        entries = (np.ones(self._rows), self._codes[place], np.arange(self._rows + 1))
+        entries = (np.ones(self._rows), self._codes[index], np.arange(self._rows + 1))
         return scipy.sparse.csr_array(entries)
 
-    def _cross(self, place: int) -> list[Floats]:
+    def _cross(self, index: int) -> list[Floats]:
         """For each fold, a sparse covariate's levels against the dense columns."""
-        hot = self._one_hot(place)
+        hot = self._one_hot(index)
         return [
             sum(hot[rows].T @ block.T for rows, block in self._blocks(fold)) @ self._contrasts
             for fold in self._folds
@@ -230,8 +230,8 @@ class LeastSquares:
         step = max(256, _BLOCK_CELLS // width)
         for rows in (everyone[start : start + step] for start in range(0, len(everyone), step)):
             block = np.ones((width, len(rows)))
-            for place, columns in self._columns.items():
-                block[columns] = self._codes[place][rows] == np.arange(1, len(columns) + 1)[:, None]
+            for index, columns in self._columns.items():
+                block[columns] = self._codes[index][rows] == np.arange(1, len(columns) + 1)[:, None]
             block[width - self._targets.shape[1] :] = self._targets[rows].T
             yield rows, block
 
@@ -247,7 +247,7 @@ class LeastSquares:
         return matrix
 
 
-def _dense_places(levels: Sequence[int]) -> list[int]:
+def _dense_indices(levels: Sequence[int]) -> list[int]:
     by_size = np.argsort(levels, kind="stable")
     sizes = np.array(levels)[by_size]
     fits = (sizes <= _MOST_DENSE_LEVELS) & (np.cumsum(sizes - 1) <= _MOST_DENSE_COLUMNS)

@@ -14,8 +14,7 @@ from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
-from ame_sql.models.features import Features, Score
-from ame_sql.models.terms import Terms
+from ame_sql.models.features import Features, Score, Terms
 
 _PENALTY = 1 / 2.5**2  # under separation: a normal prior, of SD 2.5, on each standardised term
 _TOLERANCE = 1e-6  # of the last step; what then remains is about a hundredth of that
@@ -144,25 +143,27 @@ class _Table:
         """The gradient of the penalised log-likelihood, and its curvature along each dummy."""
         book = self.units.book
         score = self.features.score(book, beta[0], beta[1:])
-        places = [feature.place for feature in self.features.columns if feature.spread]
-        totals = self.db.record("distance/gradient", units=self.units, score=score, places=places)
+        indices = [feature.place for feature in self.features.columns if feature.spread]
+        totals = self.db.record("distance/gradient", units=self.units, score=score, places=indices)
         by_level = self._by_level(score)
         sums, curvatures = {}, {}
-        for place in {feature.place for feature in self.features.columns}:
+        for index in {feature.place for feature in self.features.columns}:
             residuals, curvature = by_level.get(
-                place, (np.array([0, totals["residual"]]), np.zeros(2))
+                index, (np.array([0, totals["residual"]]), np.zeros(2))
             )
-            sums[place] = np.array(
-                [residuals, np.full(len(residuals), totals.get(f"r{place}") or 0.0)]
+            sums[index] = np.array(
+                [residuals, np.full(len(residuals), totals.get(f"r{index}") or 0.0)]
             )
-            curvatures[place] = np.array([curvature, curvature])
+            curvatures[index] = np.array([curvature, curvature])
         gradient = np.r_[totals["residual"], self.features.totals(sums)]
         return gradient - penalty * beta, np.r_[0, self.features.totals(curvatures)] + penalty
 
     def _by_level(self, score: Score) -> dict[int, tuple[Floats, Floats]]:
         """For each covariate with dummies, the sums of residual and of curvature by code."""
-        places = {feature.place for feature in self.features.columns if not feature.spread}
-        chunks = [c for c in self.units.book.chunks if any(x.place in places for x in c.covariates)]
+        indices = {feature.place for feature in self.features.columns if not feature.spread}
+        chunks = [
+            c for c in self.units.book.chunks if any(x.place in indices for x in c.covariates)
+        ]
         if not chunks:
             return {}
         found = self.db.arrays(
@@ -171,7 +172,7 @@ class _Table:
         sums = {}
         for at, chunk in enumerate(chunks):
             rows = found["chunk"] == at
-            for c in (c for c in chunk.covariates if c.place in places):
+            for c in (c for c in chunk.covariates if c.place in indices):
                 codes = c.codes_in(found["value"][rows], chunk.shift)
                 residual, curvature = (
                     np.bincount(codes, found[name][rows], len(c.labels) + 1)
@@ -186,12 +187,12 @@ def _coefficients(
 ) -> list[Record]:
     """Undo the standardising. A number that is missing counts as zero beside its indicator."""
     back = np.eye(len(beta))
-    for at, (place, _, center, spread) in enumerate(features.columns, 1):
-        if spread and (bins := units.book.covariates[place].bins):
+    for at, (index, _, center, spread) in enumerate(features.columns, 1):
+        if spread and (bins := units.book.covariates[index].bins):
             shift = (center + bins.origin) / spread
             back[at, at], back[0, at] = 1 / spread, -shift
             for other, feature in enumerate(features.columns, 1):
-                back[other, at] += shift * (feature.place == place and not feature.spread)
+                back[other, at] += shift * (feature.place == index and not feature.spread)
     errors = np.sqrt(np.maximum(np.diag(back @ covariance @ back.T), 0))
     return [
         {"term": name, "coefficient": float(value), "std_error": float(error)}

@@ -11,15 +11,14 @@ import sklearn
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
-from ame_sql.data.raw import RawColumn
-from ame_sql.data.sample import Floats
-from ame_sql.data.transfer import Arrays, download
+from ame_sql.data.raw import RawColumn, values_of
+from ame_sql.data.sample import Arrays, Floats, download
 from ame_sql.db.database import Database
-from ame_sql.policy.orders import Coded, Ints
-from ame_sql.policy.rules import Decision, Linear
+from ame_sql.models.features import Features, count_features
+from ame_sql.policy.orders import Coded, Ints, level_test
+from ame_sql.policy.rules import Decision, Linear, Term
 from ame_sql.policy.search.tree import Leaf, Split
 from ame_sql.policy.task import Fitted, Task, check_folds
-from ame_sql.policy.terms import Terms, count_terms
 
 log = logging.getLogger("ame_sql.progress")
 
@@ -49,8 +48,13 @@ def pruned_trees(db: Database, task: Task, features: Sequence[RawColumn], depth:
 def lasso_rules(db: Database, task: Task, features: Sequence[RawColumn]) -> Fitted:
     features = [feature.as_measure() for feature in features]
     found, notes = _sample(db, task, features)
-    terms = Terms.of(features, found)
-    matrix = terms.matrix(found) - [term.center for term in terms.terms]
+    values = values_of(features, found)
+    design = Features.of_raw(features, values)
+    matrix = design.matrix(values)
+    terms = [
+        Term(features[index].name, None if spread else level_test(features[index], code), center)
+        for index, code, center, spread in design.columns
+    ]
 
     def without(fold: int) -> Decision:
         rows, tuning = _part(task, found, fold)
@@ -61,7 +65,7 @@ def lasso_rules(db: Database, task: Task, features: Sequence[RawColumn]) -> Fitt
 
 def _sample(db: Database, task: Task, features: Sequence[RawColumn]) -> tuple[Arrays, list[str]]:
     log.info("Learning the rule")
-    most = min(_MOST_UNITS, _MOST_NUMBERS // count_terms(features, "features"))
+    most = min(_MOST_UNITS, _MOST_NUMBERS // count_features(features, "features"))
     found = download(db, "policy/sample", task=task, features=features, most=most)
     check_folds(found["fold"])
     note = f"The rule was fitted on a seeded sample of {most:,} units, and valued on all."
@@ -116,7 +120,7 @@ def _cart(task: Task, depth: int, gains: Floats, tuning: Ints, ranks: Ints) -> L
     return pruned(0)
 
 
-def _lasso(terms: Terms, matrix: Floats, gains: Floats, tuning: Ints) -> Decision:
+def _lasso(terms: Sequence[Term], matrix: Floats, gains: Floats, tuning: Ints) -> Decision:
     """The relaxed Lasso: the penalty chooses the terms, which are then refitted almost freely.
 
     Otherwise the only way to unshrink a real term is to let noise in. The penalty is the strongest
@@ -164,5 +168,5 @@ def _lasso(terms: Terms, matrix: Floats, gains: Floats, tuning: Ints) -> Decisio
     close = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(len(gains))
     model = relaxed(np.ones(len(gains), dtype=bool), _PENALTIES[np.argmax(close)])
     slopes = model.coef_[0] / spreads
-    used = [replace(t, weight=float(s)) for t, s in zip(terms.terms, slopes, strict=True) if s]
+    used = [replace(t, weight=float(s)) for t, s in zip(terms, slopes, strict=True) if s]
     return Linear(float(model.intercept_[0] - means @ slopes), used) if used else everyone

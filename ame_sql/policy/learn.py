@@ -1,27 +1,37 @@
 """Learn a rule from all the units, and value it on units that it did not see."""
 
+from __future__ import annotations
+
 import logging
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ame_sql.data.raw import RawColumn, describe, with_bins
+from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record
+from ame_sql.db.values import Column, Record, nested
 from ame_sql.errors import InputError, listing, require
-from ame_sql.policy.optimal import optimal_trees
+from ame_sql.estimation.intervals import ESTIMATE, estimate
 from ame_sql.policy.rules import to_plain
 from ame_sql.policy.task import NO_FOLD, Fitted, Rewards, Task, aliased, make_task
-from ame_sql.policy.value import value_of, value_of_held
 from ame_sql.settings import Limits
 from ame_sql.settings.policy import RuleOptions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 log = logging.getLogger("ame_sql.progress")
 
 _FEW_NUMBERS = 1_000_000  # one copy of so few is quicker than a statement for each feature
 _MOST_HELD = 10_000_000  # numbers that a rule keeps, to be valued only if it is asked
 _DEPTHS = {"tree": 2, "cart": 6, "lasso": 0}
+_LEVEL = [name for name in ESTIMATE if name != "p_value"]
+_GAIN = {"gain" if name == "estimate" else f"gain_{name}": name for name in ESTIMATE}
+VALUE_COLUMNS = {"policy": str, **dict.fromkeys([*_LEVEL, *_GAIN], float)}
 
 
 @dataclass(frozen=True)
@@ -85,9 +95,52 @@ def _fit(
 ) -> Fitted:
     if method == "tree":
         require("policy", "An optimal tree", "numba")
+        from ame_sql.policy.optimal import optimal_trees
+
         return optimal_trees(db, task, features, depth)
     from ame_sql.policy.classifiers import lasso_rules, pruned_trees
 
     if method == "cart":
         return pruned_trees(db, task, features, depth)
     return lasso_rules(db, task, features)
+
+
+def value_of(
+    db: Database, task: Task, fitted: Fitted, columns: Mapping[str, Column], names: Sequence[str]
+) -> list[Record]:
+    """Held-out values: the rule's, then each action's for everyone, with the rule's gain on it."""
+    held_out = []
+    for fold in range(task.folds):
+        log.info("Valuing the rule", extra={"share": fold / task.folds})
+        held_out.append(fitted.without(fold))
+    found = db.record("policy/value", task=task, held_out=held_out, columns=columns)
+
+    def row(policy: str, level: str, gain: Record) -> Record:
+        own = estimate(found, level)
+        gains = {column: gain.get(name) for column, name in _GAIN.items()}
+        return {"policy": policy, **{name: own[name] for name in _LEVEL}, **gains}
+
+    usual = {"control": "treat none", "treat": "treat all"} if names[1] == "treat" else {}
+    return [row("rule", "rule", {})] + [
+        row(usual.get(name, f"always {name}"), f"always{at}", estimate(found, f"gain{at}"))
+        for at, name in enumerate(names)
+    ]
+
+
+def value_of_held(
+    held: pd.DataFrame,
+    limits: Limits,
+    task: Task,
+    fitted: Fitted,
+    columns: Mapping[str, Column],
+    names: Sequence[str],
+) -> list[Record]:
+    """The same from the rows of policy/held, whatever has since become of their source."""
+    read = {
+        name: replace(column, kind="float" if column.is_number or column.is_time else "text")
+        for name, column in columns.items()
+    }
+    with opened(None) as db, db.work(limits):
+        db.local().type_objects_by_every_row()
+        units = db.sql("db/all", relation=db.local().register(held))
+        return value_of(db, replace(task, units=nested(units)), fitted, read, names)

@@ -14,14 +14,13 @@ import numpy as np
 from ame_sql.data import limits
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.raw import RawColumn, with_bins
-from ame_sql.data.sample import Floats
-from ame_sql.data.transfer import Arrays, download
+from ame_sql.data.sample import Arrays, Floats, download
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError
-from ame_sql.policy import search
 from ame_sql.policy.orders import Coded, Ints, as_tree, orders_of
 from ame_sql.policy.rules import Tree
-from ame_sql.policy.search.tree import Leaf, Split
+from ame_sql.policy.search.best import best_tree, best_tree_from_pairs
+from ame_sql.policy.search.tree import Leaf, Split, estimated_seconds
 from ame_sql.policy.task import Fitted, Task, check_folds
 
 log = logging.getLogger("ame_sql.progress")
@@ -74,7 +73,7 @@ def _from_cells(task: Task, features: Sequence[RawColumn], found: Arrays, depth:
     def best(rows: Ints, ranks: Ints) -> Leaf | Split:
         gains, counts = np.ascontiguousarray(totals[rows, :-1]), totals[rows, -1].astype(np.int64)
         least = task.least_leaf(counts.sum())
-        return search.best_tree(ranks, gains, counts, depth, least, task.threads).tree
+        return best_tree(ranks, gains, counts, depth, least, task.threads).tree
 
     return _fitted(lambda fold: coded.tree(folds != fold, partial(best, folds != fold)), features)
 
@@ -85,7 +84,7 @@ def _check_time(task: Task, features: Sequence[RawColumn], cells: int, depth: in
             2 if o.feature.is_category else min(bins, o.feature.n_codes + o.feature.has_nulls)
             for o in orders_of(features)
         ]
-        once = search.estimated_seconds(levels, cells, len(task.actions), depth, task.min_leaf)
+        once = estimated_seconds(levels, cells, len(task.actions), depth, task.min_leaf)
         return once * (task.folds + 1)
 
     if (needed := seconds(depth)) <= limits.SEARCH_SECONDS:
@@ -149,15 +148,15 @@ def _tree_of_pairs(task: Task, features: Sequence[RawColumn], pairs: Pairs, dept
     orders = orders_of(features)
     seen = [pairs[j, j][..., -1].diagonal() > 0 for j in range(len(features))]
     n_units = pairs[0, 0][..., -1].sum()
-    ranks = [order.ranks(seen[order.place]) for order in orders]
+    ranks = [order.ranks(seen[order.index]) for order in orders]
     merges = [np.equal.outer(np.arange(each.max() + 1), each).astype(float) for each in ranks]
     sums = {}
     for j, order in enumerate(orders):
         merged = {
-            place: np.tensordot(merges[j], pairs[order.place, place], axes=1)
-            for place in range(order.place, len(features))
+            other: np.tensordot(merges[j], pairs[order.index, other], axes=1)
+            for other in range(order.index, len(features))
         }
         for k in range(j, len(orders)):
-            sums[j, k] = merges[k] @ merged[orders[k].place]
-    found = search.best_tree_from_pairs(sums, depth, task.least_leaf(n_units))
+            sums[j, k] = merges[k] @ merged[orders[k].index]
+    found = best_tree_from_pairs(sums, depth, task.least_leaf(n_units))
     return as_tree(found.tree, orders, seen)

@@ -20,7 +20,7 @@ Ints = NDArray[Any]
 
 @dataclass(frozen=True)
 class Order:
-    place: int  # of its feature
+    index: int  # of its feature
     feature: RawColumn
     first: int  # a category's one code on the left; for a number, 0 if NULL is first and else 1
 
@@ -83,7 +83,7 @@ def as_tree(node: Leaf | Split, orders: Sequence[Order], seen: Sequence[NDArray[
         return int(node.action)
     left, right = as_tree(node.left, orders, seen), as_tree(node.right, orders, seen)
     order = orders[node.feature]
-    return order.branch(node.threshold, seen[order.place], left, right)
+    return order.branch(node.threshold, seen[order.index], left, right)
 
 
 @dataclass(frozen=True)
@@ -97,13 +97,13 @@ class Coded:
     def of(cls, features: Sequence[RawColumn], found: Mapping[str, Ints]) -> "Coded":
         """From fetched columns f0, f1, ... A measure is coded by the values among them."""
         known, codes = [], []
-        for place, feature in enumerate(features):
-            column = found[f"f{place}"]
+        for index, feature in enumerate(features):
+            column = found[f"f{index}"]
             if not feature.is_coded:
                 values: Any
-                values, places = np.unique(column, return_inverse=True)
+                values, indices = np.unique(column, return_inverse=True)
                 feature = replace(feature, values=values[~np.isnan(values)])
-                column = np.where(np.isnan(column), 0, places + 1)
+                column = np.where(np.isnan(column), 0, indices + 1)
             known.append(feature)
             codes.append(column.astype(np.int32))
         return cls(known, codes)
@@ -115,5 +115,5 @@ class Coded:
             np.bincount(column, minlength=feature.n_codes + 1) > 0
             for feature, column in zip(self.features, codes, strict=True)
         ]
-        ranks = np.array([o.ranks(seen[o.place])[codes[o.place]] for o in orders], dtype=np.int32)
+        ranks = np.array([o.ranks(seen[o.index])[codes[o.index]] for o in orders], dtype=np.int32)
         return as_tree(search(ranks), orders, seen)

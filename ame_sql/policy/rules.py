@@ -45,7 +45,7 @@ class Linear:
     terms: Sequence[Term]
 
 
-Tree = int | Branch  # a leaf is the place of its action
+Tree = int | Branch  # a leaf is the index of its action
 Decision = Tree | Linear
 
 

@@ -8,10 +8,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ame_sql.data import limits
-from ame_sql.data.encode import salt
 from ame_sql.data.levels import Label
 from ame_sql.data.roles import reward_columns
-from ame_sql.data.units import check_ids
+from ame_sql.data.units import check_ids, salt
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Kind, Name, Record, Sql, nested
 from ame_sql.errors import InputError

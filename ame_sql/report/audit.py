@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ame_sql.data.codebook import Covariate
-from ame_sql.data.encode import salt
 from ame_sql.data.levels import Category
+from ame_sql.data.units import salt
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, free_names, parse_name
 from ame_sql.design.design import TARGETS

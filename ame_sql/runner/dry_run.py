@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
+from ame_sql.data.levels import check_binnable, make_bins
 from ame_sql.data.roles import Columns, assign_roles, reward_columns, score_columns
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, suggestion

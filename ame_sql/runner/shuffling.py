@@ -16,8 +16,7 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Category, Tally
-from ame_sql.data.sample import Floats
-from ame_sql.data.transfer import Arrays, download, upload
+from ame_sql.data.sample import Arrays, Floats, download, upload
 from ame_sql.data.units import Units, numbered, read_units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ame_sql.data.encode import salt
+from ame_sql.data.units import salt
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, locate, opened
 from ame_sql.db.database import Database

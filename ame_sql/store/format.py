@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ame_sql.data.bins import Bins
 from ame_sql.data.codebook import Codebook, Covariate
+from ame_sql.data.levels import Bins
 from ame_sql.data.responses import Outcome
 from ame_sql.data.units import Arms
 from ame_sql.db.database import Database
@@ -20,8 +20,8 @@ from ame_sql.design.design import DesignSpec, Round, Stop
 from ame_sql.estimation import effects
 from ame_sql.estimation.aipw import EFFECT_COLUMNS
 from ame_sql.models.correction import Model
+from ame_sql.policy.learn import VALUE_COLUMNS
 from ame_sql.policy.rules import Branch, Decision, Linear, Term, Test
-from ame_sql.policy.value import VALUE_COLUMNS
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.guard import Guard
 from ame_sql.store.record import ColumnsRead, MatchRun, PolicyRun, Run

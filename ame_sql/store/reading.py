@@ -5,11 +5,16 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ame_sql.data import limits
-from ame_sql.data.bins import whole_ranges
 from ame_sql.data.codebook import Covariate
-from ame_sql.data.encode import salt
-from ame_sql.data.levels import Category, Label, Tally, check_subgroups, subgroup_labels
-from ame_sql.data.units import Units, fingerprint, read_units
+from ame_sql.data.levels import (
+    Category,
+    Label,
+    Tally,
+    check_subgroups,
+    subgroup_labels,
+    whole_ranges,
+)
+from ame_sql.data.units import Units, fingerprint, read_units, salt
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Sql, Table, free_names, nested
 from ame_sql.design.design import Design, make_design

@@ -10,9 +10,9 @@ WITH odds AS MATERIALIZED (
 {% for score in scores %}
 {% set by = responses[loop.index0] %}
         exp(greatest(-300, least(300, {{ keys.predict(score) }} + treated * {{ by[0] }}
-{% for place in range(n_targets) %}
-            + {{ unit.target(units.outcome, place) }}
-                * CASE treated WHEN 0 THEN {{ by[1 + place] }} ELSE {{ by[1 + n_targets + place] }} END
+{% for index in range(n_targets) %}
+            + {{ unit.target(units.outcome, index) }}
+                * CASE treated WHEN 0 THEN {{ by[1 + index] }} ELSE {{ by[1 + n_targets + index] }} END
 {% endfor %}
         ))) AS odds{{ loop.index0 }},
 {% endfor %}

@@ -16,19 +16,19 @@
 {% endmacro %}
 
 {# `first` plus how many of the cuts are at most x, found by halves. #}
-{% macro place(x, cuts, first) %}
+{% macro bin_index(x, cuts, first) %}
 {% set half = cuts|length // 2 %}
 {% if cuts -%}
-CASE WHEN {{ x }} < {{ cuts[half] }} THEN {{ place(x, cuts[:half], first) }} ELSE {{ place(x, cuts[half + 1:], first + half + 1) }} END
+CASE WHEN {{ x }} < {{ cuts[half] }} THEN {{ bin_index(x, cuts[:half], first) }} ELSE {{ bin_index(x, cuts[half + 1:], first + half + 1) }} END
 {%- else %}{{ first }}
 {%- endif %}
 {% endmacro %}
 
-{# The place of a feature's value or bin, from 1, and 0 for NULL. Of a measure, its value. #}
+{# The index of a feature's value or bin, from 1, and 0 for NULL. Of a measure, its value. #}
 {% macro code(feature) %}
 {% set x = value(feature.column) %}
 {% if not feature.is_coded %}{{ x }}
-{%- elif not feature.is_text %}CASE WHEN {{ x }} IS NULL THEN 0 ELSE {{ place(x, feature.cuts, 1) }} END
+{%- elif not feature.is_text %}CASE WHEN {{ x }} IS NULL THEN 0 ELSE {{ bin_index(x, feature.cuts, 1) }} END
 {%- elif feature.values %}coalesce({{ engine.place_among(x, feature.values) }}, 0)
 {%- else %}0
 {%- endif %}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ame_sql.data.transfer import Arrays, upload
+from ame_sql.data.sample import Arrays, upload
 from ame_sql.data.units import Units, numbered
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record

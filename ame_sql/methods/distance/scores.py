@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ame_sql.data.transfer import Arrays, in_batches, upload
+from ame_sql.data.sample import Arrays, in_batches, upload
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql
 from ame_sql.errors import InputError, listing
+from ame_sql.models.features import Terms
 from ame_sql.models.logistic import fit_logistic
-from ame_sql.models.terms import Terms
 from ame_sql.settings import Distance
 
 log = logging.getLogger("ame_sql.progress")

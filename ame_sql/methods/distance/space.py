@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from ame_sql.data import limits
 from ame_sql.data.codebook import Covariate
-from ame_sql.data.sample import Floats, to_sample
-from ame_sql.data.transfer import download
+from ame_sql.data.sample import Floats, download, to_sample
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError, require
 from ame_sql.methods.distance.scores import Scores, score_units, unscored
 from ame_sql.methods.distance.solvers.problem import Ints, Points, Problem
-from ame_sql.models.terms import Terms
+from ame_sql.models.features import Terms
 from ame_sql.settings import Distance, Nearest
 from ame_sql.sources.source import places_of
 
