@@ -107,7 +107,7 @@ def test_more_batches_give_the_same_scores_from_no_more_scans(postgres, monkeypa
     def run():
         caplog.clear()
         with ame_sql.aipw(source, **options) as result:
-            return result.scores(), sum('_read"' in statement for statement in caplog.messages)
+            return result.scores(), sum('_raw_units"' in statement for statement in caplog.messages)
 
     whole, scans = run()
     monkeypatch.setattr(nuisance, "BATCH_NUMBERS", 4000)

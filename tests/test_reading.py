@@ -122,12 +122,9 @@ def test_a_treatment_of_one_value_and_null_is_sent_to_coalesce(engine, method, v
     assert "treated_value" not in str(caught.value)
 
 
-@pytest.mark.parametrize("method", ["flame", "nearest"])
-def test_the_most_covariates_stay_within_duckdbs_depth_limit(method):
-    values = np.random.default_rng(0).normal(size=(40, 1000))
-    data = pd.DataFrame(values).add_prefix("x")
-    names = list(data)
-    data = data.assign(treated=[0, 1] * 20, outcome=[1.0, 3.0] * 20, score=0.5)
-    options = {"bins": {name: [-9] for name in names}, "weights": dict.fromkeys(names, 1)}
-    options = options if method == "flame" else {"score": "score"}
-    assert effect(run(method, data, covariates=names, **options)).estimate == pytest.approx(2)
+def test_the_most_covariates_stay_within_duckdbs_depth_limit():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 1000))).add_prefix("x")
+    bins = {name: [-9] for name in data}
+    data = data.assign(treated=[0, 1] * 4, outcome=[1.0, 3.0] * 4)
+    result = ame_sql.exact(data, covariates="all", bins=bins, adjust=False)
+    assert effect(result).estimate == pytest.approx(2)

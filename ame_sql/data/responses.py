@@ -88,8 +88,6 @@ def read_responses(
     """Only `aipw` takes more than two arms. `classes` are those already known of the outcome."""
     treatment, *coded = coded_responses(columns, roles)
     levels = _not_blank(tally.levels(treatment))
-    if not levels:
-        raise InputError(f"There are no rows with a value of the treatment {treatment.name!r}.")
     nulls = tally.rows - sum(level.rows for level in levels)
     if nulls and len({_folded(level.label) for level in levels}) == 1:
         raise InputError(
@@ -98,6 +96,8 @@ def read_responses(
         )
     arms: Sequence[Label]
     if isinstance(roles, Aipw):
+        if not levels:
+            raise InputError(f"The source has no rows with a value of {treatment.name!r}.")
         arms, codes = _arm_codes(treatment, levels, roles.treated_value, roles.control_value)
     else:
         arms, codes = [0, 1], _treatment_codes(treatment, levels, roles.treated_value)

@@ -34,7 +34,7 @@ def score(source: Source, settings: Aipw) -> Scored:
     names = [column.name for column in columns.carried]
     stored = free_names(names, ["unit_id", "arm", "outcome", "status", "fold", *own])
     table = db.create(
-        "policy/scores",
+        "aipw/scores",
         table=units.table,
         fitted=fitted,
         arms=arms,
@@ -42,7 +42,7 @@ def score(source: Source, settings: Aipw) -> Scored:
         trims=settings.overlap == "trim",
         carried=list(zip(columns.carried, stored, strict=True)),
     )
-    found = db.record("policy/overlap", scores=table, arms=arms, floor=settings.min_propensity)
+    found = db.record("aipw/overlap", scores=table, arms=arms, floor=settings.min_propensity)
     sizes = [found[f"n{arm}"] for arm in arms]
     details = {
         "id": columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
@@ -99,7 +99,7 @@ EFFECT_COLUMNS = {"estimand": str, "arm": str, **ESTIMATE, "n_treated": int, "n_
 def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None) -> list[Record]:
     """With `by`, each row has its `subgroup`: in order of value, NULL last."""
     found = db.records(
-        "policy/effects", scores=scores, arms=range(len(arms)), by=by, most=limits.SUBGROUPS + 1
+        "aipw/effects", scores=scores, arms=range(len(arms)), by=by, most=limits.SUBGROUPS + 1
     )
     if by is None:
         return list(_effects(found[0], arms))
