@@ -162,6 +162,17 @@ def test_wide_numbers_are_exact_in_frames(type, first):
     assert result.cate(units.unit_id[4]) == units.cate[4]
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize(("type", "first"), WIDE)
+def test_wide_numbers_are_exact_in_files(type, first, suffix, tmp_path):
+    result, ids = wide_ids(type, first)
+    result.matched_data(out=(path := tmp_path / f"m.{suffix}"))
+    rows = (
+        duckdb.read_csv(path, all_varchar=True) if suffix == "csv" else duckdb.sql(f"FROM '{path}'")
+    )
+    assert [str(id) for id, *_ in rows.fetchall()] == list(map(str, ids))
+
+
 def test_wide_ids_are_drawn_at_random_into_a_holdout():
     query = f"SELECT * REPLACE ({2**120} + id AS id) FROM t"
     units = ame_sql.flame(query, db=connect(), covariates=["n", "Letter"], holdout=0.5).units()
@@ -174,6 +185,20 @@ def test_infinite_dates_load_as_the_first_and_last_day(type):
     days = ame_sql.exact(query, db=connect(), keep=["day"], **ROLES).units().day
     assert days[:3].dt.year.tolist()[:2] == [9999, 1]
     assert days.notna().sum() == 3
+
+
+def test_infinite_dates_fall_in_the_outer_bins(engine):
+    engine.sql(
+        "CREATE TABLE d AS SELECT id, CAST(day AS date) AS day, treated, outcome FROM (VALUES "
+        "(1, 'infinity', 1, 5), (2, '2024-01-01', 0, 1), (3, '-infinity', 1, 9), "
+        "(4, '2020-01-01', 0, 7)) AS s (id, day, treated, outcome)"
+    )
+    bins = {"day": ["2022-01-01"]}
+    result = ame_sql.exact("d", db=engine.db, id="id", covariates=["day"], bins=bins)
+    first, second, third, fourth = result.units().group_id
+    assert first == second != third == fourth
+    assert result.effects().estimate.notna().all()
+    assert len(result.matched_data()) == 4
 
 
 def test_a_padded_id_is_found_as_units_gave_it(engine):

@@ -101,6 +101,16 @@ def test_other_text_is_not_taken_for_one(text):
     assert redact(text) == text
 
 
+@pytest.mark.parametrize("option", ["source", "holdout"])
+def test_a_query_with_a_credential_reaches_no_table_or_log(engine, caplog, option):
+    caplog.set_level(logging.DEBUG)
+    given = {"source": "s.csv", option: "SELECT 'host=h password=Xyzzy' AS x"}
+    with pytest.raises(InputError, match="holds a password") as refusal:
+        ame_sql.flame(**given, db=engine.db, into="p", **ROLES)
+    assert "Xyzzy" not in caplog.text + str(refusal.value)
+    assert not engine.tables()
+
+
 def test_the_definition_of_a_view_stays_out_of_the_log(caplog):
     caplog.set_level(logging.DEBUG)
     with duckdb.connect() as connection:

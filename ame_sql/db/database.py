@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Inputs, Name, Record, Sql, Table
-from ame_sql.errors import AmeError, DatabaseError, InputError, redact
+from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Database(ABC):
         finally:
             if log.isEnabledFor(logging.DEBUG):
                 seconds = time.perf_counter() - started
-                log.debug("-- %s: %.3f s\n%s;", step, seconds, redact(statement))
+                log.debug("-- %s: %.3f s\n%s;", step, seconds, statement)
 
     @contextmanager
     def _failing_as(self, step: str) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
-from ame_sql.errors import DatabaseError, InputError, listing, suggestion
+from ame_sql.errors import DatabaseError, InputError, listing, refuse_credentials, suggestion
 from ame_sql.settings import Roles, Settings
 from ame_sql.sources.files import open_files
 from ame_sql.sources.files.cells import Usage
@@ -115,6 +115,8 @@ def open_source(
     """`roles` say how to read a file, and which names its header has.
 
     With `is_format_1`, a file is read as it was for a result of that format."""
+    if isinstance(source, str | os.PathLike):
+        refuse_credentials(os.fspath(source), "The source")
     kind = kind_of(source)
     if isinstance(roles, Settings):
         check_file_options(roles)

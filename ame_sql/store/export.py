@@ -55,7 +55,7 @@ def write(db: Database, selects: Mapping[Path, Sql]) -> None:
             rows = db.extract(select)
             if path.suffix == ".csv":
                 rows = _for_spreadsheets(local, rows)
-            local.execute("engine.write_file", select=rows, path=str(aside / path.name))
+            local.write_file(rows, aside / path.name)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ SELECT
 {% endfor %}
 {% endfor %}
 {% for c in book.binned %}
-    {{ values.number(encoding.categories[c.name].column) }} - {{ c.bins.origin }} AS r{{ c.place }},
+    {{ values.binned_number(encoding.categories[c.name]) }} - {{ c.bins.origin }} AS r{{ c.place }},
 {% endfor %}
 {% for option, column in columns.extras.items() %}
     {{ column.ref }} AS {{ ("given_" ~ option)|name }},

@@ -22,12 +22,24 @@ CAST({% if column.is_time %}{{ engine.seconds(column) }}{% else %}{{ column.ref 
 {%- endif %}
 {% endmacro %}
 
+{% macro if_infinite(date, low, high) -%}
+CASE CAST({{ date.ref }} AS text) WHEN '-infinity' THEN {{ low }} WHEN 'infinity' THEN {{ high }} END
+{%- endmacro %}
+
+{# A binned column as a number. An infinite date counts as the finite end of its bin. #}
+{% macro binned_number(c) %}
+{% if c.column.is_time and c.bins.cuts %}coalesce({{ number(c.column) }}, {{ if_infinite(c.column, c.bins.cuts[0], c.bins.cuts[-1]) }})
+{%- else %}{{ number(c.column) }}
+{%- endif %}
+{% endmacro %}
+
 {# A category's value: the column's own, or the place of its bin. #}
 {% macro category(c) %}
 {% if c.bins -%}
 CASE{% for cut in c.bins.cuts %} WHEN {{ number(c.column) }} < {{ cut }}
 {%- if c.column.kind == "float" and c.bins.single(cut) %} AND {{ number(c.column) }} <> {{ c.bins.single(cut) }}{% endif %} THEN {{ loop.index0 }}{% endfor %}
- WHEN {{ number(c.column) }} IS NOT NULL THEN {{ c.bins.cuts|length }} END
+ WHEN {{ number(c.column) }} IS NOT NULL THEN {{ c.bins.cuts|length }}
+{%- if c.column.is_time and c.bins.cuts %} ELSE {{ if_infinite(c.column, 0, c.bins.cuts|length) }}{% endif %} END
 {%- else %}{{ comparable(c.column.ref, c.column.kind) }}
 {%- endif %}
 {% endmacro %}
