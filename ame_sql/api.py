@@ -1,9 +1,11 @@
 """The public functions. A method's keywords are the options that its settings declare."""
 
+import os
 from typing import Any, Literal, overload
 
 from ame_sql.design.profiles import outcome_label
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, refuse_credentials
+from ame_sql.progress import showing_progress
 from ame_sql.results.learned import Policy, Scores
 from ame_sql.results.match import Result
 from ame_sql.results.repeats import Comparison, Shuffles
@@ -40,7 +42,8 @@ def _policy_tree(settings: PolicyTree) -> Policy:
 
 
 def _shuffle(settings: Shuffle) -> Shuffles:
-    with life_cycle.begin(settings, life_cycle.target_of(settings)) as work:
+    target = life_cycle.target_of(settings)
+    with showing_progress(settings.progress), life_cycle.begin(settings, target) as work:
         return Shuffles(REGISTRY[settings.method].function()(settings, *work.sources))
 
 
@@ -77,6 +80,8 @@ def load(
     `kind` refuses any other kind of result, and tells a type checker what to expect; without it,
     a type checker expects a match.
     """
+    if isinstance(source, str | os.PathLike):
+        refuse_credentials(os.fspath(source), "source")
     finished = tables.load(prefix, db, source)
     called = LAYOUTS[finished.run.kind].called
     if kind is not None and choice(*LAYOUTS).check("kind", kind) != finished.run.kind:

@@ -16,7 +16,8 @@ from ame_sql.results.repeats import Comparison, Shuffles
 from ame_sql.settings import METHODS, Settings, Simulation
 from ame_sql.settings.inference import ANALYSES
 from ame_sql.settings.options import FLAG
-from ame_sql.settings.policy import LEARNERS, Rule
+from ame_sql.settings.policy import Rule
+from ame_sql.settings.registry import options_of
 from ame_sql.settings.robustness import Grid, Shuffle
 
 INTRODUCTION = """# API and CLI reference
@@ -43,7 +44,7 @@ DECLARATIONS = {
     **METHODS,
     "shuffle": Shuffle,
     "compare": Grid,
-    **LEARNERS,
+    **{name: kind for name, kind in options_of("scores", "policy").items() if kind is not Rule},
     "simulate": Simulation,
     "policy": Rule,
     **ANALYSES,

@@ -14,6 +14,7 @@ from ame_sql import DatabaseError, InputError
 from ame_sql.db.duck import DuckDB
 from ame_sql.db.values import Name
 from ame_sql.errors import redact, refuse_credentials
+from tests.support import invoke
 
 CSV = "id,x,treated,outcome\n1,a,1,3\n2,a,0,1\n3,b,1,9\n"
 ROLES = {"id": "id", "covariates": ["x"]}
@@ -137,3 +138,17 @@ def test_no_extension_can_be_downloaded_during_a_run():
             result = ame_sql.exact(query, db=db, into=db and "p", keep=["can"], **ROLES)
             assert not result.units().can.any()
         assert theirs.execute(f"SELECT {setting}").fetchall() == [(True,)]
+
+
+def test_a_credential_reaches_no_dry_run_or_later_call(engine, caplog):
+    caplog.set_level(logging.DEBUG)
+    query = "SELECT 'host=h password=Xyzzy' AS x"
+    result = ame_sql.exact("s.csv", db=engine.db, into="p", **ROLES)
+    for call in (
+        lambda: invoke("exact", query, "--db", engine.db, "--covariates", "x", "--dry-run"),
+        lambda: ame_sql.load("p", engine.db, source=query),
+        lambda: result.sql(query),
+    ):
+        with pytest.raises(InputError, match="holds a password") as refusal:
+            call()
+        assert "Xyzzy" not in caplog.text + str(refusal.value)

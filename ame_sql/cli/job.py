@@ -13,13 +13,17 @@ from urllib.parse import quote
 from ame_sql.cli.manifest import with_tables
 from ame_sql.cli.output import NO_REPORT
 from ame_sql.errors import AmeError, InputError, listing, suggestion
-from ame_sql.settings import METHODS, Settings
+from ame_sql.settings import Settings
 from ame_sql.settings.common import PATH, OutputOptions
 from ame_sql.settings.hints import hint
 from ame_sql.settings.options import Option, Options, option
-from ame_sql.settings.policy import LEARNERS, RULE_METHODS, StoredRule
+from ame_sql.settings.policy import Rule, StoredRule
+from ame_sql.settings.registry import options_of
 
-KINDS: dict[str, type[Options]] = {**METHODS, **LEARNERS, **dict.fromkeys(RULE_METHODS, StoredRule)}
+KINDS: dict[str, type[Options]] = {
+    name: StoredRule if kind is Rule else kind
+    for name, kind in options_of("match", "scores", "policy").items()
+}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _SECRET_NAME = re.compile(
     r"PASSW(OR)?D|SECRET|TOKEN|CREDENTIAL|(^|_)(PASS|PW|API_?KEY|ACCESS_KEY|PRIVATE_KEY)$", re.I

@@ -9,13 +9,13 @@ import click
 
 import ame_sql
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
-from ame_sql.cli.job import Environment, Extras, Job, read_job
+from ame_sql.cli.job import KINDS, Environment, Extras, Job, read_job
 from ame_sql.cli.manifest import with_tables
 from ame_sql.cli.output import announce, print_json
 from ame_sql.errors import InputError
 from ame_sql.settings import METHODS, Settings, Simulation
 from ame_sql.settings.options import Options
-from ame_sql.settings.policy import LEARNERS, StoredRule
+from ame_sql.settings.policy import Learning, StoredRule
 from ame_sql.settings.robustness import Grid, Shuffle
 
 (_DBT_PROJECT,) = (flag for flag in flags_of(Extras) if flag.name == "dbt_project")
@@ -151,4 +151,7 @@ def simulate(out: Path | None, as_json: bool, show_sql: bool, **given: Any) -> N
 
 
 MATCHING = [*(_command(kind, name) for name, kind in METHODS.items()), run, simulate]
-LEARNING = [_command(kind, name) for name, kind in {**LEARNERS, "policy": StoredRule}.items()]
+LEARNING = [
+    *(_command(kind, name) for name, kind in KINDS.items() if issubclass(kind, Learning)),
+    _command(StoredRule, "policy"),
+]

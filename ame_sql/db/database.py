@@ -24,8 +24,6 @@ from ame_sql.settings import Limits
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ame_sql.db.duck import DuckDB
-
 log = logging.getLogger("ame_sql.sql")
 T = TypeVar("T")
 
@@ -223,7 +221,7 @@ class Database(ABC):
         """Check that tables can be made under this name, hold it, and give it its schema."""
 
     @abstractmethod
-    def local(self) -> DuckDB:
+    def local(self) -> Database:
         """A DuckDB that can read files and frames for this database."""
 
     @abstractmethod
@@ -253,9 +251,6 @@ class Database(ABC):
     def read_parquet(self, paths: Sequence[str], folder: str | None) -> Name:
         """Only if it `reads_parquet`. `folder` is the one above the paths' partitions, if any."""
         raise NotImplementedError
-
-    def check_runs(self, method: str) -> None:  # noqa: B027
-        """Raise unless this engine has a method."""
 
     def relation(self, select: Sql) -> Any:
         """A query as a lazy relation of this connection."""

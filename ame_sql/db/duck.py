@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
 
 import duckdb
@@ -440,6 +440,11 @@ class DuckDB(Database):
     def _release(self) -> None:
         super()._release()
         self._spill = None
+
+
+def local_duckdb(db: Database) -> DuckDB:
+    """`db.local()`, with the methods that only DuckDB has."""
+    return cast(DuckDB, db.local())
 
 
 class AttachedDuckDB(DuckDB):

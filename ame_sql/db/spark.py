@@ -40,7 +40,6 @@ from ame_sql.settings import Limits
 if TYPE_CHECKING:
     import pandas as pd
 
-_METHODS = ("flame", "dame", "exact")
 _KINDS: Mapping[str, Kind] = kinds_by_type(
     boolean="boolean",
     integer="byte,short,integer,long",
@@ -170,13 +169,6 @@ class Spark(Remote):
         db = cls(session)
         db._on_release = weakref.finalize(db, _disconnect, session, db._parts)
         return db
-
-    def check_runs(self, method: str) -> None:
-        if method not in _METHODS:
-            raise InputError(
-                f"{method} does not run on Spark, which has {', '.join(_METHODS)}. Save the rows "
-                "that it needs as Parquet, and run it on those files without db."
-            )
 
     @contextmanager
     def _session(self, limits: Limits) -> Iterator[None]:

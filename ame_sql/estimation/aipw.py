@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Label, spelling, subgroup_labels
@@ -14,10 +15,26 @@ from ame_sql.settings.policy import Aipw
 from ame_sql.sources.source import ROW_NUMBER, Source
 
 
+class ScoresDetails(TypedDict):
+    id: str | None  # None for the row number
+    arms: list[Label]  # the control first
+    names: list[str]  # of the arms, for display
+    sizes: list[int]
+    n_rows: int
+    covariates: list[str]
+    categorical: list[str]
+    stored: dict[str, str]  # each covariate's and kept column's name in the table `scores`
+    meanings: NotRequired[Record]  # by stored name, how to read a file's text; not in format 1
+    overlap: str
+    n_extreme: int
+    n_capped: int
+    n_trimmed: int
+
+
 @dataclass(frozen=True)
 class Scored:
     table: Table
-    details: Record
+    details: ScoresDetails
     notes: Sequence[str]
 
 
@@ -44,7 +61,7 @@ def score(source: Source, settings: Aipw) -> Scored:
     )
     found = db.record("aipw/overlap", scores=table, arms=arms, floor=settings.min_propensity)
     sizes = [found[f"n{arm}"] for arm in arms]
-    details = {
+    details: ScoresDetails = {
         "id": columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
         "arms": list(units.arms),
         "names": list(units.names),

@@ -15,7 +15,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Record, nested
 from ame_sql.errors import InputError, listing, require
 from ame_sql.estimation.intervals import ESTIMATE, estimate
-from ame_sql.policy.rules import to_plain
+from ame_sql.policy.rules import Decision, RuleDetails
 from ame_sql.policy.task import NO_FOLD, Fitted, Rewards, Task, aliased, make_task
 from ame_sql.settings import Limits
 from ame_sql.settings.policy import RuleOptions
@@ -36,7 +36,8 @@ VALUE_COLUMNS = {"policy": str, **dict.fromkeys([*_LEVEL, *_GAIN], float)}
 
 @dataclass(frozen=True)
 class Learned:
-    details: Record
+    rule: Decision
+    details: RuleDetails
     value: Callable[[], Sequence[Record]]  # needs no connection
     notes: Sequence[str]
 
@@ -64,8 +65,7 @@ def learn(
     rule = fitted.without(NO_FOLD)
     earned = db.records("policy/earned", task=task, rule=rule, columns=columns)
     assigned = {row["given"]: row["n_units"] for row in earned}
-    details = {
-        "rule": to_plain(rule),
+    details: RuleDetails = {
         "reward": math.fsum(row["reward"] for row in earned),
         "n_units": task.n_units,
         "folds": task.folds,
@@ -84,10 +84,10 @@ def learn(
         )
     if held is None and (fitted.is_quick or numbers > _MOST_HELD):
         value = value_of(db, task, fitted, columns, rewards.names)
-        return Learned(details, lambda: value, notes)
+        return Learned(rule, details, lambda: value, notes)
     held = hold() if held is None else held
     later = partial(value_of_held, held, limits, task, fitted, columns, rewards.names)
-    return Learned(details, later, notes)
+    return Learned(rule, details, later, notes)
 
 
 def _fit(

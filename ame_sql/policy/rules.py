@@ -1,8 +1,11 @@
 """A rule in the user's own terms: an action, a tree of tests, or the sign of a linear score."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+from ame_sql.data.levels import Label
+from ame_sql.db.values import Kind
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,19 @@ Tree = int | Branch  # a leaf is the index of its action
 Decision = Tree | Linear
 
 
+class RuleDetails(TypedDict):
+    """What a rule was learned from, and how it fared there."""
+
+    reward: float
+    n_units: int
+    folds: int
+    actions: list[Label]
+    names: list[str]  # of the actions, for display
+    assigned: list[int]  # the units given each action
+    features: dict[str, Kind]  # all that were offered
+    binned: list[str]
+
+
 def features_of(rule: Decision) -> list[str]:
     match rule:
         case Branch(test, yes, no):
@@ -56,19 +72,3 @@ def features_of(rule: Decision) -> list[str]:
         case Linear(_, terms):
             return list(dict.fromkeys(term.feature for term in terms))
     return []
-
-
-def to_plain(rule: Decision) -> Any:
-    return rule if isinstance(rule, int) else asdict(rule)
-
-
-def from_plain(plain: Any) -> Decision:
-    def tree(node: Any) -> Tree:
-        if isinstance(node, int):
-            return node
-        return Branch(Test(**node["test"]), tree(node["yes"]), tree(node["no"]))
-
-    if isinstance(plain, int) or "terms" not in plain:
-        return tree(plain)
-    terms = [Term(**t | {"test": t["test"] and Test(**t["test"])}) for t in plain["terms"]]
-    return Linear(plain["intercept"], terms)

@@ -1,6 +1,6 @@
 """A finished match as one SELECT, which needs neither Python nor the stored tables."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,7 +27,6 @@ _OWN_NAMES = (
     *("first_member", "group_id", "n_groups", "treated_weight", "control_weight"),
 )
 _SPACES = [code for code in range(0x3001) if chr(code).isspace()]  # all that a blank value holds
-_HOLE = "\0"  # stands for the relation; no name or literal holds it
 _NAME_IT = "Name the table that holds its rows, with source."
 
 
@@ -41,10 +40,16 @@ def query(finished: Finished[MatchRun], source: str | None) -> str:
     with home.open() as db:
         check_engine(db, "sql", ("duckdb", "postgres"))
         relation = relation or _relation(db, source or run.source, is_given=bool(source))
-        before, after = str(db.sql("audit/match", relation=Sql(_HOLE), **values)).split(_HOLE)
-    if source and JINJA.search(source):  # for dbt to expand
-        return _literal(before) + relation + _literal(after)
-    return _literal(before + relation + after)
+        if source and JINJA.search(source):  # dbt must expand the relation, and nothing around it
+            return _render(db, relation, values, around=_literal)
+        return _literal(_render(db, relation, values, around=str))
+
+
+def _render(db: Database, relation: str, values: Record, around: Callable[[str], str]) -> str:
+    def around_relation(caller: Callable[[], Sql]) -> Sql:
+        return Sql(around(str(caller())))
+
+    return str(db.sql("audit/match", relation=Sql(relation), around=around_relation, **values))
 
 
 def _check_repeatable(run: MatchRun, source: Any) -> None:

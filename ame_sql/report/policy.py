@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 from ame_sql.db.values import Record
 from ame_sql.policy.rules import Linear, Test, Tree
 from ame_sql.report.text import Verbatim, named, printable, sectioned, source_of, text_table
-from ame_sql.store.record import PolicyRun, Run
+from ame_sql.store.record import PolicyRun, Run, ScoresRun
 from ame_sql.store.tables import Finished
 
 _DEFAULT_MODEL = "additive fit and gradient boosting"
 
 
-def summarize_scores(finished: Finished[Run]) -> str:
+def summarize_scores(finished: Finished[ScoresRun]) -> str:
     run, small, prefix = finished.run, finished.summaries, finished.prefix
     settings, details = run.settings, run.details
     has_many = len(details["arms"]) > 2

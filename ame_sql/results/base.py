@@ -6,13 +6,11 @@ import json
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self
 
-from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql, free_names
 from ame_sql.errors import InputError
@@ -47,9 +45,9 @@ class BaseResult(ABC, Generic[R]):
 
     def export(self, dir: FilePath, format: FileFormat = "parquet") -> list[Path]:
         """Write each table to a folder, as "parquet" or "csv". Returns the files."""
-        paths = export.check_folder(dir, format, self._guard, self._layout.public)
+        paths = export.check_folder(dir, format, self._guard, self._layout.public, self._run)
         tables = self._finished.tables
-        with tables.open() if tables and self._run.kind != "policy" else _scratch() as db:
+        with tables.open() if tables and self._run.kind != "policy" else export.scratch() as db:
             export.write(db, {path: self._select(db, name) for name, path in paths.items()})
         return list(paths.values())
 
@@ -110,12 +108,6 @@ class BaseResult(ABC, Generic[R]):
         return self._finished.home.ordered(db, table)
 
 
-@contextmanager
-def _scratch() -> Iterator[Database]:
-    with opened(None) as db, db.work():
-        yield db
-
-
 def typed(columns: Mapping[str, type], rows: Iterable[Record]) -> pd.DataFrame:
     import pandas as pd
 
@@ -141,13 +133,17 @@ def check_report(path: Any, guard: Guard) -> Path:
     return export.check_file(path, guard, "report", (".html", ".htm"))
 
 
-def check_picture(path: Any, option: str = "out", formats: Sequence[str] = FORMATS) -> Path:
+def check_picture(
+    path: Any, option: str = "out", formats: Sequence[str] = FORMATS, guard: Guard | None = None
+) -> Path:
     check_matplotlib()
-    return export.check_file(path, Guard(), option, formats)
+    return export.check_file(path, guard or Guard(), option, formats)
 
 
-def saved(figure: Plot, out: FilePath | None, option: str = "out") -> Plot:
+def saved(
+    figure: Plot, out: FilePath | None, option: str = "out", guard: Guard | None = None
+) -> Plot:
     if out is not None:
-        path = check_picture(out, option)
+        path = check_picture(out, option, guard=guard)
         export.write_file(path, figure.to_bytes(path.suffix[1:]))
     return figure

@@ -25,7 +25,7 @@ from ame_sql.settings.policy import COLUMNS, Rule, RuleOptions
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import Source, kind_of, open_source
 from ame_sql.store import export
-from ame_sql.store.record import PolicyRun, Run
+from ame_sql.store.record import PolicyRun, ScoresRun
 from ame_sql.store.tables import Finished
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class Policy(BaseResult[PolicyRun]):
         check_matplotlib()
         from ame_sql.report.plots.policy_tree import draw
 
-        return saved(draw(rule, self._details), path, "path")
+        return saved(draw(rule, self._details), path, "path", self._guard)
 
     def to_dict(self) -> Record:
         return super().to_dict() | {"sql": self.sql()}
@@ -164,7 +164,7 @@ class Policy(BaseResult[PolicyRun]):
             yield open_source(database, source, roles)
 
 
-class Scores(BaseResult[Run]):
+class Scores(BaseResult[ScoresRun]):
     """Doubly robust scores. They stay in the database until `scores` asks for them."""
 
     def scores(self) -> pd.DataFrame:
@@ -183,7 +183,7 @@ class Scores(BaseResult[Run]):
 
     def _policy(self, asked: Rule) -> Policy:
         """Learn whom to treat, by "tree", "cart" or "lasso"."""
-        return Policy(life_cycle.run(asked, self._finished))
+        return Policy(life_cycle.run_rule(asked, self._finished))
 
     policy = as_method(Rule, _policy)
 

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from ame_sql.data.levels import spelling
 from ame_sql.db import store
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
+from ame_sql.db.values import Kind, Name, Record
 from ame_sql.design import balance, profiles
 from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError
@@ -25,7 +29,6 @@ from ame_sql.report.plots.kinds import PlotKind, draw
 from ame_sql.report.summary import summarize
 from ame_sql.results.base import BaseResult, FilePath, by_subgroup, check_report, saved, typed
 from ame_sql.results.learned import Policy
-from ame_sql.results.lookup import find_unit
 from ame_sql.runner import life_cycle
 from ame_sql.runner.matching import effects_by
 from ame_sql.settings import inference as declared
@@ -99,7 +102,7 @@ class Result(BaseResult[MatchRun]):
         """The members of a unit's main group, or of all its groups. Empty if it is unmatched."""
         with self._home.open() as db:
             kind = self._run.spec.id_kind
-            text, _ = find_unit(db, self._home.names["units"], kind, id)
+            text, _ = _find_unit(db, self._home.names["units"], kind, id)
             return db.frame("result/group_of", tables=self._home.names, id=text, kind=kind, all=all)
 
     def cate(self, id: Any) -> float | dict[str, float] | None:
@@ -107,7 +110,7 @@ class Result(BaseResult[MatchRun]):
         if not (outcome := self._run.outcome):
             raise InputError("This match has no outcome, so it has no CATE.")
         with self._home.open() as db:
-            _, unit = find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
+            _, unit = _find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
             if unit["group_id"] is None or not outcome.classes:
                 return None if unit["cate"] is None else float(unit["cate"])
             found = db.records(
@@ -153,7 +156,7 @@ class Result(BaseResult[MatchRun]):
 
     def _policy(self, asked: Rule) -> Policy:
         """Learn whom to treat from the matched units' CATEs."""
-        return Policy(life_cycle.run(asked, self._finished))
+        return Policy(life_cycle.run_rule(asked, self._finished))
 
     policy = as_method(Rule, _policy)
 
@@ -247,7 +250,7 @@ class Result(BaseResult[MatchRun]):
         The kinds are "balance", "overlap", "match_quality", "cate_density", "cate_by_size",
         "dropped", "pe" and "sensitivity".
         """
-        return saved(draw(self._report_data(), kind), out)
+        return saved(draw(self._report_data(), kind), out, "out", self._guard)
 
     def report(self, path: FilePath) -> Path:
         """Write one self-contained HTML page, for a reader who is not a statistician."""
@@ -333,3 +336,33 @@ class Result(BaseResult[MatchRun]):
                 effects=self._rows("effects"),
                 balance=self._rows("balance"),
             )
+
+
+def _find_unit(db: Database, units: Name, kind: Kind, id: object) -> tuple[str, Record]:
+    """The id as text that a column of this kind can be compared with, and the unit's row."""
+    text = str(id)
+    if kind in ("integer", "float", "decimal"):
+        text = _as_number(spelling(id), is_whole=kind == "integer")
+    if kind in ("time", "instant"):
+        text = _as_moment(text)
+    for unit in db.records("result/unit", units=units, id=text, kind=kind) if text else ():
+        return text, unit
+    raise InputError(f"No unit has the id {id!r}.")
+
+
+def _as_moment(text: str) -> str:
+    try:
+        return str(datetime.fromisoformat(text))
+    except ValueError:
+        return ""
+
+
+def _as_number(text: str, *, is_whole: bool) -> str:
+    """The text if a number column could hold it, else nothing."""
+    try:
+        value = Decimal(text)
+    except InvalidOperation:
+        return ""
+    if not value.is_finite() or (is_whole and (value != int(value) or abs(value) >= 2**63)):
+        return ""
+    return str(int(value)) if value == int(value) else str(value)

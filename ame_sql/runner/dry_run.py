@@ -1,6 +1,7 @@
 """A dry run: every check that needs no rows, and what the run would do."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +10,43 @@ from ame_sql.data.levels import check_binnable, make_bins
 from ame_sql.data.roles import Columns, assign_roles, reward_columns, score_columns
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, suggestion
-from ame_sql.runner.life_cycle import Asked, begin, target_of
+from ame_sql.progress import showing_progress
+from ame_sql.runner.learning import Parent
+from ame_sql.runner.life_cycle import FromSource, Work, begin, begin_rule, target_of
 from ame_sql.settings import Flame, Settings
-from ame_sql.settings.policy import Aipw, PolicyTree
-from ame_sql.sources.guard import Guard
+from ame_sql.settings.policy import Aipw, Rule
 from ame_sql.sources.source import Source, places_of
-from ame_sql.store.record import Run
-from ame_sql.store.tables import Finished
+
+Files = Callable[[Work], Record]  # checks and lists the files that the run would write
 
 
-def dry_run(settings: Asked, parent: Finished[Run] | None) -> tuple[Record, Guard]:
-    """The plan, and what the run would read."""
-    target = parent.target if parent else _existing(settings)
-    with begin(settings, target, parent, is_dry=True) as work:
-        db, header = work.db, work.header
-        db.check_scratch()
-        plan = {
-            "dry_run": True,
-            "method": header.method,
-            "engine": db.dialect.name,
-            "source": parent.prefix if parent else header.source,
-            "source_kind": header.source_kind,
-            **_parts(settings, *work.sources),
-            "creates": [str(table) for table in work.outputs if not db.find(table)],
-            "replaces": [str(table) for table in work.outputs if db.find(table)],
-            "settings": header.settings,
-        }
-    return plan, header.guard or Guard()
+def dry_run(settings: FromSource, files: Files) -> Record:
+    with showing_progress(False), begin(settings, _existing(settings), is_dry=True) as work:
+        return _plan(work, work.header.source, _parts(settings, *work.sources)) | files(work)
 
 
-def _existing(settings: Asked) -> Any:
+def dry_run_rule(rule: Rule, parent: Parent, files: Files) -> Record:
+    with showing_progress(False), begin_rule(rule, parent) as work:
+        return _plan(work, parent.prefix, {"features": list(rule.features or ())}) | files(work)
+
+
+def _plan(work: Work, source: str | None, parts: Record) -> Record:
+    db, header = work.db, work.header
+    db.check_scratch()
+    return {
+        "dry_run": True,
+        "method": header.method,
+        "engine": db.dialect.name,
+        "source": source,
+        "source_kind": header.source_kind,
+        **parts,
+        "creates": [str(table) for table in work.outputs if not db.find(table)],
+        "replaces": [str(table) for table in work.outputs if db.find(table)],
+        "settings": header.settings,
+    }
+
+
+def _existing(settings: FromSource) -> Any:
     """The run's database. An empty one in memory stands in for a file that the run would make."""
     target = target_of(settings)
     if not settings.into or not isinstance(target, Path) or target.exists():
@@ -48,23 +56,20 @@ def _existing(settings: Asked) -> Any:
     return None
 
 
-def _parts(settings: Asked, source: Source | None = None, other: Source | None = None) -> Record:
+def _parts(settings: FromSource, source: Source, other: Source | None = None) -> Record:
     """Which of the source's columns plays which part."""
-    if source and isinstance(settings, Settings):
+    if isinstance(settings, Settings):
         columns = assign_roles(source, settings)
         _check_columns(source, columns, settings)
         return _roles(columns) | {"holdout": _holdout(other, columns, settings)}
-    if source and isinstance(settings, Aipw):
+    if isinstance(settings, Aipw):
         return _roles(score_columns(source, settings))
-    if source and isinstance(settings, PolicyTree):
-        rewards = reward_columns(source, settings)
-        features = [column.name for column in rewards.features]
-        return {
-            "id": rewards.id.name,
-            "rewards": [c.name for c in rewards.rewards],
-            "features": features,
-        }
-    return {"features": list(getattr(settings, "features", None) or ())}
+    rewards = reward_columns(source, settings)
+    return {
+        "id": rewards.id.name,
+        "rewards": [column.name for column in rewards.rewards],
+        "features": [column.name for column in rewards.features],
+    }
 
 
 def _roles(columns: Columns) -> Record:

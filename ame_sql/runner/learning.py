@@ -8,9 +8,8 @@ from ame_sql.data.roles import named
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, nested
 from ame_sql.errors import InputError, suggestion
-from ame_sql.estimation.aipw import effects
+from ame_sql.estimation.aipw import Scored, effects
 from ame_sql.policy.learn import Learned
-from ame_sql.policy.rules import from_plain
 from ame_sql.policy.task import Rewards, read_rewards
 from ame_sql.progress import showing_progress
 from ame_sql.settings import Limits
@@ -19,8 +18,18 @@ from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.files.cells import interpreted
 from ame_sql.sources.source import ROW_NUMBER, Source, places_of
 from ame_sql.store.reading import StoredMatch
-from ame_sql.store.record import Deferred, MatchRun, PolicyRun, Product, Run
+from ame_sql.store.record import (
+    Deferred,
+    MatchRun,
+    PolicyDetails,
+    PolicyRun,
+    Product,
+    Run,
+    ScoresRun,
+)
 from ame_sql.store.tables import Finished
+
+Parent = Finished[MatchRun | ScoresRun]  # what a rule can be learned from
 
 _MEANING = (
     "Rewards are the matched units' unadjusted CATEs, so values are gains over treating no one, "
@@ -33,9 +42,10 @@ _REUSED = (
 
 
 def scores(header: Run, settings: Aipw, source: Source) -> Product:
-    db, scored = source.db, REGISTRY[settings.method].function()(source, settings)
+    db = source.db
+    scored: Scored = REGISTRY[settings.method].function()(source, settings)
     return Product(
-        replace(header, notes=scored.notes, details=scored.details),
+        ScoresRun(**vars(replace(header, notes=scored.notes, details=scored.details))),
         {"effects": effects(db, scored.table, scored.details["arms"], None)},
         {"scores": db.sql("db/all", relation=scored.table)},
     )
@@ -44,11 +54,11 @@ def scores(header: Run, settings: Aipw, source: Source) -> Product:
 def rule_from_rewards(header: Run, settings: PolicyTree, source: Source) -> Product:
     with source.db.atomic():
         rewards = read_rewards(source, settings)
-        origin = {"id": None if rewards.id == ROW_NUMBER else rewards.id.name}
-        return _rule(header, source.db, rewards, settings, "tree", settings, origin)
+        id = None if rewards.id == ROW_NUMBER else rewards.id.name
+        return _rule(header, source.db, rewards, settings, "tree", settings, id)
 
 
-def rule_from_result(header: Run, options: Rule, db: Database, parent: Finished[Run]) -> Product:
+def rule_from_result(header: Run, options: Rule, db: Database, parent: Parent) -> Product:
     features = None if tuple(options.features or ()) == ("all",) else options.features
     if features is not None and not features:
         raise InputError("features names no column. Name some, or leave it out for the covariates.")
@@ -58,12 +68,11 @@ def rule_from_result(header: Run, options: Rule, db: Database, parent: Finished[
         id = run.columns.id
     else:
         rewards, id = _scores(db, tables.names["scores"], run, features), run.details["id"]
-    origin = {"learned_from": run.run_id, "id": id}
-    return _rule(header, db, rewards, options, options.method, tables.limits, origin)
+    return _rule(header, db, rewards, options, options.method, tables.limits, id, run.run_id)
 
 
 def stored_with_scores(
-    db: Database, table: Name, run: Run, option: str, names: Sequence[str]
+    db: Database, table: Name, run: ScoresRun, option: str, names: Sequence[str]
 ) -> tuple[Name, list[Column]]:
     """The table `scores`, and these columns of it under the source's names."""
     stored, spelled = run.details["stored"], list(run.details["stored"])
@@ -87,7 +96,8 @@ def _rule(
     options: Rule | PolicyTree,
     method: str,
     limits: Limits | None,
-    origin: Record,
+    id: str | None,
+    learned_from: str | None = None,
 ) -> Product:
     learn = REGISTRY[method].function()
     learned: Learned = learn(db, rewards, options, method, options.depth, limits)
@@ -96,13 +106,14 @@ def _rule(
         with showing_progress(options.progress):
             return learned.value()
 
-    details = learned.details | origin
-    rule = from_plain(details.pop("rule"))
-    run = PolicyRun(**vars(replace(header, notes=learned.notes, details=details)), rule=rule)
+    details: PolicyDetails = {**learned.details, "id": id, "learned_from": learned_from}
+    run = PolicyRun(
+        **vars(replace(header, notes=learned.notes, details=details)), rule=learned.rule
+    )
     return Product(run, Deferred(value=value), {})
 
 
-def _scores(db: Database, table: Name, run: Run, features: Sequence[str] | None) -> Rewards:
+def _scores(db: Database, table: Name, run: ScoresRun, features: Sequence[str] | None) -> Rewards:
     details = run.details
     if not (names := features or details["covariates"]):
         raise InputError("These scores have no covariates. Name kept columns with features.")

@@ -1,7 +1,8 @@
 """The life cycle of every run: connect, claim the output, open the sources, work, publish."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,85 +16,102 @@ from ame_sql.db.values import Name
 from ame_sql.errors import InputError
 from ame_sql.progress import showing_progress
 from ame_sql.runner import learning, matching
+from ame_sql.runner.learning import Parent
 from ame_sql.settings import Settings
-from ame_sql.settings.policy import Aipw, Learning, PolicyTree, Rule
+from ame_sql.settings.policy import Aipw, PolicyTree, Rule
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.guard import Guard
-from ame_sql.sources.source import Source, kind_of, open_source
+from ame_sql.sources.source import Source, SourceKind, kind_of, open_source
 from ame_sql.store.format import LAYOUTS, select_rows, write_run
 from ame_sql.store.record import Product, Run, describe
-from ame_sql.store.tables import Finished, ResultTables, claim
+from ame_sql.store.tables import Finished, ResultTables, claim, is_rerun
 
-Asked = Settings | Learning | Rule
+FromSource = Settings | Aipw | PolicyTree
+
+_STUDIES: dict[str, Callable[..., Product]] = {
+    "match": matching.study,
+    "scores": learning.scores,
+    "policy": learning.rule_from_rewards,
+}
 
 
 @dataclass(frozen=True)
 class Work:
-    """A run that may go ahead."""
+    """A run that has passed every check that needs no rows."""
 
     db: Database
     header: Run
-    sources: list[Source]  # the source, then any holdout or table of members
+    guard: Guard
     prefix: Name | None
-    outputs: list[Name]
+    sources: Sequence[Source] = ()  # the source, then any holdout or table of members
+
+    @property
+    def outputs(self) -> list[Name]:
+        if not self.prefix:
+            return []
+        return [store.table_of(self.prefix, table) for table in LAYOUTS[self.header.kind].tables]
 
 
-def run(
-    settings: Asked,
-    parent: Finished[Run] | None = None,
-    check: Callable[[Guard], object] | None = None,
-) -> Finished[Any]:
-    """A rule is learned from the `parent` match or scores; anything else from its own source.
-    `check` may refuse the run once its inputs are known, before any long work."""
-    target = parent.target if parent else target_of(settings)
-    with begin(settings, target, parent) as work:
-        if check:
-            check(work.header.guard or Guard())
-        product = _make(work, settings, parent)
+Check = Callable[[Work], object]  # may refuse a run once its inputs are known, before any long work
+
+
+def run(settings: FromSource, check: Check = lambda work: None) -> Finished[Any]:
+    """Make a match, scores or a policy from a source."""
+    target = target_of(settings)
+    with showing_progress(settings.progress), begin(settings, target) as work:
+        check(work)
+        product = _STUDIES[work.header.kind](work.header, settings, *work.sources)
         finished = _publish(work, product, target)
-    if finished.tables and not isinstance(settings, Rule):
-        finished.tables.limits = settings
-        return replace(
-            finished, frame=settings.source if work.header.source_kind == "frame" else None
-        )
-    return finished
+    if not finished.tables:
+        return finished
+    finished.tables.limits = settings
+    return replace(finished, frame=settings.source if work.header.source_kind == "frame" else None)
+
+
+def run_rule(rule: Rule, parent: Parent, check: Check = lambda work: None) -> Finished[Any]:
+    """Learn a rule from a finished match or scores."""
+    with showing_progress(rule.progress), begin_rule(rule, parent) as work:
+        check(work)
+        product = learning.rule_from_result(work.header, rule, work.db, parent)
+        return _publish(work, product, parent.target)
 
 
 @contextmanager
-def begin(
-    settings: Asked, target: Any, parent: Finished[Run] | None = None, *, is_dry: bool = False
-) -> Iterator[Work]:
-    """Every check that needs no rows."""
+def begin(settings: FromSource, target: Any, *, is_dry: bool = False) -> Iterator[Work]:
     started, method, into = datetime.now(UTC), REGISTRY[settings.method], settings.into
     is_held = not into and method.kind in ("match", "scores")  # in temporary tables
     with (
-        showing_progress(False if is_dry else settings.progress),
-        _working(settings, target, parent, keep_open=is_held and not is_dry) as db,
+        opened(target, write=bool(into), keep_open=is_held and not is_dry) as db,
+        db.work(settings),
     ):
-        check_engine(db, "policy" if parent else method.name, method.engines)
-        prefix, outputs = None, []
-        if into:
-            prefix = claim(db, into, LAYOUTS[method.kind])
-            outputs = [store.table_of(prefix, table) for table in LAYOUTS[method.kind].tables]
-        elif is_held:
+        check_engine(db, method.name, method.engines)
+        prefix = claim(db, into, LAYOUTS[method.kind]) if into else None
+        if is_held:
             db.check_temporary_tables()
-        sources, guard = ([], guard_of(parent)) if parent else _open_sources(db, settings)
-        for output in outputs:
-            guard.check_table(db, output)
-        header = Run(
-            method=method.name,
-            settings=describe(settings),
-            source=parent.run.source if parent else sources[0].label,
-            source_kind=parent.run.source_kind if parent else sources[0].kind,
-            guard=guard,
-            started_at=started,
+        sources, guard = [], Guard()
+        for given in _given(settings):
+            sources.append(open_source(db, given, roles_of(settings)))
+            guard |= Guard.of(sources[-1], given)
+        header = _header(settings, sources[0].label, sources[0].kind, guard, started)
+        yield _guarded(Work(db, header, guard, prefix, sources))
+
+
+@contextmanager
+def begin_rule(rule: Rule, parent: Parent) -> Iterator[Work]:
+    if rule.into and parent.home.held:
+        raise InputError(
+            "A rule is stored beside what it is learned from. Store that with into too."
         )
-        yield Work(db, header, sources, prefix, outputs)
+    guard = guard_of(parent)
+    header = _header(rule, parent.run.source, parent.run.source_kind, guard, datetime.now(UTC))
+    with parent.home.open(write=bool(rule.into)) as db:
+        check_engine(db, "policy", REGISTRY[rule.method].engines)
+        prefix = claim(db, rule.into, LAYOUTS["policy"]) if rule.into else None
+        yield _guarded(Work(db, header, guard, prefix))
 
 
-def target_of(settings: Asked) -> Any:
+def target_of(settings: FromSource) -> Any:
     """The database of a run. A file or frame goes to $AME_SQL_DB only to be stored there."""
-    assert not isinstance(settings, Rule)
     given = _given(settings)
     if settings.db is None and (session := session_of(*given)):
         return session
@@ -116,60 +134,47 @@ def check_engine(db: Database, method: str, engines: Sequence[str]) -> None:
 
 def guard_of(finished: Finished[Run]) -> Guard:
     """What a finished run read, with any source that stands in for it now."""
-    run = finished.run
-    others = [run.settings.get("holdout"), run.settings.get("members")]
-    guard = Guard.of_files(finished.frame)
-    if run.guard:
-        return guard | run.guard
-    for given in [run.source] * (run.source_kind != "frame") + others:
-        if isinstance(given, str) and not given.startswith("<"):  # a frame is stored as <its type>
-            guard |= Guard.of_stored(given, finished.target)
+    run, names = finished.run, [finished.frame]
+    if not run.guard:  # format 1
+        names += (run.settings.get(option) for option in ("holdout", "members"))
+        names += [run.source] * (run.source_kind != "frame")
+    guard = run.guard or Guard()
+    for name in names:
+        # A frame is stored as <its type>.
+        if isinstance(name, str | os.PathLike) and not os.fspath(name).startswith("<"):
+            guard |= Guard.of_name(name, finished.target)
     return guard
 
 
-def _given(settings: Settings | Learning) -> list[Any]:
+def _given(settings: FromSource) -> list[Any]:
     return [each for each in (settings.source, settings.other_source()) if each is not None]
 
 
-def _working(
-    settings: Asked, target: Any, parent: Finished[Run] | None, *, keep_open: bool
-) -> AbstractContextManager[Database]:
-    @contextmanager
-    def connected() -> Iterator[Database]:
-        assert not isinstance(settings, Rule)
-        with (
-            opened(target, write=bool(settings.into), keep_open=keep_open) as db,
-            db.work(settings),
-        ):
-            yield db
-
-    if parent and settings.into and parent.home.held:
-        raise InputError(
-            "A rule is stored beside what it is learned from. Store that with into too."
-        )
-    return parent.home.open(write=bool(settings.into)) if parent else connected()
+def _header(
+    settings: FromSource | Rule,
+    source: str,
+    kind: SourceKind,
+    guard: Guard,
+    started: datetime,
+) -> Run:
+    return Run(
+        method=settings.method,
+        settings=describe(settings),
+        source=source,
+        source_kind=kind,
+        guard=guard,
+        started_at=started,
+    )
 
 
-def _open_sources(db: Database, settings: Asked) -> tuple[list[Source], Guard]:
-    assert not isinstance(settings, Rule)
-    sources, guard = [], Guard()
-    for given in _given(settings):
-        sources.append(open_source(db, given, roles_of(settings)))
-        guard |= Guard.of(sources[-1], given)
-    return sources, guard
-
-
-def _make(work: Work, settings: Asked, parent: Finished[Run] | None) -> Product:
-    match settings:
-        case Settings():
-            return matching.study(work.header, settings, *work.sources)
-        case Aipw():
-            return learning.scores(work.header, settings, *work.sources)
-        case PolicyTree():
-            return learning.rule_from_rewards(work.header, settings, *work.sources)
-    assert parent
-    assert isinstance(settings, Rule)
-    return learning.rule_from_result(work.header, settings, work.db, parent)
+def _guarded(work: Work) -> Work:
+    """Refuse work whose tables would replace its own inputs."""
+    guard = work.guard
+    if work.prefix and not guard.knows_tables and is_rerun(work.db, work.prefix, work.header):
+        guard = replace(guard, knows_tables=True)
+    for output in work.outputs:
+        guard.check_table(work.db, output)
+    return work
 
 
 def _publish(work: Work, product: Product, target: Any) -> Finished[Run]:

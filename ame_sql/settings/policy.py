@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal
 
 from ame_sql.errors import InputError
 from ame_sql.settings.common import (
@@ -39,7 +39,6 @@ from ame_sql.settings.options import (
 )
 
 RuleMethod = Literal["tree", "cart", "lasso"]
-RULE_METHODS: tuple[RuleMethod, ...] = get_args(RuleMethod)
 FOLDS = 5
 _DEEPEST_EXACT = 3
 
@@ -216,6 +215,3 @@ class StoredRule(Rule):
 
     source: str = option(NAME, "The [schema.]prefix of the scores or the match.")
     db: Any = shared(Settings, "db")
-
-
-LEARNERS: dict[str, type[Learning]] = {kind.method: kind for kind in (Aipw, PolicyTree)}

@@ -1,15 +1,13 @@
 """The options of repeated matching: over random orders, and over a grid of designs."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import islice, product
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
-from ame_sql.errors import InputError, listing
+from ame_sql.errors import InputError
 from ame_sql.settings.common import Estimand, Limits, Roles, Settings
 from ame_sql.settings.matching import (
     Dame,
-    Exact,
     Flame,
     Metric,
     MissingHoldout,
@@ -41,7 +39,7 @@ Axis: TypeAlias = T | Collection[T]
 MOST_RUNS = 100_000
 MOST_DESIGNS = 500
 AXES = ("distance", "replace", "ratio", "caliper", "order", "full", "trim", "C", "epsilon")
-_COMPARED = {kind.method: kind for kind in (Flame, Dame, Exact, Nearest, Optimal)}
+Compared = Literal["flame", "dame", "exact", "nearest", "optimal"]
 
 
 class Shuffle(Nearest):
@@ -78,16 +76,6 @@ class Shuffle(Nearest):
             raise InputError("shuffle needs something to estimate: an outcome, or time and event.")
 
 
-class Variant(NamedTuple):
-    """One design of a grid: its values on the axes that apply to it, and all its settings."""
-
-    values: dict[str, Any]
-    settings: Settings
-
-    def __str__(self) -> str:
-        return _label(self.values)
-
-
 class Grid(Limits, Roles):
     """Match under every design of a grid, and set the estimates side by side.
 
@@ -95,9 +83,7 @@ class Grid(Limits, Roles):
     or a list of them. Any other option of a method takes one, and goes to each method that has it.
     """
 
-    method: Axis[Literal["flame", "dame", "exact", "nearest", "optimal"]] = option(
-        CHOICE, "The methods to run.", default="nearest"
-    )
+    method: Axis[Compared] = option(CHOICE, "The methods to run.", default="nearest")
     distance: Axis[Metric] = shared(Nearest, "distance")
     replace: Axis[bool] = shared(Nearest, "replace")
     ratio: Axis[int] = shared(Nearest, "ratio")
@@ -140,61 +126,6 @@ class Grid(Limits, Roles):
         grid = super().of(keywords)
         object.__setattr__(grid, "given", dict(keywords))
         return grid
-
-
-def variants(keywords: Mapping[str, Any]) -> list[Variant]:
-    """Every design, checked. An option goes to each method that has it."""
-    grid = Grid.of(keywords)
-    given = {name: getattr(grid, name) for name in ("method", *keywords)}
-    axes = {name: given.pop(name) for name in ("method", *AXES) if name in given}
-    kinds = [_COMPARED[method] for method in axes.pop("method")]
-    for name in (*axes, *given):
-        if not any(_has(kind, name) for kind in kinds):
-            owners = (method for method, kind in _COMPARED.items() if _has(kind, name))
-            raise InputError(f"{name} belongs to {listing(owners)}. Add one to method, or drop it.")
-    if given.get("outcome", "") is None:
-        raise InputError("compare sets estimates side by side, so it needs an outcome.")
-
-    has_categories = not all(kind.reads_numbers for kind in kinds)
-    found: list[Variant] = []
-    for kind in kinds:
-        common = {name: value for name, value in given.items() if _has(kind, name)}
-        if kind.reads_numbers and has_categories:
-            common["bins"] = _exact_bins(grid)
-        found += islice(_crossed(kind, axes, common), MOST_DESIGNS + 1)
-    if len(found) > MOST_DESIGNS:
-        raise InputError(f"The grid has over {MOST_DESIGNS} designs, the limit. List fewer values.")
-    return found
-
-
-def _exact_bins(grid: Grid) -> dict[str, Any] | None:
-    """Bins are what lets FLAME read a number. Beside it, a distance should still read the number,
-    unless the bins are what its groups must agree on."""
-    names = {name.casefold() for name in grid.exact}
-    bins = grid.bins or {}
-    return {name: cuts for name, cuts in bins.items() if name.casefold() in names} or None
-
-
-def _crossed(
-    kind: type[Settings], axes: Mapping[str, Sequence[Any]], common: Mapping[str, Any]
-) -> Iterator[Variant]:
-    own = {name: values for name, values in axes.items() if _has(kind, name)}
-    for point in product(*own.values()):
-        chosen = dict(zip(own, point, strict=True))
-        values = {"method": kind.method, **chosen}
-        try:
-            yield Variant(values, kind.of({**common, **chosen}))
-        except InputError as error:
-            raise InputError(f"{_label(values)}: {error}") from None
-
-
-def _label(values: Mapping[str, Any]) -> str:
-    spelled = {name: f"{v:g}" if isinstance(v, float) else v for name, v in values.items()}
-    return ", ".join(v if name == "method" else f"{name}={v}" for name, v in spelled.items())
-
-
-def _has(kind: type[Settings], name: str) -> bool:
-    return any(each.name == name for each in kind.declared())
 
 
 def _as_axis(one: Option) -> Option:

@@ -1,7 +1,6 @@
 """The one guard that every writer goes through, so that a run never overwrites what it reads."""
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import glob
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import Any, Self
 
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
-from ame_sql.db.values import Inputs, Name
-from ame_sql.errors import InputError
+from ame_sql.db.values import Name
+from ame_sql.errors import DatabaseError, InputError
 from ame_sql.sources.files.paths import check_not_lake, would_read
 from ame_sql.sources.source import Source, kind_of, open_source
 
@@ -41,27 +40,21 @@ class Guard:
             check_not_lake(
                 Path(file) for path in inputs.paths for file in glob(path, recursive=True)
             )
-        return cls._from(inputs, can_read_files=is_frame or db.dialect.name != "postgres")
+        can_read_files = is_frame or db.dialect.name != "postgres"
+        is_known = inputs.is_complete
+        return cls(inputs.tables, inputs.paths, is_known, is_known or not can_read_files)
 
     @classmethod
-    def of_files(cls, *sources: Any) -> Self:
-        """What can be told of sources before they are opened."""
-        files = (source for source in sources if kind_of(source) == "file")
-        return cls(paths=frozenset(os.path.abspath(os.path.expanduser(file)) for file in files))
-
-    @classmethod
-    def of_stored(cls, given: str, target: Any) -> Self:
-        """For a result that did not record its inputs. A source that is gone reads nothing."""
-        if kind_of(given) == "file":
-            return cls.of_files(given)
-        with suppress(InputError), opened(target) as db, db.work():
-            return cls.of(open_source(db, given), given)
-        return cls()
-
-    @classmethod
-    def _from(cls, inputs: Inputs, *, can_read_files: bool) -> Self:
-        known = inputs.is_complete
-        return cls(inputs.tables, inputs.paths, known, known or not can_read_files)
+    def of_name(cls, name: str | os.PathLike[str], target: Any) -> Self:
+        """For a file, table or query whose inputs no run recorded."""
+        if (kind := kind_of(name)) == "file":
+            return cls(paths=frozenset([os.path.abspath(os.path.expanduser(name))]))
+        try:
+            with opened(target) as db, db.work():
+                return cls.of(open_source(db, name), name)
+        except (InputError, DatabaseError) as error:
+            # A query or view that fails here may name files from another working directory.
+            return cls(knows_paths=kind == "table" and isinstance(error, InputError))
 
     def __or__(self, other: Self) -> Self:
         return replace(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ame_sql.db.database import Database
+from ame_sql.db.duck import local_duckdb
 from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, refuse_credentials, suggestion
 from ame_sql.settings import Roles, Settings
@@ -164,7 +165,7 @@ def check_file_options(settings: Roles) -> None:
 
 
 def _open_files(db: Database, path: str, usage: Usage) -> Source:
-    table = open_files(db.local(), path, usage)
+    table = open_files(local_duckdb(db), path, usage)
     rescans = table.rescans and db.local() is db
 
     def describe(relation: Sql) -> Source:
@@ -185,8 +186,8 @@ def _open_files(db: Database, path: str, usage: Usage) -> Source:
 def _open_frame(db: Database, given: Any) -> Source:
     frame = readable(given)
     if frame.has_objects:
-        db.local().type_objects_by_every_row()
-    relation = db.local().register(frame.rows)
+        local_duckdb(db).type_objects_by_every_row()
+    relation = local_duckdb(db).register(frame.rows)
     source = _describe(
         db, "frame", type(given).__name__, relation, rescans=False, is_local=True, names=frame.names
     )

@@ -4,26 +4,36 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
+from ame_sql.db.duck import local_duckdb
 from ame_sql.db.folders import Folder, sweep
-from ame_sql.db.values import Sql, nested
-from ame_sql.errors import AmeError, InputError
+from ame_sql.db.values import Sql, Text, nested
+from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings.common import PATH, OutputOptions
+from ame_sql.sources.files.paths import verbatim
 from ame_sql.sources.guard import Guard
+from ame_sql.store.record import Run
 
+_TABLE_SUFFIXES = (".parquet", ".csv")
 # A spreadsheet runs a cell that starts like this as a formula, unless it is a plain number.
 _FORMULA = r"[\t\r\n]|\s*[-=+@]"
 _NEGATIVE = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
-def check_folder(folder: Any, format: str, guard: Guard, tables: Iterable[str]) -> dict[str, Path]:
+def check_folder(
+    folder: Any, format: str, guard: Guard, tables: Iterable[str], run: Run | None
+) -> dict[str, Path]:
     """Each table's file in a folder, if they can be written without touching the source."""
     suffix = OutputOptions.of({"format": format}).format
     paths = {table: _path(folder) / f"{table}.{suffix}" for table in tables}
+    if run and not guard.knows_paths and _is_rerun(paths["run"], run):
+        guard = replace(guard, knows_paths=True)
     for path in paths.values():
         check_file(path, guard)
     return paths
@@ -33,7 +43,7 @@ def check_file(
     file: Any,
     guard: Guard,
     option: str = "out",
-    suffixes: Sequence[str] = (".parquet", ".csv"),
+    suffixes: Sequence[str] = _TABLE_SUFFIXES,
 ) -> Path:
     path = _path(file, option)
     if path.suffix not in suffixes or os.path.isdir(path):
@@ -44,12 +54,14 @@ def check_file(
         raise InputError(
             f"{option}: {str(nearest)!r} is not a folder you can write to. Choose another."
         )
+    if path.suffix not in _TABLE_SUFFIXES:  # no source reads rows from a page or a picture
+        guard = replace(guard, knows_paths=True)
     guard.check_file(path, option)
     return path
 
 
 def write(db: Database, selects: Mapping[Path, Sql]) -> None:
-    local = db.local()
+    local = local_duckdb(db)
     with placing(list(selects), "out") as aside:
         for path, select in selects.items():
             rows = db.extract(select)
@@ -73,6 +85,21 @@ def placing(paths: Sequence[Path], option: str) -> Iterator[Path]:
                 (aside.path / path.name).replace(path)
     except OSError as error:
         raise AmeError(f"{option}: could not write to {str(folder)!r}: {error.strerror}.") from None
+
+
+@contextmanager
+def scratch() -> Iterator[Database]:
+    with opened(None) as db, db.work():
+        yield db
+
+
+def _is_rerun(exported: Path, run: Run) -> bool:
+    """Is this file the table `run` of a result that was made from the same sources?"""
+    with suppress(DatabaseError), scratch() as db:
+        for row in db.records("db/all", relation=Text(verbatim(exported))):
+            is_escaped = row.get("source") == _as_text(run.source)
+            return run.repeats(row | {"source": run.source} if is_escaped else row)
+    return False
 
 
 def _for_spreadsheets(db: Database, select: Sql) -> Sql:

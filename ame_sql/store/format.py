@@ -24,7 +24,7 @@ from ame_sql.policy.learn import VALUE_COLUMNS
 from ame_sql.policy.rules import Branch, Decision, Linear, Term, Test
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.guard import Guard
-from ame_sql.store.record import ColumnsRead, MatchRun, PolicyRun, Run
+from ame_sql.store.record import ColumnsRead, MatchRun, PolicyRun, Run, ScoresRun
 
 Columns = Mapping[str, type]
 
@@ -143,7 +143,7 @@ def as_record(run: Run) -> Record:
         "finished_at": run.finished_at.isoformat(timespec="milliseconds"),
         "seconds": run.seconds,
     }
-    details = run.details | ({"inputs": _write_guard(run.guard)} if run.guard else {})
+    details = dict(run.details) | ({"inputs": _write_guard(run.guard)} if run.guard else {})
     if isinstance(run, PolicyRun):
         details = {"rule": _write_rule(run.rule)} | details
     if isinstance(run, MatchRun):
@@ -179,7 +179,7 @@ def read_run(row: Record, rounds: Sequence[Round] = ()) -> Run:
             return _read_match(row, header, rounds)
         case "policy":
             return PolicyRun(**header, rule=_read_rule(details.pop("rule")))
-    return Run(**header)
+    return ScoresRun(**header)
 
 
 def _write_match(run: MatchRun) -> Record:

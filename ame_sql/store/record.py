@@ -1,19 +1,21 @@
 """The record of a run: what was asked, what was read, and what came of it."""
 
+import json
 import os
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired
 
 from ame_sql.data.levels import spelling
 from ame_sql.data.responses import Codes, Outcome
 from ame_sql.data.units import Arms
 from ame_sql.db.values import Kind, Record, Sql
 from ame_sql.design.design import DesignSpec, Stop
+from ame_sql.estimation.aipw import ScoresDetails
 from ame_sql.models.correction import Model
-from ame_sql.policy.rules import Decision
+from ame_sql.policy.rules import Decision, RuleDetails
 from ame_sql.settings.options import Options, is_number
 from ame_sql.settings.registry import REGISTRY, ResultKind
 from ame_sql.sources.guard import Guard
@@ -37,7 +39,7 @@ class Run:
     source_kind: SourceKind
     guard: Guard | None  # None in format 1, which did not record what was read
     notes: Sequence[str] = ()
-    details: Record = field(default_factory=dict)  # what the method fitted and found
+    details: Mapping[str, Any] = field(default_factory=dict)  # what the method fitted and found
     run_id: str = field(default_factory=lambda: str(uuid.uuid4()))
     format_version: int = FORMAT_VERSION
     package_version: str = __version__
@@ -56,6 +58,15 @@ class Run:
     @property
     def seed(self) -> int:
         return int(self.settings["seed"])
+
+    def repeats(self, row: Record) -> bool:
+        """Has this row of `run` the same sources? They were read before its outputs existed, so
+        replacing those loses no input. A frame has no name, so then every option must agree."""
+        if row.get("source") != self.source or "settings" not in row:
+            return False
+        now, then = json.loads(json.dumps(self.settings)), json.loads(row["settings"])
+        compared = now if self.source_kind == "frame" else ("holdout", "members")
+        return all(now.get(option) == then.get(option) for option in compared)
 
 
 @dataclass(frozen=True)
@@ -100,7 +111,18 @@ class MatchRun(Run):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScoresRun(Run):
+    details: ScoresDetails
+
+
+class PolicyDetails(RuleDetails):
+    id: str | None  # None for the row number
+    learned_from: NotRequired[str | None]  # the run_id of a match or of scores, if any
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicyRun(Run):
+    details: PolicyDetails
     rule: Decision
 
 

@@ -112,6 +112,13 @@ def claim(db: Database, into: str, layout: Layout) -> Name:
     return prefix
 
 
+def is_rerun(db: Database, prefix: Name, run: Run) -> bool:
+    """Was the result under this prefix made from the same sources?"""
+    found = db.find(store.table_of(prefix, "run"))
+    rows = db.records("db/all", relation=found["name"]) if found else []
+    return any(map(run.repeats, rows))
+
+
 def load(prefix: str, db: Any, frame: Any) -> Finished[Run]:
     target = lasting(db)
     with opened(target) as database, database.work(), database.atomic():

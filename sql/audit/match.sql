@@ -12,6 +12,8 @@
 {%- endif %}
 {% endmacro %}
 {% set is_new %}(pool.is_new AND NOT pool.is_grouped){% endset %}
+{# `around` may shield the text on either side of the relation from dbt. #}
+{% call around() %}
 -- Matches units on the covariate sets that ame_sql learned. One row for each row of the source.
 {# First, and outside RECURSIVE, so that no name below can hide a table of the user's. #}
 WITH source_rows AS (
@@ -19,7 +21,7 @@ WITH source_rows AS (
 {% for alias, column in aliases.items() %}
         {%+ if column %}source.{{ column }}{% else %}row_number() OVER (){% endif %}{% if column != alias %} AS {{ alias }}{% endif %}{% if not loop.last %},{% endif +%}
 {% endfor %}
-    FROM {{ relation }} AS source
+    FROM {% endcall %}{{ relation }}{% call around() %} AS source
 ),
 
 rounds (iteration, dropped) AS (
@@ -164,3 +166,4 @@ SELECT unit_id,
     coalesce(n_groups, 0) AS n_groups,
     coalesce(weight / avg(weight) OVER (PARTITION BY treated), 0) AS weight
 FROM weighted_units
+{%- endcall %}

@@ -4,8 +4,7 @@ import textwrap
 from itertools import count
 from typing import Any
 
-from ame_sql.db.values import Record
-from ame_sql.policy.rules import Tree
+from ame_sql.policy.rules import RuleDetails, Tree
 from ame_sql.report.plots.canvas import Plot
 from ame_sql.report.policy import question
 from ame_sql.report.text import printable
@@ -15,7 +14,7 @@ _LEAF_INCHES, _LEVEL_INCHES = 1.7, 1.15
 _LINE = 24  # characters
 
 
-def draw(rule: Tree, details: Record) -> Plot:
+def draw(rule: Tree, details: RuleDetails) -> Plot:
     figure = Plot()
     axes = figure.add_axes((0, 0, 1, 1))
     leaves, levels = count(), [0]
