@@ -207,13 +207,14 @@ def test_scores_and_rules_do_not_replace_the_tables_that_they_read(engine):
             run()
 
 
-def hidden(engine, table):
+def hidden(engine, table, id="id"):
     """A query of a table, whose inputs the engine cannot list."""
+    rows = f"SELECT {id}::int AS id, x, treated::int AS treated, outcome::float8 AS outcome FROM "
     if engine.name == "duckdb":
-        return f"from query('from ' || '{table}')"
+        return f"from query('{rows}' || '{table}')"
     engine.sql(
-        f"CREATE FUNCTION {table}_rows() RETURNS SETOF {table} LANGUAGE plpgsql "
-        f"AS $$ BEGIN RETURN QUERY SELECT * FROM {table}; END $$"
+        f"CREATE FUNCTION {table}_rows() RETURNS TABLE (id int, x text, treated int, outcome "
+        f"float8) LANGUAGE plpgsql AS $$ BEGIN RETURN QUERY EXECUTE '{rows}{table}'; END $$"
     )
     return f"select * from {table}_rows()"
 
@@ -222,9 +223,7 @@ def test_a_source_with_unknown_inputs_replaces_no_other_runs_table(engine):
     Path(FILE).write_text(CSV + "4,b,0,2\n")
     ame_sql.exact(FILE, db=engine.db, into="p", keep=["x"], **ROLES).matched_data(into="m")
     with refused("may read it"):
-        ame_sql.exact(
-            hidden(engine, "p_units"), db=engine.db, into="p", **ROLES | {"id": "unit_id"}
-        )
+        ame_sql.exact(hidden(engine, "p_units", "unit_id"), db=engine.db, into="p", **ROLES)
     result = ame_sql.exact(hidden(engine, "m"), db=engine.db, into="q", **ROLES)
     with refused("may read it"):
         result.matched_data(into="m")
