@@ -31,3 +31,51 @@
 {%- endfor %})
 {%- endfor %})
 {%- endmacro %}
+
+{# A flexible model's prediction; see models/terms.py. #}
+{% macro formula(f) %}
+{% set parts = [] %}
+{% for chunk, table in f.lookups %}
+{% set part %}{{ lookup(table, field(chunk)) }}{% endset %}{% set _ = parts.append(part) %}
+{% endfor %}
+{% for place, pieces in f.curves %}
+{% set part -%}
+CASE{% for end, intercept, slope in pieces[:-1] %} WHEN r{{ place }} < {{ end }} THEN {{ intercept }} + {{ slope }} * r{{ place }}{% endfor %}
+ WHEN r{{ place }} IS NULL THEN 0 ELSE {{ pieces[-1][1] }} + {{ pieces[-1][2] }} * r{{ place }} END
+{%- endset %}{% set _ = parts.append(part) %}
+{% endfor %}
+{% for term, table in f.products %}
+{% set index %}{% for _ in term.cells %}({% endfor %}0{% for factor in term.cells %} * {{ factor.size }} + {{ cell(factor, f.book) }}){% endfor %}{% endset %}
+{% set part %}{{ lookup(table, index) if term.cells else table[0] }}{% for each in term.ramps %} * {{ ramp(each, f.book) }}{% endfor %}{% endset %}
+{% set _ = parts.append(part) %}
+{% endfor %}
+({{ f.intercept }}
+{%- for batch in parts|batch(30) %} + ({% for part in batch %}{{ part }}{% if not loop.last %}
+
+    + {% endif %}{% endfor %})
+{%- endfor %})
+{%- endmacro %}
+
+{% macro lookup(table, index, type="double precision") %}
+{% set place %}CAST({{ index }} AS integer) + 1{% endset %}
+{{ engine.item(table|array(type), place) }}
+{%- endmacro %}
+
+{% macro cell(factor, book) %}
+{% set r = ("r" ~ factor.place)|name %}
+{% if factor.cuts is defined -%}
+CASE WHEN {{ r }} IS NULL THEN 0{% for cut in factor.cuts %} WHEN {{ r }} < {{ cut }} THEN {{ loop.index }}{% endfor %} ELSE {{ factor.size - 1 }} END
+{%- elif factor.lowest is defined -%}
+CASE WHEN {{ r }} - {{ factor.lowest }} >= {{ -0.5 }} AND {{ r }} - {{ factor.lowest }} < {{ factor.size - 1.5 }} THEN floor({{ r }} - {{ factor.lowest }} + {{ 1.5 }}) ELSE 0 END
+{%- elif factor.merged is none %}{{ field(book.covariates[factor.place]) }}
+{%- else %}{{ lookup(factor.merged.tolist(), field(book.covariates[factor.place]), "bigint") }}
+{%- endif %}
+{% endmacro %}
+
+{% macro ramp(of, book) %}
+{% set r = ("r" ~ of.place)|name %}
+{% if of.by_code is none -%}
+CASE WHEN {{ r }} IS NULL THEN 0 ELSE (least(greatest({{ r }}, {{ of.low }}), {{ of.high }}) - {{ of.center }}) / {{ of.spread }} END
+{%- else %}{{ lookup(of.at(of.by_code).tolist(), field(book.covariates[of.place])) }}
+{%- endif %}
+{% endmacro %}

@@ -1,0 +1,108 @@
+"""Finds the products of covariates that a fit's residuals show.
+
+Every pair is tested, so a product is found even where neither covariate has an effect alone, as
+with the XOR of two flags. A product that is found is then tested against every further covariate.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ame_sql.data.codebook import Covariate
+from ame_sql.data.sample import Floats, Sample
+from ame_sql.models.ridge import Fit, Matrix
+from ame_sql.models.terms import Term, factors
+
+_FALSE_FINDS = 0.05  # expected in a round, where there is nothing to find
+_ROUNDS, _PER_ROUND = 5, 4
+_MOST_COVARIATES = 4  # in one product
+_MOST_CELLS, _MOST_COLUMNS = 200, 450  # of one product, and of all
+_ROWS_PER_CELL = 15
+_MOST_WORK = 3e9  # rows times pairs of columns, in a round
+
+
+def fit_with_products(
+    fit: Callable[[Matrix], Fit],
+    terms: Sequence[Term],
+    covariates: Sequence[Covariate],
+    sample: Sample,
+    weights: Floats,
+) -> tuple[Fit, list[Term]]:
+    """The fit of `terms` and of the products that it needs; and those products."""
+    fitted, products = fit(Matrix(terms, sample)), list[Term]()
+    parts = list(factors(covariates, sample))
+    if len(parts) < 2 or not fitted.residuals.any():
+        return fitted, products
+    width = sum(part.size for part in parts)
+    rows = slice(max(2_000, int(_MOST_WORK / width**2)))
+    seen = sample[rows]
+    singles = _Columns(parts, seen, centred=True)
+    for _ in range(_ROUNDS):
+        scores = (weights * fitted.residuals)[rows]
+        candidates = _tested(singles, singles, scores)
+        if products:
+            candidates += _tested(_Columns(products, seen, centred=False), singles, scores)
+        found = _chosen(candidates, [*terms, *products], len(sample))
+        if not found:
+            break
+        products = [p for p in products if not any(_contains(new, p) for new in found)] + found
+        fitted = fit(Matrix([*terms, *products], sample))
+    return fitted, products
+
+
+class _Columns:
+    """The columns of some terms that occur in a sample, in single precision."""
+
+    def __init__(self, terms: Sequence[Term], sample: Sample, *, centred: bool) -> None:
+        blocks = []
+        for term in terms:
+            block = term.columns(sample).astype(np.float32)
+            block = block[block.any(axis=1)] if block.any() else block[:1]
+            block = block[1:] if centred and len(block) == 2 else block  # one mirrors the other
+            blocks.append(block - block.mean(axis=1, keepdims=True) * centred)
+        self.terms, self.values = terms, np.concatenate(blocks)
+        self.sizes = np.array([len(block) for block in blocks])
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.freedom = np.maximum(self.sizes - centred, 1)
+
+
+def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[float, Term]]:
+    """The products whose score test is clear among so many, with the excess of their statistic."""
+    from scipy.special import chdtrc
+
+    scores = (scores / (np.abs(scores).max() or 1)).astype(np.float32)
+    variances = (scores**2 + np.mean(scores**2)) / 2  # a cell without events still has some
+    sums = (first.values * scores) @ second.values.T
+    squares = sums**2 / ((first.values**2 * variances) @ (second.values**2).T + 1e-20)
+    totals = np.add.reduceat(np.add.reduceat(squares, first.starts, 0), second.starts, 1)
+    freedom = np.outer(first.freedom, second.freedom)
+    statistics = totals * freedom / np.outer(first.sizes, second.sizes)
+    is_clear = chdtrc(freedom, statistics) < _FALSE_FINDS / statistics.size * (1 + (first is second))
+    return [
+        (round(float(statistics[a, b] - 2 * freedom[a, b]), 1), first.terms[a].times(second.terms[b]))
+        for a, b in np.argwhere(np.triu(is_clear) if first is second else is_clear)
+        if not first.terms[a].places & second.terms[b].places
+    ]
+
+
+def _chosen(candidates: list[tuple[float, Term]], known: Sequence[Term], rows: int) -> list[Term]:
+    """The strongest few that are new and have room, each on other covariates."""
+    products = [term for term in known if len(term.places) > 1]
+    room, chosen = _MOST_COLUMNS - sum(term.size for term in products), list[Term]()
+    for _, term in sorted(candidates, key=lambda each: -each[0]):
+        cells = np.prod([factor.size - 1 for factor in term.cells])
+        if (
+            len(chosen) < _PER_ROUND
+            and len(term.places) <= _MOST_COVARIATES
+            and term.size <= min(room, _MOST_CELLS)
+            and cells * _ROWS_PER_CELL <= rows
+            and not any(term.places == other.places for other in chosen)
+            and not any(_contains(other, term) for other in products + chosen)
+        ):
+            chosen.append(term)
+            room -= term.size
+    return chosen
+
+
+def _contains(term: Term, other: Term) -> bool:
+    return set(other.cells) <= set(term.cells) and set(other.ramps) == set(term.ramps)

@@ -1,0 +1,264 @@
+"""Weighted ridge regression on terms, for an outcome or, by reweighting, for a 0/1 arm.
+
+Ordinary terms get a weak prior, which matters only where they are nearly as many as the rows. The
+levels of a many-level covariate are a random effect, whose variance is estimated. They are never
+spread into columns, so their number has no limit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ame_sql.data.sample import Floats, Sample
+from ame_sql.models.terms import Cells, Ints, Model, Ramp, Term
+
+_MOST_COLUMNS = 1_500  # past this, the widest categories are treated as random effects too
+_PRIOR_SHARE = 4.0  # the prior variance of all covariates' effects together, over the outcome's
+_LOGIT_PRIOR = 40.0  # the same, in squared log odds
+_CLEAR = 3.0  # standard errors, for a random effect to count as shown
+_NEWTON_STEPS = 25
+
+
+class Matrix:
+    """A sample's columns: the intercept and the ordinary terms, then the random effects' levels."""
+
+    def __init__(self, terms: Sequence[Term], sample: Sample) -> None:
+        self.sample, width, self.fixed, self.random = sample, 0, list[Term](), list[Term]()
+        for term in sorted(terms, key=lambda term: term.size):
+            is_category = len(term.cells) == 1 and not term.ramps
+            is_random = term.is_random or (is_category and width + term.size > _MOST_COLUMNS)
+            (self.random if is_random else self.fixed).append(term)
+            width += term.size * (not is_random)
+        ends = np.cumsum([1, *(term.size for term in self.terms)])
+        self.spans = {term: slice(*ends[at : at + 2]) for at, term in enumerate(self.terms)}
+        self.dense, self.width = np.zeros((1 + width, len(sample))), int(ends[-1])
+        self.dense[0], rows = 1, np.arange(len(sample))
+        for term in self.fixed:
+            self.dense[self.spans[term].start + term.index(sample), rows] = term.multiplier(sample)
+        self.levels = {term: term.index(sample) for term in self.random}
+
+    @property
+    def terms(self) -> list[Term]:
+        return self.fixed + self.random
+
+    def times(self, coefficients: Floats) -> Floats:
+        total = coefficients[: len(self.dense)] @ self.dense
+        for term, levels in self.levels.items():
+            total += coefficients[self.spans[term]][levels]
+        return np.asarray(total)
+
+    def sums(self, weights: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """Each column's weighted sum over some rows."""
+        by_level = [np.bincount(at[rows], weights, term.size) for term, at in self.levels.items()]
+        return np.concatenate([self.dense[:, rows] @ weights, *by_level])
+
+    def gram(self, weights: Floats) -> Floats:
+        gram = np.zeros((len(self.dense),) * 2)
+        for start in range(0, len(weights), 4096):
+            part = self.dense[:, start : start + 4096] * np.sqrt(weights[start : start + 4096])
+            gram += part @ part.T
+        return gram
+
+    def model(self, coefficients: Floats) -> Model:
+        tables = {term: coefficients[span] for term, span in self.spans.items()}
+        return Model(float(coefficients[0]), {t: table for t, table in tables.items() if table.any()})
+
+
+@dataclass(frozen=True)
+class System:
+    """The normal equations X'WX + diag(penalties). An infinite penalty leaves a column out."""
+
+    matrix: Matrix
+    weights: Floats
+    gram: Floats  # of the dense columns
+    penalties: Floats
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        penalties = self.penalties[: len(self.gram)]
+        used = np.flatnonzero(np.isfinite(penalties))
+        own = self.gram[np.ix_(used, used)] + np.diag(penalties[used])
+        scale = np.outer(*[np.diag(own) ** -0.5] * 2)
+        inverse = np.zeros_like(self.gram)
+        inverse[np.ix_(used, used)] = scale * np.linalg.inv(own * scale + 1e-11 * np.eye(len(own)))
+        return inverse
+
+    @cached_property
+    def _by_level(self) -> Floats:
+        return 1 / (self.matrix.sums(self.weights) + self.penalties + 1e-300)[len(self.gram) :]
+
+    def solve(self, right: Floats) -> Floats:
+        """By conjugate gradients, which the dense inverse alone ends in one step."""
+        size, is_used = len(self.gram), np.isfinite(self.penalties)
+
+        def guess(left: Floats) -> Floats:
+            return np.r_[self._inverse @ left[:size], self._by_level * left[size:]]
+
+        if not is_used[size:].any():
+            return guess(right)
+        penalties, solution, left = np.where(is_used, self.penalties, 0), 0 * right, right.copy()
+        direction = guess(left)
+        error = first = left @ direction
+        for _ in range(200):
+            if error <= 1e-14 * first:
+                break
+            image = self.matrix.sums(self.weights * self.matrix.times(direction))
+            image += penalties * direction
+            step = error / (direction @ image)
+            solution, left = solution + step * direction, left - step * image
+            error, previous = left @ (turned := guess(left)), error
+            direction = turned + error / previous * direction
+        return solution
+
+    def leverages(self) -> Floats:
+        """How much of each row's own noise its fitted value takes up."""
+        matrix = self.matrix
+        spare = 1 - self.weights * np.einsum("ij,ij->j", self._inverse @ matrix.dense, matrix.dense)
+        for term, levels in matrix.levels.items():
+            spare *= 1 - self.weights * self._by_level[matrix.spans[term].start - len(self.gram) + levels]
+        return np.asarray(np.clip(1 - spare, 0, 0.95))
+
+    def freedom_used(self) -> float:
+        return float(np.sum(self._inverse * self.gram))
+
+
+@dataclass(frozen=True)
+class Fit:
+    system: System
+    coefficients: Floats
+    residuals: Floats
+    noise: float  # the variance of a row of weight 1
+    shown: frozenset[Term]  # the random effects that the data clearly show
+
+    @property
+    def model(self) -> Model:
+        return self.system.matrix.model(self.coefficients)
+
+    def relevant(self, level: float) -> frozenset[int]:
+        """The covariates of the terms that Wald's test finds at this level."""
+        from scipy.special import chdtrc
+
+        system, matrix, found = self.system, self.system.matrix, set[int]()
+        for places in {term.places for term in matrix.fixed}:
+            spans = (matrix.spans[term] for term in matrix.fixed if term.places == places)
+            own = np.r_[tuple(spans)]
+            own = own[np.isfinite(system.penalties[own])]
+            inverse, beta = system._inverse[np.ix_(own, own)], self.coefficients[own]
+            freedom = max(1.0, len(own) - np.diag(inverse) @ system.penalties[own])
+            statistic = beta @ np.linalg.lstsq(inverse, beta, rcond=1e-14)[0] if len(own) else 0
+            if statistic > 0 and chdtrc(freedom, statistic / max(self.noise, 1e-300)) < level:
+                found |= places
+        return frozenset(found.union(*(term.places for term in self.shown)))
+
+
+def fit_linear(matrix: Matrix, y: Floats, weights: Floats, gram: Floats | None = None) -> Fit:
+    gram = matrix.gram(weights) if gram is None else gram
+    total = float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
+    moments, size = matrix.sums(weights * y), np.count_nonzero(weights)
+    prior = _prior(matrix, _PRIOR_SHARE * total)
+    noise, shown = total, dict[Term, bool]()
+
+    def solved() -> tuple[System, Floats, Floats]:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            penalties = np.where(prior > 0, max(noise, 1e-9 * total) / prior, np.inf)
+        system = System(matrix, weights, gram, penalties)
+        coefficients = system.solve(moments)
+        return system, coefficients, y - matrix.times(coefficients)
+
+    for _ in range(2):
+        system, coefficients, residuals = solved()
+        if size > 2 * (used := system.freedom_used()):
+            noise = float(weights @ residuals**2 / weights.sum() * size / (size - used))
+    for term in matrix.random:  # its own share of the treated may explain part of it
+        variance, shown[term] = _level_variance(matrix, term, residuals, weights)
+        for share in (t for t in matrix.fixed if not t.prior and t.places == term.places):
+            prior[matrix.spans[share]] = variance
+    system, coefficients, residuals = solved()
+    if matrix.random:
+        for term in matrix.random:
+            prior[matrix.spans[term]] = _level_variance(matrix, term, residuals, weights)[0]
+        noise = max(noise - sum(prior[matrix.spans[t].start] for t in matrix.random), noise / 100)
+        system, coefficients, residuals = solved()
+    return Fit(system, coefficients, residuals, noise, frozenset(filter(shown.get, shown)))
+
+
+def fit_logistic(matrix: Matrix, weights: Floats, start: Floats | None = None) -> Fit:
+    """The log odds of treatment, by Newton's method from the log odds `start`."""
+    from scipy.special import expit, logit
+
+    y, prior = matrix.sample.treated, _prior(matrix, _LOGIT_PRIOR)
+    eta = np.full(len(y), logit(np.average(y, weights=weights))) if start is None else start
+    shown, is_settled = dict[Term, bool](), not matrix.random
+    for step in range(_NEWTON_STEPS):
+        chance = expit(eta)
+        curvature = weights * np.maximum(chance * (1 - chance), 1e-6)
+        with np.errstate(divide="ignore"):
+            system = System(matrix, curvature, matrix.gram(curvature), 1 / prior)
+        coefficients = system.solve(matrix.sums(curvature * eta + weights * (y - chance)))
+        eta, before = matrix.times(coefficients), eta
+        if not is_settled and step:
+            chance, is_settled = expit(eta), True
+            spread = np.maximum(chance * (1 - chance), 1e-6)
+            for term in matrix.random:
+                found = _level_variance(matrix, term, (y - chance) / spread, weights * spread)
+                prior[matrix.spans[term]], shown[term] = min(found[0], 4.0) * found[1], found[1]
+        elif is_settled and curvature @ (eta - before) ** 2 < 1:  # within the fit's own error
+            break
+    return Fit(system, coefficients, y - expit(eta), 1.0, frozenset(filter(shown.get, shown)))
+
+
+def with_treated_shares(terms: Sequence[Term], sample: Sample) -> list[Term]:
+    """Add, for each random effect, a line in the log odds of treatment at its level.
+
+    Shrinking a level towards zero would leave its confounding in. Shrinking it towards what levels
+    with a like share of treated units show does not.
+    """
+    from scipy.special import expit, logit
+
+    shares, rate = [], sample.treated.mean()
+    for term in (term for term in terms if term.is_random and isinstance(term.cells[0], Cells)):
+        index = term.index(sample)
+        rows, treated = (np.bincount(index, each, term.size) for each in (None, sample.treated))
+        excess = (treated - rows * rate) ** 2 - np.bincount(index, (sample.treated - rate) ** 2, term.size)
+        pairs = np.sum(np.maximum(rows - 1, 0)) * (rate * (1 - rate)) ** 2
+        variance = np.clip(np.sum(excess / np.maximum(rows, 1)) / (pairs or np.inf), 0.05, 4)
+        odds = np.zeros(term.size)
+        for _ in range(8):
+            chance = expit(logit(rate) + odds)
+            slope = treated - rows * chance - odds / variance
+            odds += np.clip(slope / (rows * chance * (1 - chance) + 1 / variance), -1, 1)
+        if (spread := float(odds[index].std())) > 1e-9:
+            (place,) = term.places
+            shares.append(Term(ramps=(Ramp(place, -np.inf, np.inf, 0, spread, odds),), prior=0))
+    return [*terms, *shares]
+
+
+def _prior(matrix: Matrix, total: float) -> Floats:
+    """Each column's prior variance; for now, none for a random effect."""
+    covariates = len(frozenset().union(*(term.places for term in matrix.terms)))
+    prior = np.zeros(matrix.width)
+    prior[0] = np.inf
+    for term in matrix.fixed:
+        # A product is there because the data showed it, so it does not share with the rest.
+        prior[matrix.spans[term]] = term.prior * total / (max(covariates, 4) if len(term.places) == 1 else 4)
+    return prior
+
+
+def _level_variance(matrix: Matrix, term: Term, residuals: Floats, weights: Floats) -> tuple[float, bool]:
+    """The variance of a random effect, from the products of residuals that share a level; and
+    whether it is clear. It errs high by a standard error, since too little would leave bias."""
+
+    def by_level(values: Floats) -> Floats:
+        return np.bincount(matrix.levels[term], values, term.size)
+
+    scale, own = 1 / np.maximum(by_level(weights), 1e-300), (weights * residuals) ** 2
+    if (pairs := scale @ (by_level(weights) ** 2 - by_level(weights**2))) <= 1e-9:
+        return 0.0, False
+    variance = scale @ (by_level(weights * residuals) ** 2 - by_level(own)) / pairs
+    error = np.sqrt(2 * np.sum(scale * (scale * np.maximum(by_level(own) ** 2 - by_level(own**2), 0)))) / pairs
+    is_clear = bool(variance > _CLEAR * error)
+    if not is_clear and not isinstance(term.cells[0], Cells):
+        return 0.0, False
+    return float(max(variance, 0) + error), is_clear

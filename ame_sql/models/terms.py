@@ -1,0 +1,291 @@
+"""The terms of a flexible model: every level, a curve for every measure, and their products.
+
+A term is a table of coefficients, indexed by some *cells* and multiplied by some *ramps*. It is
+evaluated on a sample in Python, and on the packed keys in SQL by the macro `formula`.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data.codebook import Chunk, Codebook, Covariate
+from ame_sql.data.sample import Floats, Values
+
+Ints = NDArray[np.intp]
+
+MANY_LEVELS = 30  # past this, levels are a random effect: the data say how far to shrink them
+_KNOTS = (0.03, 0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 0.995)
+_ROWS_PAST_KNOT = 20
+_MOST_BENDS = 500  # over all measures
+_FEW_VALUES = 6  # a measure with no more is cut between each two, to form products
+_MOST_WHOLE_NUMBERS = 100_000
+_BEND_PRIOR = 0.25  # the prior variance of a ramp's rise, beside that of a level or a line
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A covariate's codes or, with `merged`, the cell that each code falls in."""
+
+    place: int
+    size: int
+    merged: Ints | None = None
+
+    def of(self, sample: Values) -> Ints:
+        codes = np.minimum(sample.codes[self.place], len(self) - 1).astype(np.intp)
+        return codes if self.merged is None else self.merged[codes]
+
+    def __len__(self) -> int:
+        return self.size if self.merged is None else len(self.merged)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """The interval between `cuts` that a measure falls in, from 1; 0 for NULL."""
+
+    place: int
+    cuts: Sequence[float]
+
+    @property
+    def size(self) -> int:
+        return len(self.cuts) + 2
+
+    def of(self, sample: Values) -> Ints:
+        raw = sample.raw[self.place]
+        return np.where(np.isnan(raw), 0, 1 + np.searchsorted(self.cuts, raw, side="right"))
+
+
+@dataclass(frozen=True, eq=False)
+class WholeNumbers:
+    """Each whole number from `lowest` as a level, in case the measure is a code such as a store's
+    number. Cell 0 is NULL, and any value out of range."""
+
+    place: int
+    lowest: float
+    size: int
+
+    def of(self, sample: Values) -> Ints:
+        cells = np.floor(np.nan_to_num(sample.raw[self.place] - self.lowest, nan=-1) + 1.5)
+        return np.where((cells > 0) & (cells < self.size), cells, 0).astype(np.intp)
+
+
+@dataclass(frozen=True, eq=False)
+class Ramp:
+    """A measure, held between `low` and `high`, and standardised; 0 for NULL. With `by_code`, the
+    measure is a number that each code of a category stands for."""
+
+    place: int
+    low: float
+    high: float
+    center: float
+    spread: float
+    by_code: Floats | None = None
+
+    def at(self, values: Floats) -> Floats:
+        return np.nan_to_num((np.clip(values, self.low, self.high) - self.center) / self.spread)
+
+    def of(self, sample: Values) -> Floats:
+        if self.by_code is None:
+            return self.at(sample.raw[self.place])
+        return self.at(self.by_code)[np.minimum(sample.codes[self.place], len(self.by_code) - 1)]
+
+
+Factor = Cells | Steps | WholeNumbers
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    cells: tuple[Factor, ...] = ()
+    ramps: tuple[Ramp, ...] = ()
+    prior: float = 1.0  # the relative prior variance of its coefficients
+
+    @property
+    def places(self) -> frozenset[int]:
+        return frozenset(factor.place for factor in (*self.cells, *self.ramps))
+
+    @property
+    def size(self) -> int:
+        return math.prod(factor.size for factor in self.cells)
+
+    @property
+    def is_random(self) -> bool:
+        return len(self.cells) == 1 and not self.ramps and self.size > MANY_LEVELS + 1
+
+    def index(self, sample: Values) -> Ints:
+        index = np.zeros(len(sample), dtype=np.intp)
+        for factor in self.cells:
+            index = index * factor.size + factor.of(sample)
+        return index
+
+    def multiplier(self, sample: Values) -> Floats:
+        return np.asarray(math.prod((r.of(sample) for r in self.ramps), start=np.ones(len(sample))))
+
+    def columns(self, sample: Values) -> Floats:
+        """[cell, row]"""
+        columns = np.zeros((self.size, len(sample)))
+        columns[self.index(sample), np.arange(len(sample))] = self.multiplier(sample)
+        return columns
+
+    def times(self, other: "Term") -> "Term":
+        return Term(self.cells + other.cells, self.ramps + other.ramps)
+
+    def name(self, book: Codebook) -> str:
+        return " x ".join(book.covariates[place].name for place in sorted(self.places))
+
+
+def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
+    """Each level, and a piecewise-linear curve of each measure, with knots at the sample's
+    quantiles. Whole numbers may be amounts or codes, so they get both."""
+    measures = {c.place: found for c in covariates if (found := _measure(c, sample))}
+    quantiles = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
+    quantiles = quantiles if len(measures) <= _MOST_BENDS / 2 else ()
+    terms = []
+    for c in covariates:
+        if not c.is_number or c.has_nulls:
+            terms.append(Term((Cells(c.place, len(c.labels) + 1),)))
+        if c.place in measures:
+            terms += _curve(c.place, *measures[c.place], quantiles)
+        if c.bins and c.place in measures:
+            terms += _whole_numbers(c.place, measures[c.place][0])
+    return terms
+
+
+def factors(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
+    """What products are made of: few levels, a measure's quartiles, and its line."""
+    for c in covariates:
+        if not (found := _measure(c, sample)):
+            if not c.is_number and len(c.labels) <= MANY_LEVELS:
+                yield Term((Cells(c.place, len(c.labels) + 1),))
+            continue
+        values, by_code = found
+        distinct = np.unique(values)
+        cuts = distinct[1:]
+        if len(distinct) > _FEW_VALUES:
+            cuts = np.setdiff1d(_quantiles(values, (0.25, 0.5, 0.75)), distinct[0])
+            cuts = cuts if len(cuts) else distinct[1:2]
+            low, high = _quantiles(values, (0.005, 0.995))
+            yield from [Term(ramps=(_ramp(c.place, values, low, high, by_code),))] * int(low < high)
+        if by_code is None:
+            yield Term((Steps(c.place, cuts.tolist()),))
+        else:
+            merged = np.where(np.isnan(by_code), 0, 1 + np.searchsorted(cuts, by_code, "right"))
+            yield Term((Cells(c.place, len(cuts) + 2, merged),))
+
+
+def _measure(covariate: Covariate, sample: Values) -> tuple[Floats, Floats | None] | None:
+    """The sample's values, if they vary and have an order; and for a category, each code's."""
+    by_code = None
+    if covariate.bins:
+        values = sample.raw[covariate.place]
+    else:
+        labels = [label for label in covariate.labels if label is not None]
+        if len(labels) <= _FEW_VALUES or not all(isinstance(v, int | float) for v in labels):
+            return None
+        by_code = np.array([None, *covariate.labels], dtype=float)
+        values = by_code[np.minimum(sample.codes[covariate.place], len(by_code) - 1)]
+    values = np.sort(values[~np.isnan(values)])
+    return (values, by_code) if len(values) and values[0] < values[-1] else None
+
+
+def _quantiles(ascending: Floats, shares: Sequence[float]) -> Floats:
+    return ascending[(np.array(shares) * (len(ascending) - 1)).astype(int)]
+
+
+def _ramp(
+    place: int, values: Floats, low: float, high: float, by_code: Floats | None, rise: float = 0
+) -> Ramp:
+    held = np.clip(values, low, high)
+    return Ramp(place, low, high, float(held.mean()), rise or float(held.std()), by_code)
+
+
+def _curve(
+    place: int, values: Floats, by_code: Floats | None, quantiles: Sequence[float]
+) -> Iterator[Term]:
+    """A line, and a ramp between each two knots for what departs from it."""
+    low, high = _quantiles(values, (0.03, 0.97))
+    spread = float(high - low) / 4 or float(values.std())  # so that no outlier sets the scale
+    yield Term(ramps=(Ramp(place, -math.inf, math.inf, float(np.median(values)), spread, by_code),))
+    shares = [q for q in quantiles if min(q, 1 - q) * len(values) >= _ROWS_PAST_KNOT]
+    knots = np.setdiff1d(_quantiles(values, shares), values[[0, -1]]).tolist()
+    for low, high in zip([-math.inf, *knots], [*knots, math.inf], strict=True) if knots else ():
+        inside = values[(values >= low) & (values <= high)]
+        rise = high - low if high - low < math.inf else 2 * float(inside.std()) or spread
+        yield Term(ramps=(_ramp(place, values, low, high, by_code, rise),), prior=_BEND_PRIOR)
+
+
+def _whole_numbers(place: int, values: Floats) -> Iterator[Term]:
+    offsets = values - values[0]
+    if MANY_LEVELS < offsets[-1] < _MOST_WHOLE_NUMBERS and np.allclose(offsets, offsets.round()):
+        yield Term((WholeNumbers(place, float(values[0]), round(offsets[-1]) + 2),))
+
+
+class Curve(NamedTuple):
+    """A piecewise-linear function of a raw value: (upper end, intercept, slope) for each piece."""
+
+    place: int
+    pieces: list[tuple[float, float, float]]
+
+
+class Formula(NamedTuple):
+    """A fitted model as SQL evaluates it: the sum of all its parts."""
+
+    book: Codebook
+    intercept: float
+    lookups: list[tuple[Chunk, list[float]]]  # by the value of the chunk
+    curves: list[Curve]
+    products: list[tuple[Term, list[float]]]
+
+
+@dataclass(frozen=True)
+class Model:
+    intercept: float
+    coefficients: dict[Term, Floats]
+
+    def predict(self, sample: Values) -> Floats:
+        total = np.full(len(sample), self.intercept)
+        for term, table in self.coefficients.items():
+            total += table[term.index(sample)] * term.multiplier(sample)
+        return total
+
+    def plus(self, other: "Model") -> "Model":
+        ours, theirs = self.coefficients, other.coefficients
+        both = {term: ours.get(term, 0) + theirs.get(term, 0) for term in ours | theirs}
+        return Model(self.intercept + other.intercept, both)
+
+    def formula(self, book: Codebook) -> Formula:
+        """All that depends on one category is one lookup, and all on one measure is one curve."""
+        by_code = {c.place: np.zeros(len(c.labels) + 1) for c in book}
+        ramps, products = defaultdict(list), []
+        for term, table in self.coefficients.items():
+            match (*term.cells, *term.ramps):
+                case (Cells(place, _, None),):
+                    by_code[place] += table
+                case (Ramp(by_code=None) as ramp,):
+                    ramps[ramp.place].append((ramp, float(table[0])))
+                case (Ramp() as ramp,) if ramp.by_code is not None:
+                    by_code[ramp.place] += table[0] * ramp.at(ramp.by_code)
+                case _:
+                    products.append((term, table.tolist()))
+        tables = [
+            (chunk, np.sum([by_code[c.place][codes] for c, codes in chunk.codes()], axis=0))
+            for chunk in book.chunks
+        ]
+        lookups = [(chunk, table.tolist()) for chunk, table in tables if table.any()]
+        curves = [Curve(place, list(_pieces(own))) for place, own in ramps.items()]
+        return Formula(book, self.intercept, lookups, curves, products)
+
+
+def _pieces(ramps: Sequence[tuple[Ramp, float]]) -> Iterator[tuple[float, float, float]]:
+    ends = sorted({-math.inf, math.inf, *(end for r, _ in ramps for end in (r.low, r.high))})
+    for low, high in pairwise(ends):
+        intercept = slope = 0.0
+        for ramp, coefficient in ramps:
+            held = ramp.high if ramp.high <= low else ramp.low if ramp.low >= high else None
+            slope += coefficient / ramp.spread * (held is None)
+            intercept += coefficient / ramp.spread * ((held or 0.0) - ramp.center)
+        yield float(high), float(intercept), slope
