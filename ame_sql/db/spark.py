@@ -94,12 +94,6 @@ _MOST_PARTS = 8  # that inserts may add to a scratch table before it is rewritte
 
 class SparkDialect(Dialect):
     name = "spark"
-    spellings = (
-        ("double precision", "double"),
-        (" AS text)", " AS string)"),
-        (" AS MATERIALIZED ", " AS "),
-        ('COLLATE "C"', "COLLATE UTF8_BINARY"),
-    )
 
     def identifier(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"

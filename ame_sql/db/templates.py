@@ -1,7 +1,6 @@
 """Renders the templates in sql/ for one engine. A raw string never reaches a statement."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
@@ -25,26 +24,10 @@ class _Cache(jinja2.FileSystemBytecodeCache):
             super().dump_bytecode(bucket)
 
 
-class _Loader(jinja2.FileSystemLoader):
-    def __init__(self, spellings: Sequence[tuple[str, str]]) -> None:
-        super().__init__(_FOLDERS)
-        self._spellings = spellings
-
-    def get_source(
-        self, environment: jinja2.Environment, template: str
-    ) -> tuple[str, str, Callable[[], bool]]:
-        source, path, is_current = super().get_source(environment, template)
-        for standard, own in self._spellings:
-            source = source.replace(standard, own)
-        return source, path, is_current
-
-
 class Dialect(ABC):
     """How an engine spells values. Everything else it spells is in sql/engines/<name>.sql."""
 
     name: ClassVar[str]
-    # Keywords to replace in the templates' own text, before any value is put in.
-    spellings: ClassVar[Sequence[tuple[str, str]]] = ()
 
     def identifier(self, name: str) -> str:
         return quote(name)
@@ -71,7 +54,7 @@ class Dialect(ABC):
     @cached_property
     def _environment(self) -> jinja2.Environment:
         environment = jinja2.Environment(
-            loader=_Loader(self.spellings),
+            loader=jinja2.FileSystemLoader(_FOLDERS),
             undefined=jinja2.StrictUndefined,
             autoescape=True,  # makes macro output a fragment, which `_spell` lets through
             finalize=jinja2.pass_context(lambda _, value: self._spell(value)),

@@ -76,7 +76,7 @@ def make_design(
     """`memberships` has the columns of the macro `passed_on`, `iteration`, `is_main`, and a group's
     key as g<n> for each n of `key`: first the words of the values that it shares, then any other
     number that tells it apart. `carried` names further columns for `members` to keep."""
-    table = db.create("db/copy", select=memberships)
+    table = db.create("design/memberships", select=memberships)
     values: Record = {"memberships": table, "spec": spec, "key": key}
     groups = db.create("design/groups", **values)
     members = db.create("design/members", groups=groups, carried=carried, **values)

@@ -77,9 +77,14 @@ def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[flo
     totals = np.add.reduceat(np.add.reduceat(squares, first.starts, 0), second.starts, 1)
     freedom = np.outer(first.freedom, second.freedom)
     statistics = totals * freedom / np.outer(first.sizes, second.sizes)
-    is_clear = chdtrc(freedom, statistics) < _FALSE_FINDS / statistics.size * (1 + (first is second))
+    is_clear = chdtrc(freedom, statistics) < _FALSE_FINDS / statistics.size * (
+        1 + (first is second)
+    )
     return [
-        (round(float(statistics[a, b] - 2 * freedom[a, b]), 1), first.terms[a].times(second.terms[b]))
+        (
+            round(float(statistics[a, b] - 2 * freedom[a, b]), 1),
+            first.terms[a].times(second.terms[b]),
+        )
         for a, b in np.argwhere(np.triu(is_clear) if first is second else is_clear)
         if not first.terms[a].places & second.terms[b].places
     ]

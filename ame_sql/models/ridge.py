@@ -63,7 +63,9 @@ class Matrix:
 
     def model(self, coefficients: Floats) -> Model:
         tables = {term: coefficients[span] for term, span in self.spans.items()}
-        return Model(float(coefficients[0]), {t: table for t, table in tables.items() if table.any()})
+        return Model(
+            float(coefficients[0]), {t: table for t, table in tables.items() if table.any()}
+        )
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,10 @@ class System:
         matrix = self.matrix
         spare = 1 - self.weights * np.einsum("ij,ij->j", self._inverse @ matrix.dense, matrix.dense)
         for term, levels in matrix.levels.items():
-            spare *= 1 - self.weights * self._by_level[matrix.spans[term].start - len(self.gram) + levels]
+            spare *= (
+                1
+                - self.weights * self._by_level[matrix.spans[term].start - len(self.gram) + levels]
+            )
         return np.asarray(np.clip(1 - spare, 0, 0.95))
 
     def freedom_used(self) -> float:
@@ -221,7 +226,9 @@ def with_treated_shares(terms: Sequence[Term], sample: Sample) -> list[Term]:
     for term in (term for term in terms if term.is_random and isinstance(term.cells[0], Cells)):
         index = term.index(sample)
         rows, treated = (np.bincount(index, each, term.size) for each in (None, sample.treated))
-        excess = (treated - rows * rate) ** 2 - np.bincount(index, (sample.treated - rate) ** 2, term.size)
+        excess = (treated - rows * rate) ** 2 - np.bincount(
+            index, (sample.treated - rate) ** 2, term.size
+        )
         pairs = np.sum(np.maximum(rows - 1, 0)) * (rate * (1 - rate)) ** 2
         variance = np.clip(np.sum(excess / np.maximum(rows, 1)) / (pairs or np.inf), 0.05, 4)
         odds = np.zeros(term.size)
@@ -242,11 +249,15 @@ def _prior(matrix: Matrix, total: float) -> Floats:
     prior[0] = np.inf
     for term in matrix.fixed:
         # A product is there because the data showed it, so it does not share with the rest.
-        prior[matrix.spans[term]] = term.prior * total / (max(covariates, 4) if len(term.places) == 1 else 4)
+        prior[matrix.spans[term]] = (
+            term.prior * total / (max(covariates, 4) if len(term.places) == 1 else 4)
+        )
     return prior
 
 
-def _level_variance(matrix: Matrix, term: Term, residuals: Floats, weights: Floats) -> tuple[float, bool]:
+def _level_variance(
+    matrix: Matrix, term: Term, residuals: Floats, weights: Floats
+) -> tuple[float, bool]:
     """The variance of a random effect, from the products of residuals that share a level; and
     whether it is clear. It errs high by a standard error, since too little would leave bias."""
 
@@ -257,7 +268,10 @@ def _level_variance(matrix: Matrix, term: Term, residuals: Floats, weights: Floa
     if (pairs := scale @ (by_level(weights) ** 2 - by_level(weights**2))) <= 1e-9:
         return 0.0, False
     variance = scale @ (by_level(weights * residuals) ** 2 - by_level(own)) / pairs
-    error = np.sqrt(2 * np.sum(scale * (scale * np.maximum(by_level(own) ** 2 - by_level(own**2), 0)))) / pairs
+    error = (
+        np.sqrt(2 * np.sum(scale * (scale * np.maximum(by_level(own) ** 2 - by_level(own**2), 0))))
+        / pairs
+    )
     is_clear = bool(variance > _CLEAR * error)
     if not is_clear and not isinstance(term.cells[0], Cells):
         return 0.0, False

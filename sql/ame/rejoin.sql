@@ -2,10 +2,10 @@
    that it newly matched. The covariates common to these rounds narrow the search first. #}
 {% import "macros/keys.sql" as keys %}
 {% set first, last = rounds|min, rounds|max %}
-WITH newly AS MATERIALIZED (
+WITH newly AS {{ engine.materialized }}(
     SELECT * FROM {{ matched }} WHERE iteration BETWEEN {{ first }} AND {{ last }}
 ),
-near AS MATERIALIZED (
+near AS {{ engine.materialized }}(
     SELECT * FROM {{ matched }} AS pool
     WHERE iteration < {{ last }}{% if common.masks|max %} AND {{ engine.shares_key(common.masks, "newly"|name) }}{% endif +%}
 )

@@ -15,15 +15,15 @@
 {{ table }} AS at_{{ end }} ON
 {%- for word in book.words %} at_{{ end }}.k{{ word }} = pairs.{{ end }}{{ word }}{% if not loop.last %} AND{% endif %}{% endfor %}
 {% endmacro %}
-WITH earliest AS MATERIALIZED (
+WITH earliest AS {{ engine.materialized }}(
 {{ earliest(pairs) }}
 ),
-sure AS MATERIALIZED (
+sure AS {{ engine.materialized }}(
     SELECT pairs.* FROM {{ pairs }} AS pairs
     JOIN {{ at_end("earliest"|name, "t"|safe) }} AND at_t.place = pairs.place
     JOIN {{ at_end("earliest"|name, "c"|safe) }} AND at_c.place = pairs.place
 ),
-taken AS MATERIALIZED (
+taken AS {{ engine.materialized }}(
 {{ earliest("sure"|name) }}
 )
 SELECT pairs.* FROM {{ pairs }} AS pairs

@@ -3,12 +3,12 @@
 {% import "macros/values.sql" as values %}
 {% from "macros/units.sql" import drawn %}
 {% macro names(prefix=""|safe) %}{% for c in covariates %}{{ prefix }}{{ c.column.ref }}{% if not loop.last %}, {% endif %}{% endfor %}{% endmacro %}
-{% macro is_a_number(x) %}CAST({{ x }} AS double precision) <> CAST('NaN' AS double precision){% endmacro %}
+{% macro is_a_number(x) %}CAST({{ x }} AS {{ engine.double }}) <> CAST('NaN' AS {{ engine.double }}){% endmacro %}
 {% macro has_outcome() %}
 {% if not outcome %}TRUE
 {%- elif not outcome_is_coded %}{{ values.number(outcome) }} IS NOT NULL
 {%- elif outcome.is_number %}coalesce({{ is_a_number(outcome.ref) }}, FALSE)
-{%- else %}coalesce(rtrim(CAST({{ outcome.ref }} AS text), concat({% for code in spaces %}chr({{ code }}){% if not loop.last %}, {% endif %}{% endfor %})) <> '', FALSE)
+{%- else %}coalesce(rtrim(CAST({{ outcome.ref }} AS {{ engine.text }}), concat({% for code in spaces %}chr({{ code }}){% if not loop.last %}, {% endif %}{% endfor %})) <> '', FALSE)
 {%- endif %}
 {% endmacro %}
 {% set is_new %}(pool.is_new AND NOT pool.is_grouped){% endset %}
@@ -32,7 +32,7 @@ rounds (iteration, dropped) AS (
 ),
 
 -- Whether each round matches on each covariate that is ever dropped.
-covariate_sets AS MATERIALIZED (
+covariate_sets AS {{ engine.materialized }}(
     SELECT iteration
 {%- for c in covariates if c.column.name in droppable %},
         NOT {{ c.column.name|text }} = ANY(dropped) AS {{ c.column.ref }}
@@ -74,7 +74,7 @@ screened_units AS (
 ),
 
 -- Units alike on every covariate go together. Their pattern is named by its lowest id.
-patterned_units AS MATERIALIZED (
+patterned_units AS {{ engine.materialized }}(
     SELECT *,
         CASE WHEN is_usable AND NOT is_held_out THEN min(id_rank) OVER (
             PARTITION BY is_usable, is_held_out, {{ names() }}
@@ -126,9 +126,9 @@ pools AS (
 memberships AS (
     SELECT pattern, iteration, is_new AS is_main,
         dense_rank() OVER (ORDER BY iteration, first_member) AS group_id,
-        CAST(sum(CASE WHEN is_new THEN n_control ELSE 0 END) OVER whole_group AS double precision)
+        CAST(sum(CASE WHEN is_new THEN n_control ELSE 0 END) OVER whole_group AS {{ engine.double }})
             / sum(n_treated) OVER whole_group AS lent_by_treated,
-        CAST(sum(CASE WHEN is_new THEN n_treated ELSE 0 END) OVER whole_group AS double precision)
+        CAST(sum(CASE WHEN is_new THEN n_treated ELSE 0 END) OVER whole_group AS {{ engine.double }})
             / sum(n_control) OVER whole_group AS lent_by_control
     FROM pools
     WHERE is_grouped

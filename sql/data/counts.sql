@@ -17,8 +17,8 @@ SELECT
     max(abs(r{{ c.place }})) AS r{{ c.place }}_largest,
 {% endfor %}
 {% for role in measures %}
-{% set size %}abs(CAST({{ ("given_" ~ role)|name }} AS double precision)){% endset %}
-    max(CASE WHEN {{ size }} < CAST('Infinity' AS double precision) THEN {{ size }} END) AS {{ (role ~ "_largest")|name }},
+{% set size %}abs(CAST({{ ("given_" ~ role)|name }} AS {{ engine.double }})){% endset %}
+    max(CASE WHEN {{ size }} < CAST('Infinity' AS {{ engine.double }}) THEN {{ size }} END) AS {{ (role ~ "_largest")|name }},
 {% endfor %}
     max(abs(y)) AS y_largest,
     avg({{ y }}) AS y_mean,

@@ -5,7 +5,7 @@
 {% set has_gap %}({{ keys.field(covariate) }} = 0 AND {{ unit.usable(units) }}){% endset %}
 {% set n_targets = (responses[0]|length - 1) // 2 %}
 {% macro total(upto) %}{% for level in range(upto) %}odds{{ level }}{% if not loop.last %} + {% endif %}{% endfor %}{% endmacro %}
-WITH odds AS MATERIALIZED (
+WITH odds AS {{ engine.materialized }}(
     SELECT *,
 {% for score in scores %}
 {% set by = responses[loop.index0] %}

@@ -15,5 +15,5 @@
 
 {% macro y(columns, responses) %}
 {% set y = outcome(columns, responses) %}
-CAST({% if responses.fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS double precision)
+CAST({% if responses.fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS {{ engine.double }})
 {%- endmacro %}

@@ -5,7 +5,7 @@ SELECT place, count(*) AS n_levels
 FROM (
     SELECT place, CASE place
 {% for category in categories %}
-        WHEN {{ loop.index0 }} THEN CAST({{ values.category(category) }} AS text)
+        WHEN {{ loop.index0 }} THEN CAST({{ values.category(category) }} AS {{ engine.text }})
 {% endfor %}
     END AS text
     FROM (SELECT * FROM {{ rows }} AS source LIMIT 100) AS source

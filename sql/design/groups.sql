@@ -20,7 +20,7 @@ SELECT {{ keys.group_words(key) }},
     iteration AS group_iteration,
     n_treated,
     n_control,
-    CAST({% if spec.overlapping %}main_treated{% else %}n_treated{% endif %} AS double precision) / n_control AS control_weight,
-    CAST({% if spec.overlapping %}main_control{% else %}n_control{% endif %} AS double precision) / n_treated AS treated_weight
+    CAST({% if spec.overlapping %}main_treated{% else %}n_treated{% endif %} AS {{ engine.double }}) / n_control AS control_weight,
+    CAST({% if spec.overlapping %}main_control{% else %}n_control{% endif %} AS {{ engine.double }}) / n_treated AS treated_weight
 FROM sizes
 WHERE n_treated > 0 AND n_control > 0

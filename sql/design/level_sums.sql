@@ -4,7 +4,7 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/units.sql" as unit %}
 {% macro powers(weight, label, chunk) %}
-    CAST(sum({{ weight }}) AS double precision) AS {{ label }}0
+    CAST(sum({{ weight }}) AS {{ engine.double }}) AS {{ label }}0
 {%- for power in (1, 2) %}, {% if chunk.binned -%}
     coalesce(sum({{ weight }}{% for _ in range(power) %} * r{{ chunk.binned.place }}{% endfor %}), 0)
     {%- else %}{{ 0.0 }}{% endif %} AS {{ label }}{{ power }}

@@ -12,7 +12,7 @@ WITH units AS (
     ) AS scored
     WHERE is_usable AND NOT is_trimmed AND {{ keys.has_values(constraints.needed) }}
 ),
-line AS MATERIALIZED (
+line AS {{ engine.materialized }}(
     SELECT {{ stratum }}place, treated, position,
         sum(1 - treated) OVER so_far AS count0,
         sum(treated) OVER so_far AS count1

@@ -12,7 +12,7 @@ SELECT *,
 {% if origin %}
     CASE WHEN is_usable THEN {% if is_fitted %}{{ probability }}{% else %}measure{% endif %} END AS score,
 {% else %}
-    CAST(NULL AS double precision) AS score,
+    CAST(NULL AS {{ engine.double }}) AS score,
 {% endif %}
 {% if support %}
     is_usable AND {{ position }} NOT BETWEEN {{ support[0] }} AND {{ support[1] }} AS is_trimmed

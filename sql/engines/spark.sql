@@ -1,5 +1,10 @@
 {# What Spark spells in its own way. Nothing here depends on ANSI mode or the session's zone. #}
 
+{% set double = "double"|safe %}
+{% set text = "string"|safe %}
+{% set materialized = ""|safe %}
+{% set bytewise = "COLLATE UTF8_BINARY"|safe %}
+
 {# Expressions #}
 
 {# Bytes that are not UTF-8 would not come back from Python as they went. #}

@@ -1,5 +1,12 @@
 {# What an engine spells in the usual way, unless its own file has a macro of the same name. #}
 
+{# Keywords #}
+
+{% set double = "double precision"|safe %}
+{% set text = "text"|safe %}
+{% set materialized = "MATERIALIZED "|safe %}
+{% set bytewise = 'COLLATE "C"'|safe %}
+
 {# Expressions #}
 
 {# Any value as text that compares bytewise. #}

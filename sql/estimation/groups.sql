@@ -32,7 +32,7 @@ WITH series AS (
     WHERE group_id IS NOT NULL
     {{ engine.evaluate_once() }}
 ),
-groups AS MATERIALIZED (
+groups AS {{ engine.materialized }}(
     SELECT group_id, subgroup,
 {% for arm in (0, 1) %}
         count(CASE WHEN treated = {{ arm }} THEN 1 END) AS n{{ arm }},
@@ -42,7 +42,7 @@ groups AS MATERIALIZED (
         var_samp(CASE WHEN treated = {{ arm }} THEN s{{ s }} END) AS spread{{ s }}_{{ arm }},
 {% endfor %}
 {% endfor %}
-        CAST(sum(treated) AS double precision) * (count(*) - sum(treated)) / count(*) AS information
+        CAST(sum(treated) AS {{ engine.double }}) * (count(*) - sum(treated)) / count(*) AS information
     FROM series
     GROUP BY group_id, subgroup
 ),
@@ -72,8 +72,8 @@ SELECT group_id, subgroup,
     mean0_1 - mean0_0 AS cate,
     spread0_1 / n1 + spread0_0 / n0 AS cate_variance
 {% else %}
-    CAST(NULL AS double precision) AS cate,
-    CAST(NULL AS double precision) AS cate_variance
+    CAST(NULL AS {{ engine.double }}) AS cate,
+    CAST(NULL AS {{ engine.double }}) AS cate_variance
 {% endif %}
 FROM groups
 JOIN subgroups USING (subgroup)

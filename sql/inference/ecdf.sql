@@ -19,7 +19,7 @@ WITH buckets AS (
     FROM ({{ units }}) AS units
     GROUP BY bucket
 ),
-edges AS MATERIALIZED (
+edges AS {{ engine.materialized }}(
     SELECT *,
 {% call(when, step) each(",") %}
         sum({{ when }}_up + {{ when }}_down) OVER (ORDER BY bucket) - {{ when }}_up - {{ when }}_down AS {{ when }}_start

@@ -9,7 +9,7 @@ WITH sizes AS (
 ),
 ranked AS (
     SELECT *,
-        CAST(sum(n_pairs) OVER (ORDER BY size ROWS UNBOUNDED PRECEDING) AS double precision)
+        CAST(sum(n_pairs) OVER (ORDER BY size ROWS UNBOUNDED PRECEDING) AS {{ engine.double }})
             - (n_pairs - 1) / {{ 2.0 }} AS place
     FROM sizes
 {% if not ranks_zeros %}

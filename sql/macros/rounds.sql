@@ -22,7 +22,7 @@ WHERE {{ many }} > 0 AND {{ engine.shares_key(masks, arm(few)) }}
 {% if is_apart %}
 {{ first }}
 {% else %}
-WITH found AS MATERIALIZED (
+WITH found AS {{ engine.materialized }}(
 {{ first }}
 )
 SELECT * FROM found

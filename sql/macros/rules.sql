@@ -10,7 +10,7 @@
 
 {# Like `value`, but an infinite number stays, so that it can be refused. #}
 {% macro found(column) %}
-{% if column.is_number %}nullif(CAST({{ column.ref }} AS double precision), 'NaN')
+{% if column.is_number %}nullif(CAST({{ column.ref }} AS {{ engine.double }}), 'NaN')
 {%- else %}{{ value(column) }}
 {%- endif %}
 {% endmacro %}
@@ -38,7 +38,7 @@ CASE WHEN {{ x }} < {{ cuts[half] }} THEN {{ bin_index(x, cuts[:half], first) }}
 
 {% macro is_null(column) %}
 {% if column.kind in ("float", "decimal") -%}
-({{ column.ref }} IS NULL OR CAST({{ column.ref }} AS double precision) = 'NaN')
+({{ column.ref }} IS NULL OR CAST({{ column.ref }} AS {{ engine.double }}) = 'NaN')
 {%- else %}{{ column.ref }} IS NULL
 {%- endif %}
 {% endmacro %}

@@ -27,7 +27,7 @@ unit_id AS row_id, unit_id, draw, treated, y, {{ keys.coded(units.book) }},
 
 {# One column of the outcome: the indicator of a class, or the centred value. #}
 {% macro target(outcome, place) %}
-{% if outcome.classes %}CAST(CASE WHEN y = {{ place }} THEN 1 ELSE 0 END AS double precision)
+{% if outcome.classes %}CAST(CASE WHEN y = {{ place }} THEN 1 ELSE 0 END AS {{ engine.double }})
 {%- else %}(y - {{ outcome.origin }})
 {%- endif %}
 {% endmacro %}

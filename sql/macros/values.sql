@@ -15,10 +15,10 @@
 {# A column as a finite number, or NULL. NaN sorts above infinity. #}
 {% macro number(column) %}
 {% set x -%}
-CAST({% if column.is_time %}{{ engine.seconds(column) }}{% else %}{{ column.ref }}{% endif %} AS double precision)
+CAST({% if column.is_time %}{{ engine.seconds(column) }}{% else %}{{ column.ref }}{% endif %} AS {{ engine.double }})
 {%- endset %}
 {% if column.kind == "integer" %}{{ x }}
-{%- else %}CASE WHEN abs({{ x }}) < CAST('Infinity' AS double precision) THEN {{ x }} END
+{%- else %}CASE WHEN abs({{ x }}) < CAST('Infinity' AS {{ engine.double }}) THEN {{ x }} END
 {%- endif %}
 {% endmacro %}
 
@@ -58,7 +58,7 @@ CASE {{ engine.against_text(x) }}{% for text, code in codes %} WHEN {{ text|text
 {% macro shuffled(x, by) %}{% set high %}({{ x }} >> {{ by }}){% endset %}{{ engine.xor(x, high) }}{% endmacro %}
 
 {# A number strictly between 0 and 1, from a bigint. #}
-{% macro uniform(x, salt) %}((CAST({{ mix(x, salt) }} AS double precision) + {{ 0.5 }}) / {{ 4294967296.0 }}){% endmacro %}
+{% macro uniform(x, salt) %}((CAST({{ mix(x, salt) }} AS {{ engine.double }}) + {{ 0.5 }}) / {{ 4294967296.0 }}){% endmacro %}
 
 {# A seeded hash of an id. Numbers are hashed as numbers, since engines print them differently. #}
 {% macro draw(id, salt) %}
@@ -72,7 +72,7 @@ CASE WHEN {{ number(id) }} IS NOT NULL THEN {{ engine.whole(id.ref) }}
 {%- endset %}
 {{ mix(x, salt) }}
 {%- else %}
-{% set salted %}'{{ salt[0] }}:' || CAST({{ comparable(id.ref, id.kind) }} AS text){% endset %}
+{% set salted %}'{{ salt[0] }}:' || CAST({{ comparable(id.ref, id.kind) }} AS {{ engine.text }}){% endset %}
 {{ engine.md5_bits(salted) }}
 {%- endif %}
 {% endmacro %}

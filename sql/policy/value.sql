@@ -20,7 +20,7 @@ earned AS (
         {{ total }}(r{{ action }}) AS always{{ action }},
 {% endfor %}
         {{ total }}({{ rules.reward_of("held_out"|name, actions) }}) AS rule,
-        CAST({{ total }}(1) AS double precision) AS size
+        CAST({{ total }}(1) AS {{ engine.double }}) AS size
     FROM chosen
 {% if task.is_clustered %}
     GROUP BY cluster

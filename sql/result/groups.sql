@@ -5,7 +5,7 @@ SELECT group_id,
     n_treated,
     n_control,
 {% for column in ("cate", "cate_variance") %}
-    {%+ if not cates %}CAST(NULL AS double precision) AS {% endif %}{{ column|name }},
+    {%+ if not cates %}CAST(NULL AS {{ engine.double }}) AS {% endif %}{{ column|name }},
 {% endfor %}
     {{ engine.item(sizes|array("bigint"), "group_iteration"|name) }} AS n_covariates,
     concat('{', substr(

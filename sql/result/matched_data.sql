@@ -9,5 +9,5 @@ FROM {{ rows }} AS source
 JOIN {{ units }} AS units ON units.unit_id = source.{{ id.ref }}
 WHERE units.status = 'matched'
 {% if in_order %}
-ORDER BY units.unit_id{% if id.kind == "text" %} COLLATE "C"{% endif +%}
+ORDER BY units.unit_id{% if id.kind == "text" %} {{ engine.bytewise }}{% endif +%}
 {% endif %}

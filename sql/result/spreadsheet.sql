@@ -3,7 +3,7 @@
 SELECT
 {% for header, column in columns.items() %}
 {% if column.kind in ("text", "other") %}
-{% set x %}CAST(source.{{ column.ref }} AS text){% endset %}
+{% set x %}CAST(source.{{ column.ref }} AS {{ engine.text }}){% endset %}
     CASE WHEN regexp_matches({{ x }}, {{ formula|text }}) AND NOT regexp_full_match({{ x }}, {{ negative|text }})
         THEN '''' || {{ x }} ELSE {{ x }} END
 {%- else %}

@@ -3,7 +3,7 @@
 {% import "macros/values.sql" as values %}
 SELECT {{ id }} AS unit_id,
 {% if covariate %}
-    CAST({{ keys.field(covariate) }} AS text) AS text
+    CAST({{ keys.field(covariate) }} AS {{ engine.text }}) AS text
 {% else %}
     {{ values.as_text(values.comparable(column.ref, column.kind)) }} AS text
 {% endif %}

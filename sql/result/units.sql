@@ -27,8 +27,8 @@ SELECT unit_id,
         WHEN 1 THEN {{ factors[1][0] }} * {{ matched }} + {{ factors[1][1] }} * {{ compared }}
         ELSE {{ factors[0][0] }} * {{ matched }} + {{ factors[0][1] }} * {{ compared }}
     END AS weight,
-    {%+ if not cates %}CAST(NULL AS double precision) AS {% endif %}cate,
-    {%+ if not matching.has_distance %}CAST(NULL AS double precision) AS {% endif %}score
+    {%+ if not cates %}CAST(NULL AS {{ engine.double }}) AS {% endif %}cate,
+    {%+ if not matching.has_distance %}CAST(NULL AS {{ engine.double }}) AS {% endif %}score
 {%- for column in kept %},
     kept{{ loop.index0 }} AS {{ column|name }}
 {%- endfor +%}

@@ -3,7 +3,7 @@
 {% import "macros/values.sql" as values %}
 SELECT CAST({{ units.place|name }} AS bigint) AS place,
     {%+ if time.is_number %}{{ values.number(time) }}{% else %}{{ 0.0 }}{% endif %} AS time,
-    CAST({{ values.recode(values.comparable(event.ref, event.kind), codes) }} AS double precision) AS event
+    CAST({{ values.recode(values.comparable(event.ref, event.kind), codes) }} AS {{ engine.double }}) AS event
 FROM {{ units.table }} AS units
 WHERE {{ unit.usable(units) }}
 ORDER BY 1

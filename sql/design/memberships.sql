@@ -1,0 +1,2 @@
+{# A method's memberships, written out since they are read twice. #}
+{{ select }}
