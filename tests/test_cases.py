@@ -155,7 +155,7 @@ def test_odd_names_and_values_stay_text(engine):
     data = pd.concat([rows, rows], ignore_index=True).assign(
         treated=np.repeat([0, 1], 30), outcome=1.5
     )
-    result = ame_sql.exact(data, db=engine.db, covariates="all", keep=names, into="odd")
+    result = ame_sql.exact(data, db=engine.db, covariates=[*names, "many"], keep=names, into="odd")
     check_invariants(result)
     assert [json.loads(text) for text in result.groups().covariates] == rows.to_dict("records")
     assert set(result.balance().covariate) == {*names, "many"}

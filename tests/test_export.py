@@ -88,8 +88,10 @@ def test_a_failure_part_way_leaves_the_earlier_files(engine, tmp_path):
     match(engine).export(tmp_path / "out")
     before = contents(tmp_path / "out")
     result = match(engine, covariates="plan")
-    engine.sql("DROP TABLE m_balance")
-    engine.sql("CREATE VIEW m_balance AS SELECT CAST(status AS integer) AS position FROM m_units")
+    engine.sql("DROP TABLE m_members")
+    engine.sql(
+        "CREATE VIEW m_members AS SELECT unit_id, CAST(status AS integer) AS group_id FROM m_units"
+    )
     with pytest.raises(ame_sql.DatabaseError, match="matched"):
         result.export(tmp_path / "out")
     assert contents(tmp_path / "out") == before

@@ -153,7 +153,13 @@ def test_an_export_keeps_a_files_mode(engine):
 
 
 @pytest.mark.parametrize(
-    "source", ["from 'lake/*.parquet'", "from read_parquet(['lake/a.parquet'])", "v"]
+    "source",
+    [
+        "from 'lake/*.parquet'",
+        "from read_parquet('lake')",
+        "from read_parquet(['lake/a.parquet'])",
+        "v",
+    ],
 )
 def test_a_lake_tables_files_are_refused_behind_a_query(duck, source):
     os.makedirs("lake/_delta_log")

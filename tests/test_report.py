@@ -102,11 +102,11 @@ def test_the_sensitivity_curve_crosses_its_level_at_the_critical_gamma(flame):
 def test_the_plots_of_a_loaded_result_account_for_every_unit_and_group(engine, data):
     match(engine, data, "exact", into="stored", exclude=["x5", "x6"])
     result = ame_sql.load("stored", engine.db)
-    figure, ate = result.plot("cate_density"), effect(result, "ATE")
+    figure, att = result.plot("cate_density"), effect(result, "ATT")
     x, density = figure.axes[0].lines[0].get_data()
     assert np.trapezoid(density, x) == pytest.approx(1, abs=0.01)
-    assert np.average(x, weights=density) == pytest.approx(ate.unadjusted, abs=0.03)
-    assert line(figure, "ATE").get_xdata()[0] == ate.estimate
+    assert np.average(x, weights=density) == pytest.approx(att.unadjusted, abs=0.03)
+    assert line(figure, "ATT").get_xdata()[0] == att.estimate
 
     groups = result.groups().assign(size=lambda g: g.n_treated + g.n_control)
     dots = np.asarray(result.plot("cate_by_size").axes[0].collections[0].get_offsets())

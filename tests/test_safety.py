@@ -161,7 +161,7 @@ def our_folders(temporary):
 
 @pytest.mark.parametrize(
     ("step", "nth"),
-    [("data/encode", 1), ("analysis/totals", 1), (None, 1), (None, len(LAYOUTS["match"].tables))],
+    [("data/encode", 1), ("estimation/totals", 1), (None, 1), (None, len(LAYOUTS["match"].tables))],
 )
 def test_kill_9_leaves_the_previous_result_whole(engine, elsewhere, temporary, step, nth):
     before = stored(engine)

@@ -101,6 +101,8 @@ class _Walk:
         self.is_complete &= paths is not None
         for path in paths or ():
             self._add_path(path)
+            if "parquet" in name and os.path.isdir(os.path.expanduser(path)):
+                self._add_path(f"{path}/**/*.parquet")  # so that a lake table's files are seen
 
     def _expand_macro(self, call: Record, scope: _Scope) -> None:
         name = call["function_name"].lower()

@@ -176,8 +176,10 @@ class StoredMatch:
                 return Variable(
                     name, table, column=column, origin=bins.origin, is_binary=bins.is_binary
                 )
-            constant = self.db.record("data/ranges", rows=table, columns=[column])["low0"]
-            return Variable(name, table, column=column, origin=constant or 0.0)
+            ranges = self.db.record(
+                "data/ranges", rows=table, columns=[column], limit=limits.MAGNITUDE
+            )
+            return Variable(name, table, column=column, origin=ranges["low0"] or 0.0)
         tally = Tally(self.db, table, [Category(column)])
         if tally.distinct(column) > limits.SUBGROUPS:
             raise InputError(

@@ -64,7 +64,7 @@ class Run:
         replacing those loses no input. A frame has no name, so then every option must agree."""
         if row.get("source") != self.source or "settings" not in row:
             return False
-        now, then = json.loads(json.dumps(self.settings)), json.loads(row["settings"])
+        now, then = self.settings, json.loads(row["settings"])
         compared = now if self.source_kind == "frame" else ("holdout", "members")
         return all(now.get(option) == then.get(option) for option in compared)
 
@@ -156,10 +156,10 @@ class Deferred(Summaries):
 
 
 def describe(settings: Options) -> Record:
-    """Every option but `db`, as plain values."""
+    """Every option but `db`, as JSON holds it, so that a fresh run equals a loaded one."""
     described = {o.name: _plain(o.name, getattr(settings, o.name)) for o in settings.declared()}
     described.pop("db", None)
-    return described
+    return dict(json.loads(json.dumps(described)))
 
 
 def _plain(option: str, value: Any) -> Any:
