@@ -12,6 +12,7 @@ from ame_sql.data.levels import Label
 from ame_sql.data.responses import Outcome
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
+from ame_sql.db.duck import local_duckdb
 from ame_sql.db.values import Column, Name, Sql, Table, nested
 from ame_sql.sources.files.paths import verbatim
 from ame_sql.sources.files.readers import scratch_file
@@ -123,7 +124,7 @@ def upload(db: Database, batches: Iterable[Arrays]) -> Table:
     """A scratch table of one or more batches of columns."""
     table = None
     for batch in batches:
-        with db.local().showing(dict(batch)) as rows:
+        with local_duckdb(db).showing(dict(batch)) as rows:
             part = db.ingest(db.local().sql("db/all", relation=rows))
         if table is None:
             table = part
@@ -146,7 +147,7 @@ def in_batches(db: Database, units: Units, width: int) -> Iterator[tuple[Arrays,
 
 def in_runs(db: Database, select: Sql, key: str, starts: range) -> Iterator[Arrays]:
     """A query's rows, a run of `key` at a time. In that order, they cost about one scan."""
-    local, rows = db.local(), nested(select)
+    local, rows = local_duckdb(db), nested(select)
     # A local table or file skips to a run. A server would scan the whole table for each.
     if local is not db:
         path = scratch_file(local)

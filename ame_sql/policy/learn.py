@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ame_sql.data.raw import RawColumn, describe, with_bins
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
+from ame_sql.db.duck import local_duckdb
 from ame_sql.db.values import Column, Record, nested
 from ame_sql.errors import InputError, listing, require
 from ame_sql.estimation.intervals import ESTIMATE, estimate
@@ -141,6 +142,6 @@ def value_of_held(
         for name, column in columns.items()
     }
     with opened(None) as db, db.work(limits):
-        db.local().type_objects_by_every_row()
-        units = db.sql("db/all", relation=db.local().register(held))
+        local_duckdb(db).type_objects_by_every_row()
+        units = db.sql("db/all", relation=local_duckdb(db).register(held))
         return value_of(db, replace(task, units=nested(units)), fitted, read, names)

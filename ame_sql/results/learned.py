@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from ame_sql.data.roles import find_id
 from ame_sql.db.connect import locate, opened
@@ -61,6 +61,12 @@ class Policy(BaseResult[PolicyRun]):
         columns = {n: Column(n, kind, Name(n, table)) for n, kind in self._rule.kinds.items()}
         return self._rule.expression(_STANDARD_SQL, columns)
 
+    @overload
+    def predict(self, source: Any, db: Any = None, id: str | None = None) -> pd.Series: ...
+    @overload
+    def predict(
+        self, source: Any, db: Any = None, id: str | None = None, out: FilePath | None = None
+    ) -> pd.Series | None: ...
     def predict(
         self,
         source: Any,

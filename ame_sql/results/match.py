@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ame_sql.data.levels import spelling
 from ame_sql.db import store
@@ -124,6 +124,12 @@ class Result(BaseResult[MatchRun]):
         with self._home.open() as db:
             return db.frame("result/best_groups", groups=self._home.names["groups"], most=most)
 
+    @overload
+    def matched_data(self) -> pd.DataFrame: ...
+    @overload
+    def matched_data(
+        self, into: str | None = None, view: bool = False, out: FilePath | None = None
+    ) -> pd.DataFrame | None: ...
     def matched_data(
         self, into: str | None = None, view: bool = False, out: FilePath | None = None
     ) -> pd.DataFrame | None:
