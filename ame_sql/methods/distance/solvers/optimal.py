@@ -1,10 +1,14 @@
 """Optimal pair matching and full matching: the true least total distance."""
 
+import heapq
+
 import numpy as np
 
-from ame_sql.compiled import kernel
+from ame_sql.compiled import kernel, wide
 from ame_sql.errors import InputError
+from ame_sql.methods.distance.solvers import tree as trees
 from ame_sql.methods.distance.solvers.arms import (
+    NOBODY,
     Arm,
     Links,
     Rules,
@@ -13,11 +17,10 @@ from ame_sql.methods.distance.solvers.arms import (
     distances,
     linked,
 )
-from ame_sql.methods.distance.solvers.assignment import assign, most_pairs
-from ame_sql.methods.distance.solvers.line import run_starts
-from ame_sql.methods.distance.solvers.line_optimal import line_cores, line_pairs
-from ame_sql.methods.distance.solvers.pool import share
+from ame_sql.methods.distance.solvers.greedy import share
+from ame_sql.methods.distance.solvers.line import line_cores, line_pairs, run_starts
 from ame_sql.methods.distance.solvers.problem import Flags, Floats, Ints, Pairs, Problem, grouped
+from ame_sql.methods.distance.solvers.tree import Tree, cheapest, reprice, send_back
 
 
 def optimal(problem: Problem, *, ratio: int) -> Pairs:
@@ -105,3 +108,134 @@ def check_size(focal: Arm, others: Arm, rules: Rules, ratio: int) -> None:
 def _sample(arm: Arm, stratum: int) -> Arm:
     start, stop = arm.starts[stratum : stratum + 2]
     return arm.take(np.linspace(start, stop - 1, min(_SAMPLED, stop - start)).astype(np.int32))
+
+
+# Least-cost assignment by shortest augmenting paths, on edges that a tree supplies on demand.
+#
+# Each seeker remembers its few cheapest edges and a floor under the cost of all the rest. The
+# tolls (the dual prices) only rise, so a floor stays true, and a search that reaches one asks
+# the tree for more. That makes the result exact in linear memory. SciPy's solvers need every
+# edge at the start, and give no duals to price the missing ones against.
+
+
+_REMEMBERED = 24
+
+
+def most_pairs(focal: Arm, others: Arm, rules: Rules) -> Links:
+    """The most pairs, and then the least total distance."""
+    position = np.vstack([focal.position, others.position])
+    diagonal = float(np.linalg.norm(np.ptp(position, axis=0))) if len(position) else 0.0
+    longest = min(diagonal, rules.max_distance) or 1.0
+    # A seeker left out costs more than any total. Charging both arms would only lose precision.
+    penalty = (np.minimum(np.diff(focal.starts), np.diff(others.starts)) + 1) * longest
+    seeks = _focal_seeks(focal, others)
+    focal_alone, other_alone = (penalty * seeks)[focal.stratum], (penalty * ~seeks)[others.stratum]
+    return assign(focal, others, rules, focal_alone, other_alone)
+
+
+def assign(
+    focal: Arm, others: Arm, rules: Rules, focal_alone: Floats, other_alone: Floats
+) -> Links:
+    """The pairs with the least total of their distances and of what the rest cost alone."""
+    seeks = _focal_seeks(focal, others)
+    units, partners = _seek(focal, others, rules, focal_alone, other_alone, seeks[focal.stratum])
+    back, sought = _seek(others, focal, rules, other_alone, focal_alone, ~seeks[others.stratum])
+    return np.append(units, sought), np.append(partners, back)
+
+
+def _focal_seeks(focal: Arm, others: Arm) -> Flags:
+    """A search is short when it soon meets a free unit, so each stratum's smaller arm seeks."""
+    return np.diff(focal.starts) <= np.diff(others.starts)
+
+
+def _seek(
+    seekers: Arm, arm: Arm, rules: Rules, seeker_alone: Floats, alone: Floats, is_active: Flags
+) -> Links:
+    queue = seekers.units[is_active]
+    if not len(queue):
+        return queue, queue
+    tree = trees.build(arm, rules, toll=-alone)
+    values = np.column_stack([seekers.stratum, seekers.position, seekers.bounded])
+    kind = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+    units, slots = linked(_augment(seekers, tree, queue, seeker_alone, kind))
+    return units, tree.unit[slots]
+
+
+@kernel
+def _augment(seekers: Arm, tree: Tree, queue: Ints, alone: Floats, kind: Ints) -> Ints:
+    """Add the seekers one by one, each by Dijkstra's search. Those of a kind are identical."""
+    n, m = len(seekers.row), len(tree.unit)
+    held, paid, holder = np.full(n, NOBODY, np.int32), np.empty(n), np.full(m, NOBODY, np.int32)
+    edge_slot, edge_distance = np.empty((n, _REMEMBERED), np.int32), np.empty((n, _REMEMBERED))
+    n_edges, floor = np.zeros(n, np.int32), np.empty(n)
+    label, via, via_distance = np.full(m, np.inf), np.empty(m, np.int32), np.empty(m)
+    base, wanted, visited = np.empty(n), np.empty(n, np.int64), np.full(n, NOBODY, np.int32)
+    for source in queue:
+        # The best way found to end the path: a seeker takes a free slot, or goes without.
+        length, last, free, last_distance = np.inf, wide(source), NOBODY, 0.0
+        base[source], wanted[source], visited[kind[source]] = 0.0, _REMEMBERED, source
+        heap = [(-np.inf, ~last)]  # a held slot, or the complement of a seeker at its floor
+        labelled = [0 for _ in range(0)]
+        while len(heap) and heap[0][0] < length:
+            reached, event = heapq.heappop(heap)
+            if event >= 0:
+                seeker = wide(holder[event])
+                if visited[kind[seeker]] == source:
+                    continue
+                visited[kind[seeker]], wanted[seeker] = source, _REMEMBERED
+                base[seeker] = reached - paid[seeker] - tree.toll[event]
+                slots, distances = edge_slot[seeker, : n_edges[seeker]], edge_distance[seeker]
+                beyond = floor[seeker]
+            else:
+                seeker = ~event
+                count = wanted[seeker]
+                ceiling = np.inf if count == _REMEMBERED else length - base[seeker]
+                slots, distances, beyond = _edges(tree, seekers, seeker, count, ceiling)
+                if count == _REMEMBERED:
+                    n_edges[seeker], floor[seeker] = len(slots), beyond
+                    for edge in range(len(slots)):
+                        edge_slot[seeker, edge] = slots[edge]
+                        edge_distance[seeker, edge] = distances[edge]
+                wanted[seeker] *= 8
+            for edge, slot in enumerate(slots):
+                # Rounding must not reopen a slot that is settled.
+                arrival = max(base[seeker] + distances[edge] + tree.toll[slot], reached)
+                if arrival >= length:
+                    continue
+                if holder[slot] == NOBODY:
+                    length, last, free, last_distance = arrival, seeker, slot, distances[edge]
+                elif arrival < label[slot]:
+                    if label[slot] == np.inf:
+                        labelled.append(wide(slot))
+                    label[slot], via[slot], via_distance[slot] = arrival, seeker, distances[edge]
+                    heapq.heappush(heap, (arrival, wide(slot)))
+            if base[seeker] + alone[seeker] < length:
+                length, last, free = max(base[seeker] + alone[seeker], reached), seeker, NOBODY
+            heapq.heappush(heap, (max(base[seeker] + beyond, reached), ~seeker))
+        for slot in labelled:
+            if label[slot] < length:
+                reprice(tree, slot, tree.toll[slot] + (length - label[slot]))
+            label[slot] = np.inf
+        if free != NOBODY:
+            send_back(tree, free)  # among ties, later seekers should meet free units first
+        while True:
+            released = held[last]
+            held[last], paid[last] = free, last_distance
+            if free != NOBODY:
+                holder[free] = last
+            if last == source:
+                break
+            last, free, last_distance = via[released], released, via_distance[released]
+    return held
+
+
+@kernel
+def _edges(
+    tree: Tree, seekers: Arm, seeker: int, count: int, ceiling: float
+) -> tuple[Ints, Floats, float]:
+    """The slots and distances of a seeker's cheapest edges, and a floor under the rest."""
+    found = cheapest(tree, seekers, seeker, count, ceiling)
+    slots, distances = np.empty(len(found), np.int32), np.empty(len(found))
+    for edge, (_, _, slot, distance) in enumerate(found):
+        slots[edge], distances[edge] = slot, distance
+    return slots, distances, found[-1][0] if len(found) == count else np.inf
