@@ -136,10 +136,11 @@ def check_design(result, data):
     run, units, groups = result.run().iloc[0], result.units(), result.groups()
     settings, details = json.loads(run.settings), json.loads(run.details)
     pairs, rows = pairs_of(result), data.set_index("id")
-    assert pairs.distance.sum() == pytest.approx(details["total_distance"])
-    assert (groups[["n_treated", "n_control"]].min(axis=1) == 1).all()
-    if not settings.get("full"):
-        assert (groups.n_treated + groups.n_control <= 1 + settings["ratio"]).all()
+    if not (settings.get("replace") and settings["ties"] == "all"):  # test_ties.py checks those
+        assert pairs.distance.sum() == pytest.approx(details["total_distance"])
+        assert (groups[["n_treated", "n_control"]].min(axis=1) == 1).all()
+        if not settings.get("full"):
+            assert (groups.n_treated + groups.n_control <= 1 + settings["ratio"]).all()
     if not settings.get("replace"):
         assert units.n_groups.max() <= 1
     if settings["max_distance"] is not None:

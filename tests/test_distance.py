@@ -135,6 +135,7 @@ def test_with_replacement_each_unit_gets_its_nearest(engine, seed, ratio, option
         outcome=None,
         score="s",
         replace=True,
+        ties="one",
         ratio=ratio,
         **options,
     ) as result:
@@ -157,7 +158,7 @@ def test_with_replacement_each_unit_gets_its_nearest(engine, seed, ratio, option
 
 def test_tied_controls_share_the_load_under_replacement(engine):
     data = ame_sql.simulate(3000, covariates=2)
-    assert match(engine, data, "nearest", replace=True).units().n_groups.max() < 20
+    assert match(engine, data, "nearest", replace=True, ties="one").units().n_groups.max() < 20
 
 
 @pytest.mark.parametrize("method", ["nearest", "optimal"])

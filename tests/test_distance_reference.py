@@ -48,6 +48,7 @@ def test_greedy_matching_is_matchit_s(engine, name, case):
         order=given["m.order"].replace("data", "id"),
         ratio=given["ratio"],
         replace=given["replace"],
+        ties="one" if given["replace"] else "all",
         caliper=given.get("caliper"),
         trim="discard" in given,
         exact=given.get("exact", ()),

@@ -25,6 +25,7 @@ BuiltInModel = Literal["ridge", "linear", "boosting"]
 Model = Cleaned[BuiltInModel | Estimator | Callable[..., Any], Any]
 MissingHoldout = Literal["level", "drop", "impute"]
 Metric = Literal["logit", "probability", "mahalanobis"]
+Ties = Literal["all", "one"]
 Order = Literal["largest", "smallest", "closest", "random", "id"]
 
 HOLDOUT = Kind(
@@ -189,6 +190,9 @@ class Nearest(Distance):
         "Who chooses first: by score, closest pair first, at random, or by id.",
         default="largest",
     )
+    ties: Ties = option(
+        CHOICE, "With replacement, average equally near controls, or pick one.", default="all"
+    )
 
     @property
     def serves_both_arms(self) -> bool:
@@ -197,6 +201,8 @@ class Nearest(Distance):
     def remarks(self) -> Iterator[str]:
         if self.replace and self.order != Nearest.order:
             yield "order had no effect, since with replacement every unit gets its nearest."
+        if not self.replace and self.ties != Nearest.ties:
+            yield "ties had no effect, since it applies only with replace=True."
 
 
 class Optimal(Distance):

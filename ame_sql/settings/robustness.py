@@ -15,6 +15,7 @@ from ame_sql.settings.matching import (
     Nearest,
     Optimal,
     Order,
+    Ties,
 )
 from ame_sql.settings.options import (
     CHOICE,
@@ -52,6 +53,8 @@ class Shuffle(Nearest):
     )
     time: str | None = option(NAME, "A column of times to an event or censoring.", default=None)
     event: str | None = option(NAME, "The column that says if the event happened.", default=None)
+
+    ties: Ties = withheld("all")  # applies only with replacement
 
     # Nothing is stored, so these are not offered.
     into: None = withheld(None)
@@ -113,6 +116,7 @@ class Grid(Limits, Roles):
     propensity_model: Cleaned[Estimator | None, Any] = shared(Nearest, "propensity_model")
     calipers: Amounts = shared(Nearest, "calipers")
     max_distance: float | None = shared(Nearest, "max_distance")
+    ties: Ties = shared(Nearest, "ties")
 
     keep: Names = withheld(())
     given: Mapping[str, Any] = withheld(None)  # the user's keywords, for `variants`

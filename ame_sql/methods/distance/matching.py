@@ -21,6 +21,7 @@ from ame_sql.design.design import (
     stored_columns,
 )
 from ame_sql.methods.distance.scores import Scores
+from ame_sql.methods.distance.solvers.problem import TIED
 from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
 from ame_sql.settings import Distance, Nearest, Optimal
 from ame_sql.sources.source import Source
@@ -32,6 +33,7 @@ def match(db: Database, units: Units, other: Source | None, settings: Distance) 
     units = numbered(db, units)
     is_mahalanobis = settings.distance == "mahalanobis"
     replaces = isinstance(settings, Nearest) and settings.replace
+    keeps_ties = isinstance(settings, Nearest) and settings.replace and settings.ties == "all"
     is_full = isinstance(settings, Optimal) and settings.full
     constraints = Constraints.of(units, settings.calipers or {})
     in_sql = replaces and not is_mahalanobis and not constraints.calipers
@@ -40,7 +42,7 @@ def match(db: Database, units: Units, other: Source | None, settings: Distance) 
 
     space = Space.of(db, units, constraints, settings)
     scores, width = space.scores, space.width
-    # The arms whose units each get a group of their own.
+    # The arms whose units are given neighbours.
     focal = [1] if is_full else arms_of(settings.estimand)
 
     log.info("Matching %s treated units and %s controls", *(f"{n:,}" for n in scores.sizes[::-1]))
@@ -49,15 +51,17 @@ def match(db: Database, units: Units, other: Source | None, settings: Distance) 
             "scored": scores.units,
             "constraints": constraints,
             "reach": space.reach,
+            "tied": TIED if keeps_ties else None,
         }
         pairs = db.create("distance/nearest", focal=focal, ratio=settings.ratio, **values)
     else:
-        arms = space.arms(db)
-        pairs = upload(db, (_solve(space, arms, arm, settings) for arm in focal))
+        arms, solve = space.arms(db), _solve_with_ties if keeps_ties else _solve
+        pairs = upload(db, (solve(space, arms, arm, settings) for arm in focal))
 
-    found = db.record("distance/totals", pairs=pairs)
+    found = db.record("distance/totals", pairs=pairs, keeps_ties=keeps_ties)
     values = {"units": units, "scored": scores.units, "masks": constraints.masks}
-    memberships = db.sql("distance/memberships", pairs=pairs, overlapping=replaces, **values)
+    values |= {"overlapping": replaces, "keeps_ties": keeps_ties}
+    memberships = db.sql("distance/memberships", pairs=pairs, **values)
     dropped = frozenset(units.book.names) - units.columns.exact
     estimands = tuple(TARGETS) if is_full or len(focal) > 1 else (settings.estimand,)
     spec = DesignSpec.of(units, dropped, overlapping=replaces, estimands=estimands)
@@ -100,6 +104,21 @@ def _solve(space: Space, arms: Sequence[Arm], arm: int, settings: Distance) -> A
     return {"centre": centres, "member": members, "distance": pairs.distance}
 
 
+def _solve_with_ties(space: Space, arms: Sequence[Arm], arm: int, settings: Distance) -> Arrays:
+    """The rows that distance/nearest.sql gives when it keeps ties."""
+    from ame_sql.methods.distance.solvers.greedy import with_ties
+
+    focal, others = arms[arm].places, arms[1 - arm].places
+    groups = with_ties(space.problem(arms, arm), ratio=settings.ratio)
+    pairs = groups.neighbours
+    return {
+        "centre": focal[np.append(groups.centre, pairs.focal)],
+        "member": np.append(focal[groups.focal], others[pairs.other]),
+        "distance": np.append(groups.total, pairs.distance),
+        "n_pairs": np.append(groups.n_pairs, np.zeros_like(pairs.other)),
+    }
+
+
 def _describe(settings: Distance, scores: Scores, width: float, total: float) -> str:
     on = (
         f"the score {settings.score!r}"
@@ -112,6 +131,7 @@ def _describe(settings: Distance, scores: Scores, width: float, total: float) ->
     design = f"{ratio}:1 matching"
     if isinstance(settings, Nearest):
         design += " with replacement" if settings.replace else f" in order {settings.order!r}"
+        design += ", ties averaged," if settings.replace and settings.ties == "all" else ""
     else:
         design = "Optimal full matching" if settings.serves_both_arms else f"Optimal {design}"
     parts = [f"{design} on {on}"]

@@ -65,6 +65,15 @@ def arrange(problem: Problem) -> tuple[Arm, Arm, Rules]:
     return focal, others, Rules(widths, float(problem.max_distance), problem.on_line)
 
 
+def distinct_points(arm: Arm) -> tuple[Ints, Ints]:
+    """The first unit at each point, ascending, and each unit's point. The units at a point agree
+    in stratum, position and bounded values, so nothing tells them apart."""
+    values = np.column_stack([arm.stratum, arm.position, arm.bounded]) + 0.0  # no negative zero
+    as_bytes = np.ascontiguousarray(values).view(f"V{8 * values.shape[1]}").ravel()
+    _, first, point = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return np.unique(first[point], return_inverse=True)
+
+
 def linked(partner: Ints) -> Links:
     units = np.flatnonzero(partner != NOBODY).astype(np.int32)
     return units, partner[units]

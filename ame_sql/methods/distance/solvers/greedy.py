@@ -6,6 +6,7 @@ import numpy as np
 from numba.extending import overload
 
 from ame_sql.compiled import kernel, wide
+from ame_sql.errors import InputError
 from ame_sql.methods.distance.solvers import line, tree
 from ame_sql.methods.distance.solvers.arms import (
     NOBODY,
@@ -14,10 +15,21 @@ from ame_sql.methods.distance.solvers.arms import (
     Rules,
     arrange,
     as_pairs,
+    distinct_points,
     joined,
     linked,
 )
-from ame_sql.methods.distance.solvers.problem import Floats, Ints, Pairs, Problem, order_by
+from ame_sql.methods.distance.solvers.problem import (
+    Flags,
+    Floats,
+    Groups,
+    Ints,
+    Pairs,
+    Problem,
+    changes,
+    grouped,
+    order_by,
+)
 
 # The units that can be chosen: on a line or in a tree, behind the same calls.
 Pool = line.Line | tree.Tree
@@ -72,7 +84,10 @@ def greedy(problem: Problem, *, ratio: int, replace: bool, priority: Floats | In
     for _ in range(ratio):
         partner = np.full(len(focal.row), NOBODY, dtype=np.int32)
         if priority is None:
-            _closest_first(focal, others, pool_of(focal, others, rules), pool, queue, partner)
+            seekers = pool_of(focal, others, rules)
+            if isinstance(seekers, tree.Tree):  # any order will do, and leaf by leaf is the fastest
+                queue = seekers.unit[np.isin(seekers.unit, queue)]
+            _closest_first(focal, others, seekers, pool, queue, partner)
         else:
             _in_turn(focal, pool, queue, partner)
         rounds.append(as_pairs(focal, others, linked(partner)))
@@ -126,3 +141,64 @@ def _closest_first(
                 partner[unit] = other
                 remove(focal_pool, unit)
                 remove(pool, other)
+
+
+# Matching with replacement that keeps every tied neighbour. It works on points, not units, so a
+# tie of any size is searched for once and listed once.
+
+
+MAX_TIED = 20_000_000  # neighbours over all groups, besides ten times `ratio` for each unit
+
+
+def with_ties(problem: Problem, *, ratio: int) -> Groups:
+    """Each focal unit's `ratio` nearest others, and all that are as near as the last of them."""
+    focal, others, rules = arrange(problem)
+    (seekers, seeker_of), (points, point_of) = distinct_points(focal), distinct_points(others)
+    size = np.bincount(point_of)
+    most = MAX_TIED + 10 * ratio * (len(focal.row) + len(others.row))
+    index = tree.build(others.take(points), rules)
+    who, whom, distance = tree.neighbours(focal.take(seekers), index, size, ratio, most)
+    _check_ties(len(who), most)
+
+    before = np.cumsum(size[whom]) - size[whom]
+    nearer = before - before[np.searchsorted(who, who)]
+    counted = np.clip(ratio - nearer, 0, size[whom])
+    n_found, n_pairs, total = (
+        np.bincount(who, each, len(seekers)) for each in (size[whom], counted, counted * distance)
+    )
+    centre = _centres(who, whom, n_found > ratio)
+
+    # Each group's points once, at their least distance, and then the units at those points.
+    key = centre[who] * len(points) + whom
+    order = np.lexsort([distance, key])
+    links = order[changes(key[order])]
+    sizes = size[whom[links]]
+    _check_ties(sizes.sum(), most)
+    starts = np.cumsum(size)[whom[links]] - np.cumsum(sizes)
+    units = grouped(others.units, point_of)[starts.repeat(sizes) + np.arange(sizes.sum())]
+    links, centre_row = links.repeat(sizes), focal.row[seekers[centre]]
+
+    is_matched = n_found[seeker_of] > 0
+    at = seeker_of[is_matched]
+    neighbours = Pairs(centre_row[who[links]], others.row[units], distance[links])
+    return Groups(
+        focal.row[is_matched], centre_row[at], n_pairs[at].astype(int), total[at], neighbours
+    )
+
+
+def _centres(who: Ints, whom: Ints, has_tie: Flags) -> Ints:
+    """Each seeker itself or, if it has a tie, the first seeker with the same neighbours."""
+    centre, first = np.arange(len(has_tie)), dict[bytes, int]()
+    starts = np.searchsorted(who, np.arange(len(has_tie) + 1))
+    for seeker in np.flatnonzero(has_tie).tolist():
+        found = np.sort(whom[starts[seeker] : starts[seeker + 1]])
+        centre[seeker] = first.setdefault(found.tobytes(), seeker)
+    return centre
+
+
+def _check_ties(count: int, most: int) -> None:
+    if count > most:
+        raise InputError(
+            f"The groups would hold over {most:,} equally near neighbours. Round the columns in "
+            "calipers, match on a distance that tells the units apart, or set ties='one'."
+        )

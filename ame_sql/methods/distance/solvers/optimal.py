@@ -15,6 +15,7 @@ from ame_sql.methods.distance.solvers.arms import (
     arrange,
     as_pairs,
     distances,
+    distinct_points,
     linked,
 )
 from ame_sql.methods.distance.solvers.greedy import share
@@ -155,8 +156,7 @@ def _seek(
     if not len(queue):
         return queue, queue
     tree = trees.build(arm, rules, toll=-alone)
-    values = np.column_stack([seekers.stratum, seekers.position, seekers.bounded])
-    kind = np.unique(values, axis=0, return_inverse=True)[1].ravel()
+    _, kind = distinct_points(seekers)
     units, slots = linked(_augment(seekers, tree, queue, seeker_alone, kind))
     return units, tree.unit[slots]
 

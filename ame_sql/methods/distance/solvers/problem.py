@@ -10,6 +10,8 @@ Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 
+TIED = 1 + 1e-6  # distances within this factor are equal but for rounding
+
 
 @dataclass(frozen=True)
 class Points:
@@ -39,6 +41,16 @@ class Pairs(NamedTuple):
     focal: Ints
     other: Ints
     distance: Floats
+
+
+class Groups(NamedTuple):
+    """Focal units that share their neighbours. A group is known by one of them, its centre."""
+
+    focal: Ints  # the rows that have a neighbour
+    centre: Ints  # of each of those
+    n_pairs: Ints  # how many neighbours it would have with ties broken
+    total: Floats  # and their total distance
+    neighbours: Pairs  # of each centre, at their distance to the group's nearest focal unit
 
 
 # Sorting on several keys, several times faster than `np.lexsort`.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ame_sql.compiled import kernel, wide
 from ame_sql.methods.distance.solvers.arms import NOBODY, Arm, Links, Rules
-from ame_sql.methods.distance.solvers.problem import Floats, Ints
+from ame_sql.methods.distance.solvers.problem import TIED, Floats, Ints
 
 _MOST_LEAF_UNITS = 96
 _MOST_DEPTH = 40
@@ -93,6 +93,30 @@ def share(seekers: Arm, tree: Tree, queue: Ints, ratio: int) -> Links:
             who[count], whom[count] = seeker, tree.unit[slot]
             count += 1
     return who[:count], whom[:count]
+
+
+@kernel
+def neighbours(
+    seekers: Arm, tree: Tree, size: Ints, ratio: int, most: int
+) -> tuple[Ints, Ints, Floats]:
+    """Seekers, units and distances: the nearest until their sizes add up to `ratio`, and any that
+    are as near as the last of those. It gives up once it has more than `most`."""
+    who, whom, distances = [0 for _ in range(0)], [0 for _ in range(0)], [0.0 for _ in range(0)]
+    for seeker in range(len(seekers.row)):
+        found, count, radius = cheapest(tree, seekers, seeker, ratio + 1, np.inf), 0, 0.0
+        for _, _, slot, distance in found:
+            if count < ratio:
+                count, radius = count + size[tree.unit[slot]], distance * TIED
+        if len(found) > ratio and found[-1][3] <= radius:
+            found = cheapest(tree, seekers, seeker, len(size), np.nextafter(radius, np.inf))
+        for _, _, slot, distance in found:
+            if distance <= radius:
+                who.append(seeker)
+                whom.append(wide(tree.unit[slot]))
+                distances.append(distance)
+        if len(who) > most:
+            break
+    return np.array(who), np.array(whom), np.array(distances)
 
 
 @kernel
@@ -194,7 +218,7 @@ def _scan(
 
 @kernel
 def _summarise(tree: Tree, index: int) -> bool:
-    """Bring a node's least toll and turn up to date, and say whether they changed."""
+    """Bring a node up to date with the units left below it, and say whether it changed."""
     node, toll, turn = tree.nodes[index], np.inf, 2**62
     if node.child == NOBODY:
         for slot in range(node.start, node.stop):
@@ -205,6 +229,19 @@ def _summarise(tree: Tree, index: int) -> bool:
         toll, turn = min(left.toll, right.toll), min(left.turn, right.turn)
     has_changed: bool = toll != node.toll or turn != node.turn
     node.toll, node.turn = toll, turn
+    # A box that kept its removed units would draw in every search whose caliper they meet.
+    for column in range(len(tree.columns) - len(tree.widths), len(tree.columns)):
+        low, high = np.inf, -np.inf
+        if node.child == NOBODY:
+            for slot in range(node.start, node.stop):
+                if tree.toll[slot] < np.inf:
+                    value = tree.columns[column, slot]
+                    low, high = min(low, value), max(high, value)
+        else:
+            low = min(tree.low[node.child, column], tree.low[node.child + 1, column])
+            high = max(tree.high[node.child, column], tree.high[node.child + 1, column])
+        has_changed |= low != tree.low[index, column] or high != tree.high[index, column]
+        tree.low[index, column], tree.high[index, column] = low, high
     return has_changed
 
 
@@ -261,16 +298,19 @@ def _grow(
 
 @kernel
 def _column_to_split(low: Floats, high: Floats, widths: Floats) -> int:
-    """A bounded column that spans more than its caliper admits, or else the longest axis."""
-    axes, best, most = len(low) - len(widths), 0, (False, 0.0)
+    """A bounded column that spans more than its caliper admits, or else the longest axis.
+    Units at one position are split by a bounded column, so that a search can skip the ineligible.
+    """
+    axes, best, most = len(low) - len(widths), 0, (-1, 0.0)
     for column in range(len(low)):
         span = high[column] - low[column]
-        if column < axes:
-            claim = (False, span)
-        elif span > 2 * widths[column - axes]:
-            claim = (True, -widths[column - axes] / span)
-        else:
+        if span == 0:
             continue
+        if column < axes:
+            claim = (1, span)
+        else:
+            width = widths[column - axes]
+            claim = (2 if span > 2 * width else 0, -width / span)
         if claim > most:
             best, most = column, claim
     return best
