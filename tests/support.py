@@ -158,6 +158,8 @@ def check_design(result, data):
     if not settings["score"] and settings["distance"] != "probability":
         scores = np.log(scores / (1 - scores))
     if settings["distance"] != "mahalanobis":
-        assert list(pairs.distance) == pytest.approx(list(gaps(scores)), abs=1e-6)
+        neighbour = pairs.unit_id_c.where(pairs.distance_c.notna(), pairs.unit_id_t)
+        least = pairs.assign(gap=gaps(scores)).groupby(["group_id", neighbour]).gap.transform("min")
+        assert list(pairs.distance) == pytest.approx(list(least), abs=1e-6)
     if settings["caliper"] is not None:
         assert (gaps(scores) <= settings["caliper"] * scores.std() + 1e-6).all()

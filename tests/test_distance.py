@@ -198,7 +198,7 @@ def test_too_few_controls_are_dealt_out_in_rounds(engine):
 
 
 def test_a_caliper_s_estimate_says_whom_it_describes(engine):
-    result = match(engine, LALONDE, "nearest", **LALONDE_ROLES)
+    result = match(engine, LALONDE, "nearest", order="largest", **LALONDE_ROLES)
     assert "It describes the 117 matched treated units: 63.2%" in str(result)
     assert len(result.units().query("treated and status == 'unmatched'")) == 68
     assert list(result.effects().estimand) == ["ATT"]

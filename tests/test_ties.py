@@ -16,7 +16,6 @@ FIVE = pd.DataFrame(
 ON_SCORE = {"score": "s", "covariates": ["age"], "replace": True, "caliper": None, "adjust": False}
 
 
-@pytest.mark.spark
 @pytest.mark.parametrize("distance", ["logit", "mahalanobis"])
 def test_equally_near_controls_are_averaged(engine, distance):
     result = match(engine, FIVE, "nearest", replace=True, distance=distance)

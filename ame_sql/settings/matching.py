@@ -187,8 +187,8 @@ class Nearest(Distance):
     replace: bool = option(FLAG, "Let a control serve several treated units.", default=False)
     order: Order = option(
         CHOICE,
-        "Who chooses first: by score, closest pair first, at random, or by id.",
-        default="largest",
+        "Who chooses first: the closest pair, by score, at random, or by id.",
+        default="closest",
     )
     ties: Ties = option(
         CHOICE, "With replacement, average equally near controls, or pick one.", default="all"

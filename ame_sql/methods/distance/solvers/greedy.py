@@ -163,9 +163,8 @@ def with_ties(problem: Problem, *, ratio: int) -> Groups:
     before = np.cumsum(size[whom]) - size[whom]
     nearer = before - before[np.searchsorted(who, who)]
     counted = np.clip(ratio - nearer, 0, size[whom])
-    n_found, n_pairs, total = (
-        np.bincount(who, each, len(seekers)) for each in (size[whom], counted, counted * distance)
-    )
+    n_found = np.bincount(who, size[whom], len(seekers)).astype(int)
+    total = np.bincount(who, counted * distance, len(seekers)).astype(float)
     centre = _centres(who, whom, n_found > ratio)
 
     # Each group's points once, at their least distance, and then the units at those points.
@@ -182,7 +181,7 @@ def with_ties(problem: Problem, *, ratio: int) -> Groups:
     at = seeker_of[is_matched]
     neighbours = Pairs(centre_row[who[links]], others.row[units], distance[links])
     return Groups(
-        focal.row[is_matched], centre_row[at], n_pairs[at].astype(int), total[at], neighbours
+        focal.row[is_matched], centre_row[at], n_found[at].clip(max=ratio), total[at], neighbours
     )
 
 
