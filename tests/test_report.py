@@ -154,7 +154,7 @@ def test_a_plot_that_does_not_apply_names_those_that_do(flame, data):
 
 def test_the_report_gives_the_finding_and_whom_it_describes(engine, tmp_path):
     data, options = study("lalonde")
-    match(engine, data, "nearest", into="jobs", **options)
+    match(engine, data, "nearest", order="largest", into="jobs", **options)
     result = ame_sql.load("jobs", engine.db)
     page, row = Page(result.report(tmp_path / "new" / "r.html").read_text()), effect(result)
     assert row.ci_low < 0 < row.ci_high
