@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ame_sql.errors import InputError
 from ame_sql.settings.options import FLAG, Option, Options
 
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -32,7 +33,7 @@ def keywords_of(options: type[Options], given: dict[str, Any]) -> dict[str, Any]
         if option.kind is FLAG:
             keywords[option.name] = text
         elif option.kind.repeatable:
-            keywords[option.name] = _merged([option.parse(each) for each in text])
+            keywords[option.name] = _merged(option.name, [option.parse(each) for each in text])
         else:
             keywords[option.name] = option.parse(text)
     return keywords
@@ -71,7 +72,11 @@ def _flag(option: Option) -> click.Option:
     )
 
 
-def _merged(values: list[Any]) -> Any:
+def _merged(name: str, values: list[Any]) -> Any:
+    if any(isinstance(value, int) for value in values):
+        if len(values) > 1:
+            raise InputError(f"{spell_flag(name)} takes one number, or values by column; not both.")
+        return values[0]
     if all(isinstance(value, list) for value in values):
         return [item for value in values for item in value]
     return {name: item for value in values for name, item in (value or {}).items()} or None

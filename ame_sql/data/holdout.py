@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from ame_sql.data import limits
-from ame_sql.data.levels import check_binnable, spelling
+from ame_sql.data.levels import spelling
 from ame_sql.data.roles import Columns
 from ame_sql.data.sample import Sample, fetch
-from ame_sql.data.units import Arms, Units, encode_units, plan_encoding
+from ame_sql.data.units import Arms, Units, bins_of, count_levels, encode_units, plan_encoding
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Flame
@@ -39,17 +39,15 @@ def split_holdout(db: Database, units: Units, fraction: float | None) -> tuple[U
 def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
     """Another source's rows, in the codes of the data."""
     db, columns = source.db, holdout_columns(source, units.columns, units.book.names, settings)
-    bins = {covariate.name: covariate.bins for covariate in units.book if covariate.bins}
-    for column in columns.covariates:
-        if column.name in bins:
-            check_binnable(column)
+    bins = bins_of(units.book, columns)
     roles = replace(settings, missing="keep")
     assert columns.outcome
     if columns.outcome.is_number and settings.outcome not in (None, columns.outcome.name):
         roles = replace(roles, positive=None)  # it names a value of the source's outcome
     with db.atomic():
         rows = source.select(columns.used)
-        encoding = plan_encoding(source, rows, columns, bins, roles, like=units.encoding)
+        tally = count_levels(source, rows, columns, bins, roles)
+        encoding = plan_encoding(tally, columns, bins, roles, like=units.encoding)
         _check_size(encoding.rows)
         holdout = encode_units(db, rows, encoding, roles, "holdout")
     sample = fetch(db, holdout, None)

@@ -5,9 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,6 @@ from ame_sql.errors import InputError, listing
 Label = str | int | float | bool | None
 
 _EPOCH = datetime(1970, 1, 1)
-_AT_ONCE = 400  # columns; Postgres returns at most 1,664 values in a row
 _COMBINATIONS = 1_024
 _FEW_ROWS = 250_000  # too few to repay a look at them first
 _FEW_LEVELS = 12  # as of months, or of ratings from 0 to 10 and "none"
@@ -43,62 +41,13 @@ class Bins:
         return float(single) if float(single) < cut == float(str(single)) else None
 
     def label(self, index: int) -> str:
-        low = "(-inf" if index == 0 else f"[{self._show(self.cuts[index - 1])}"
-        return f"{low}, {'inf' if index == len(self.cuts) else self._show(self.cuts[index])})"
+        low = "(-inf" if index == 0 else f"[{self.show(self.cuts[index - 1])}"
+        return f"{low}, {'inf' if index == len(self.cuts) else self.show(self.cuts[index])})"
 
-    def _show(self, cut: float) -> str:
+    def show(self, cut: float) -> str:
         if self.is_time:
             return str(_EPOCH + timedelta(seconds=cut)).removesuffix(" 00:00:00")
         return repr(cut).removesuffix(".0")
-
-
-def make_bins(db: Database, rows: Name | Sql, column: Column, asked: int | Sequence[Any]) -> Bins:
-    check_binnable(column)
-    if isinstance(asked, int):
-        cuts = [row["cut"] for row in db.records("data/quantiles", rows=rows, x=column, n=asked)]
-    else:
-        cuts = [_cut_point(column, cut) for cut in asked]
-    # The outer bins are open-ended, so an infinite cut says nothing more.
-    finite = sorted({cut for cut in cuts if math.isfinite(cut)})
-    if not finite:
-        raise InputError(f"bins: {column.name!r} has no finite value or cut point to bin by.")
-    return Bins(finite, column.is_time, finite[len(finite) // 2])
-
-
-def whole_ranges(db: Database, rows: Name | Sql, columns: Sequence[Column]) -> dict[str, Bins]:
-    """One bin for each column that varies: its code says only whether it has a value."""
-    ranges = {}
-    for start in range(0, len(columns), _AT_ONCE):
-        batch = columns[start : start + _AT_ONCE]
-        found = db.record("data/ranges", rows=rows, columns=batch, limit=limits.MAGNITUDE)
-        for at, column in enumerate(batch):
-            low, high, mean = (found[f"{name}{at}"] for name in ("low", "high", "mean"))
-            if low != high:
-                limits.check_magnitude(column.name, max(-low, high))
-                # A round origin is the same on every engine, whatever the mean's last digits.
-                step = 2.0 ** (math.frexp(high - low)[1] - 8)
-                is_binary = (low, high, found[f"between{at}"]) == (0, 1, 0)
-                origin = 0.0 if is_binary else round(mean / step) * step
-                ranges[column.name] = Bins([], column.is_time, origin, is_binary)
-    return ranges
-
-
-def check_binnable(column: Column) -> None:
-    if not column.is_number and not column.is_time:
-        raise InputError(f"bins: {column.name!r} is not a number or date column. Cast it to one.")
-
-
-def _cut_point(column: Column, cut: float | str) -> float:
-    if column.is_number and isinstance(cut, float):
-        return cut
-    if column.is_time and isinstance(cut, str):
-        try:
-            moment = datetime.fromisoformat(cut)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except ValueError:
-            pass
-    wanted = "dates such as '2024-01-31'" if column.is_time else "numbers"
-    raise InputError(f"bins: the cut points of {column.name!r} must be {wanted}; got {cut!r}.")
 
 
 @dataclass(frozen=True)

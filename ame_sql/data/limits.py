@@ -4,6 +4,7 @@ from ame_sql.errors import InputError
 
 COVARIATES = 1_000
 LEVELS = 1_000_000  # of one covariate
+PERIODS = 5_000  # of a date binned by the calendar
 HOLDOUT_ROWS = 2_000_000
 CLASSES = 50  # of an outcome
 TERMS = 1_000  # of the propensity model

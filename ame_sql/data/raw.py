@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ame_sql.data import limits
-from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, make_bins, spelling
+from ame_sql.data.bins import make_bins
+from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, spelling
 from ame_sql.data.responses import Responses, check_sizes, coded_responses, read_responses
 from ame_sql.data.roles import Columns, score_columns
 from ame_sql.data.sample import Floats, Values

@@ -27,6 +27,7 @@ class Columns:
     extras: Mapping[str, Column] = field(default_factory=dict)
     propensity: Sequence[Column] = ()  # the user's own, for `aipw`
     predictions: Sequence[Column] = ()
+    binnable: Sequence[Column] = ()  # covariates that are binned if they prove to be measures
 
     @property
     def carried(self) -> list[Column]:
@@ -83,7 +84,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
 
     categorical = {column.ref for column in named("categorical", roles.categorical)}
     bins = {}
-    for name, cuts in (roles.bins or {}).items():
+    for name, cuts in roles.bins_by_column.items():
         ref = source.column(name, "bins").ref
         if ref not in covariates:
             raise InputError(f"bins: {name!r} is not among the covariates. Add it there.")
@@ -94,13 +95,13 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     if roles.reads_numbers:
         categorical |= {column.ref for column in exact} - {column.ref for column in bins}
     as_categories = {*categorical, *(column.ref for column in bins)}
+    as_categories |= {column.ref for column in exact}
     numbers = [
         column
         for column in covariates.values()
-        if roles.reads_numbers
-        and (column.is_number or column.is_time)
-        and column.ref not in as_categories
+        if (column.is_number or column.is_time) and column.ref not in as_categories
     ]
+    bins_measures = isinstance(roles, Flame) or isinstance(roles.bins, int)
     return Columns(
         id_column,
         treatment,
@@ -110,9 +111,10 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         keep,
         frozenset(covariates[column.ref].name for column in exact),
         bins,
-        numbers,
+        numbers if roles.reads_numbers else (),
         listed_names,
         extras,
+        binnable=numbers if bins_measures else (),
     )
 
 

@@ -8,6 +8,16 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ame_sql.data import limits
+from ame_sql.data.bins import (
+    DEFAULT_BINS,
+    MOST_LEVELS_UNASKED,
+    check_binnable,
+    evident_measures,
+    is_measure,
+    make_bins,
+    measure_bins,
+    whole_ranges,
+)
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.levels import (
     Bins,
@@ -15,8 +25,6 @@ from ame_sql.data.levels import (
     Level,
     Tally,
     check_not_amounts,
-    make_bins,
-    whole_ranges,
 )
 from ame_sql.data.responses import Outcome, Responses, check_sizes, coded_responses, read_responses
 from ame_sql.data.roles import Columns, assign_roles
@@ -27,7 +35,7 @@ from ame_sql.settings import Roles, Settings
 from ame_sql.settings.common import check_outcomes
 from ame_sql.sources.source import ROW_NUMBER, Source
 
-MOST_LEVELS_UNASKED = 100
+_BINS_STREAM = 7_919  # of draws, apart from the holdout's
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Encoding(Responses):
     book: Codebook
     constants: Sequence[str]
     rows: int
+    notes: Sequence[str] = ()  # on what the run chose by itself
 
     def counts_up(self, covariate: Covariate) -> bool:
         """Are its values consecutive integers, so that a code is a mere subtraction?"""
@@ -86,17 +95,54 @@ class Units:
         return Arms(self.census["n_control"], self.census["n_treated"])
 
 
-def read_units(source: Source, roles: Roles) -> Units:
+def read_units(source: Source, roles: Roles, stored: Codebook | None = None) -> Units:
+    """To read the source of a `stored` match again, its bins are taken as they were."""
     db, columns = source.db, assign_roles(source, roles)
     db.check_scratch()
     with db.atomic():
         rows = source.select(columns.used)
-        bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
-        bins |= whole_ranges(db, rows, columns.numbers)
-        units = encode_units(db, rows, plan_encoding(source, rows, columns, bins, roles), roles)
+        if stored:
+            bins = bins_of(stored, columns)
+            tally = count_levels(source, rows, columns, bins, roles)
+        else:
+            bins, tally = _choose_bins(source, rows, columns, roles)
+        units = encode_units(db, rows, plan_encoding(tally, columns, bins, roles), roles)
     if columns.id:
         check_ids(db, units.table, columns.id, Name("unit_id"))
     return units
+
+
+def bins_of(book: Codebook, columns: Columns) -> dict[str, Bins]:
+    """The bins of a codebook, to read other rows with."""
+    bins = {covariate.name: covariate.bins for covariate in book if covariate.bins}
+    for column in columns.covariates:
+        if column.name in bins:
+            check_binnable(column)
+    return bins
+
+
+def _choose_bins(
+    source: Source, rows: Name | Sql, columns: Columns, roles: Roles
+) -> tuple[dict[str, Bins], Tally]:
+    """The bins that were asked for and those of measures; and every covariate's levels."""
+    db, count = source.db, roles.bins if isinstance(roles.bins, int) else DEFAULT_BINS
+    bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
+    bins |= whole_ranges(db, rows, columns.numbers)
+    draw = {"id": columns.id, "salt": salt(roles.seed, _BINS_STREAM)}
+    bins |= measure_bins(db, rows, evident_measures(db, rows, columns.binnable), count, **draw)
+    tally = count_levels(source, rows, columns, bins, roles)
+    if others := [c for c in columns.binnable if c.name not in bins and is_measure(tally, c)]:
+        bins |= measure_bins(db, rows, others, count, **draw)
+        tally = count_levels(source, rows, columns, bins, roles)
+    return bins, tally
+
+
+def _bin_notes(columns: Columns, bins: Mapping[str, Bins]) -> list[str]:
+    chosen = {c.name: bins[c.name] for c in columns.binnable if c.name in bins}
+    cuts = [f"{name} at {', '.join(map(b.show, b.cuts))}" for name, b in chosen.items()]
+    if len(cuts) > 10:
+        cuts[10:] = [f"and {len(cuts) - 10:,} more"]
+    return [f"Binned {'; '.join(cuts)}. Set other cuts with bins."] if cuts else []
 
 
 def check_ids(db: Database, rows: Name | Sql, id: Column, column: Name) -> None:
@@ -174,19 +220,24 @@ def fingerprint(db: Database, units: Units) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
 
 
+def count_levels(
+    source: Source, rows: Name | Sql, columns: Columns, bins: Mapping[str, Bins], roles: Roles
+) -> Tally:
+    coded = map(Category, coded_responses(columns, roles))
+    covariates = (Category(column, bins.get(column.name)) for column in columns.covariates)
+    select = None if isinstance(rows, Table) else source.select
+    return Tally(source.db, rows, [*coded, *covariates], select)
+
+
 def plan_encoding(
-    source: Source,
-    rows: Name | Sql,
+    tally: Tally,
     columns: Columns,
     bins: Mapping[str, Bins],
     roles: Roles,
     like: Encoding | None = None,
 ) -> Encoding:
-    """Learn and check the values in a source's `rows`. A holdout is read `like` the data."""
+    """Learn and check the values in a source's rows. A holdout is read `like` the data."""
     categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
-    coded = map(Category, coded_responses(columns, roles))
-    select = None if isinstance(rows, Table) else source.select
-    tally = Tally(source.db, rows, [*coded, *categories.values()], select)
     check_sizes(tally, columns, roles, "holdout" if like else "source")
     undeclared = [] if like else [c for c in columns.covariates if c.name not in bins]
     undeclared = [column for column in undeclared if column.name not in columns.categorical]
@@ -218,6 +269,7 @@ def plan_encoding(
         book=book,
         constants=constants,
         rows=tally.rows,
+        notes=_bin_notes(columns, bins),
     )
 
 

@@ -73,7 +73,7 @@ def _exact_bins(grid: Grid) -> dict[str, Any] | None:
     """Bins are what lets FLAME read a number. Beside it, a distance should still read the number,
     unless the bins are what its groups must agree on."""
     names = {name.casefold() for name in grid.exact}
-    bins = grid.bins or {}
+    bins = grid.bins_by_column
     return {name: cuts for name, cuts in bins.items() if name.casefold() in names} or None
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
-from ame_sql.data.levels import check_binnable, make_bins
 from ame_sql.data.roles import Columns, assign_roles, reward_columns, score_columns
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, suggestion
@@ -85,7 +85,7 @@ def _check_columns(source: Source, columns: Columns, settings: Settings) -> None
     _check_readable(source, columns)
     for column, asked in (columns.bins or {}).items():
         check_binnable(column)
-        if not isinstance(asked, int):  # quantiles would read the rows
+        if isinstance(asked, list):  # quantiles and periods would read the rows
             make_bins(source.db, source.relation, column, asked)
     names = [column.name for column in columns.covariates]
     for name in getattr(settings, "weights", None) or ():

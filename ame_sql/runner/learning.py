@@ -158,7 +158,7 @@ def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
         rows = match.read_unchanged(source, roles, [c.name for c in chosen]).table
         chosen = [replace(column, ref=Name(f"kept{at}")) for at, column in enumerate(chosen)]
         matched = db.create("policy/matched", units=units, source=rows, features=chosen)
-    binned = list(settings.get("bins") or {})
+    binned = list(bins) if isinstance(bins := settings.get("bins"), dict) else []
     typed = [name for name in columns.categories if not places_of(name, binned)]
     categorical = [*settings["categorical"], *typed]
     return Rewards(

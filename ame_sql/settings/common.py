@@ -110,8 +110,11 @@ class Roles(Options):
         NAMES, "Columns to treat as categories whatever they look like.", default=()
     )
     keep: Names = option(NAMES, "Further columns to store in `units`.", default=())
-    bins: Cleaned[Bins | None, Mapping[str, Any] | None] = option(
-        BINS, "Per column, left-closed cut points or a number of quantiles.", default=None
+    bins: Cleaned[int | Bins | None, int | Mapping[str, Any] | None] = option(
+        BINS,
+        "The number of bins for every measure; or per column, that number, left-closed cut points "
+        "or a calendar period. Default: FLAME and DAME give a measure 5.",
+        default=None,
     )
     missing: Literal["keep", "drop", "impute", "level", "error"] = option(
         CHOICE,
@@ -131,6 +134,10 @@ class Roles(Options):
         default=None,
     )
     sheet: str | None = option(NAME, "The sheet of an xlsx file to read.", default=None)
+
+    @property
+    def bins_by_column(self) -> Mapping[str, Any]:
+        return self.bins if isinstance(self.bins, Mapping) else {}
 
     def other_source(self) -> Any:
         """A second source that the method reads, if any."""

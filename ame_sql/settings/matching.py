@@ -130,6 +130,11 @@ class _OnNumbers(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if isinstance(self.bins, int):
+            raise InputError(
+                f"{self.method} reads a measure by its values, so it takes no number of bins for "
+                "all of them. Leave out bins, or name the columns to bin."
+            )
         if self.missing == "impute":
             raise InputError(
                 f"{self.method} marks missing values with indicators, and does not impute. "

@@ -329,15 +329,22 @@ def mapping(expected: str, of: Callable[[Any], bool], clean: Callable[[Any], Any
     )
 
 
+_PERIODS = ("day", "week", "month", "quarter", "year")
+
+
 def _is_binning(value: Any) -> bool:
     if is_whole(value):
         return bool(2 <= value <= 1000)
+    if isinstance(value, str):
+        return value in _PERIODS
     return _is_list(value, lambda v: is_number(v) or isinstance(v, str | date)) and len(value) > 0
 
 
-def _binning(value: Any) -> int | list[float | str]:
+def _binning(value: Any) -> int | str | list[float | str]:
     if is_whole(value):
         return int(value)
+    if isinstance(value, str):
+        return value
     return [float(cut) if is_number(cut) else str(cut) for cut in value]
 
 
@@ -358,10 +365,15 @@ SIZE = Kind(
     lambda v: isinstance(v, str) and bool(re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", v, re.I)),
     metavar="SIZE",
 )
-BINS = mapping(
-    "a mapping of each column to its cut points, or to a number of quantiles from 2 to 1000",
-    _is_binning,
-    _binning,
+_BINS_BY_COLUMN = mapping("", _is_binning, _binning)
+BINS = Kind(
+    "a number of quantiles from 2 to 1000, or a mapping of each column to such a number, to its "
+    f"cut points, or to one of {', '.join(map(repr, _PERIODS))}",
+    lambda v: _is_binning(v) if is_whole(v) else _BINS_BY_COLUMN.accepts(v),
+    lambda v: int(v) if is_whole(v) else _BINS_BY_COLUMN.clean(v),
+    lambda text: int(text) if text.isdigit() else _parse_mapping(text),
+    "INTEGER|NAME=VALUE,...",
+    repeatable=True,
 )
 AMOUNTS = mapping(
     "a mapping of column names to numbers of at least 0",

@@ -31,7 +31,6 @@ from ame_sql.settings.options import (
     OptionalNames,
     Options,
     is_number,
-    is_whole,
     number,
     option,
     shared,
@@ -58,13 +57,6 @@ COST = Kind(
     lambda v: float(v) if is_number(v) else [float(each) for each in v],
     lambda text: [float(each) for each in text.split(",")] if "," in text else float(text),
     "NUMBER,...",
-)
-RULE_BINS = Kind(
-    f"a number of quantiles from 2 to 1000, or {BINS.expected}",
-    lambda v: BINS.accepts({"all": v} if is_whole(v) else v),
-    lambda v: int(v) if is_whole(v) else BINS.clean(v),
-    lambda text: int(text) if text.isdigit() else BINS.parse(text),
-    "INTEGER|NAME=VALUE,...",
 )
 COLUMNS = replace(NAMES, clean=lambda v: (v,) if isinstance(v, str) else tuple(v))  # may repeat
 
@@ -158,7 +150,7 @@ class RuleOptions(Options):
     )
     minimize: bool = option(FLAG, "Seek the lowest outcome, not the highest.", default=False)
     bins: Cleaned[int | Bins | None, Any] = option(
-        RULE_BINS,
+        BINS,
         "Split only at this many quantiles; or per column, at quantiles or cut points.",
         default=None,
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from ame_sql.data import limits
+from ame_sql.data.bins import whole_ranges
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.levels import (
     Category,
@@ -12,7 +13,6 @@ from ame_sql.data.levels import (
     Tally,
     check_subgroups,
     subgroup_labels,
-    whole_ranges,
 )
 from ame_sql.data.units import Units, fingerprint, read_units, salt
 from ame_sql.db.database import Database
@@ -92,7 +92,7 @@ class StoredMatch:
         changed = f"The source, {source}, has changed since the match"
         self.db.check_scratch()  # its refusal is no change to the source
         try:
-            units = read_units(source, replace(roles, keep=keep))
+            units = read_units(source, replace(roles, keep=keep), self.run.spec.book)
         except InputError as error:
             raise InputError(f"{changed}: {error}") from None
         if fingerprint(self.db, units) != self.run.fingerprint:

@@ -33,13 +33,26 @@ CASE CAST({{ date.ref }} AS text) WHEN '-infinity' THEN {{ low }} WHEN 'infinity
 {%- endif %}
 {% endmacro %}
 
-{# A category's value: the column's own, or the place of its bin. #}
+{% macro is_below(c, cut) -%}
+{{ number(c.column) }} < {{ cut }}
+{%- if c.column.kind == "float" and c.bins.single(cut) %} AND {{ number(c.column) }} <> {{ c.bins.single(cut) }}{% endif %}
+{%- endmacro %}
+
+{# The index of a value's bin among those from `first` to `last`. Many are searched by halves. #}
+{% macro bin_index(c, first, last) %}
+{% set half = (first + last) // 2 %}
+{% if last - first > 16 -%}
+CASE WHEN {{ is_below(c, c.bins.cuts[half]) }} THEN {{ bin_index(c, first, half) }} ELSE {{ bin_index(c, half + 1, last) }} END
+{%- else -%}
+CASE{% for index in range(first, last) %} WHEN {{ is_below(c, c.bins.cuts[index]) }} THEN {{ index }}{% endfor %}
+ WHEN {{ number(c.column) }} IS NOT NULL THEN {{ last }}
+{%- if c.column.is_time and 0 < last == c.bins.cuts|length %} ELSE {{ if_infinite(c.column, 0, last) }}{% endif %} END
+{%- endif %}
+{% endmacro %}
+
+{# A category's value: the column's own, or the index of its bin. #}
 {% macro category(c) %}
-{% if c.bins -%}
-CASE{% for cut in c.bins.cuts %} WHEN {{ number(c.column) }} < {{ cut }}
-{%- if c.column.kind == "float" and c.bins.single(cut) %} AND {{ number(c.column) }} <> {{ c.bins.single(cut) }}{% endif %} THEN {{ loop.index0 }}{% endfor %}
- WHEN {{ number(c.column) }} IS NOT NULL THEN {{ c.bins.cuts|length }}
-{%- if c.column.is_time and c.bins.cuts %} ELSE {{ if_infinite(c.column, 0, c.bins.cuts|length) }}{% endif %} END
+{% if c.bins %}{{ bin_index(c, 0, c.bins.cuts|length) }}
 {%- else %}{{ comparable(c.column.ref, c.column.kind) }}
 {%- endif %}
 {% endmacro %}

@@ -135,7 +135,7 @@ def type_cells(db: DuckDB, files: Sequence[InputFile], format: str, usage: Usage
     for at, (index, name) in enumerate(names.items()):
         use, column = uses[index], shapes[index]
         is_category = _is_among(name, [*roles.categorical, roles.extras().get("group")])
-        is_exact = _is_among(name, roles.exact) and not _is_among(name, roles.bins or ())
+        is_exact = _is_among(name, roles.exact) and not _is_among(name, roles.bins_by_column)
         is_measurable = use == "covariate" and not (is_category or is_exact or usage.is_format_1)
         meaning = _meaning_of(column, Context(name, roles, has_commas, is_measurable, is_category))
         if meaning.type == "double" and is_category:
