@@ -5,10 +5,10 @@ therefore says by itself which covariates its group shares, and their values.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,6 +121,7 @@ class Kept(NamedTuple):
 @dataclass(frozen=True)
 class Codebook:
     covariates: Sequence[Covariate]
+    strata: Covariate | None = None  # a further field, which every covariate set includes
 
     @classmethod
     def pack(cls, covariates: Iterable[Covariate]) -> Self:
@@ -132,11 +133,9 @@ class Codebook:
             shift += covariate.bits
         return cls(packed)
 
-    @classmethod
-    def from_json(cls, covariates: Iterable[Mapping[str, Any]]) -> Self:
-        return cls(
-            [Covariate(**{**c, "bins": c["bins"] and Bins(**c["bins"])}) for c in covariates]
-        )
+    def with_strata(self, name: str, count: int) -> Self:
+        field = Covariate(name, list(range(1, count + 1)), has_gaps=False, agreement=1 / count)
+        return replace(self, strata=self.pack([*self, field]).covariates[-1])
 
     def __iter__(self) -> Iterator[Covariate]:
         return iter(self.covariates)
@@ -147,7 +146,7 @@ class Codebook:
 
     @property
     def words(self) -> range:
-        return range(self.covariates[-1].word + 1)
+        return range((self.strata or self.covariates[-1]).word + 1)
 
     @property
     def binned(self) -> list[Covariate]:
@@ -159,9 +158,8 @@ class Codebook:
     def masks(self, dropped: Collection[str]) -> list[int]:
         """For each word, the bits of the covariates that are left."""
         masks = [0] * len(self.words)
-        for covariate in self:
-            if covariate.name not in dropped:
-                masks[covariate.word] |= covariate.mask << covariate.shift
+        for field in filter(None, [*self.where(lambda c: c.name not in dropped), self.strata]):
+            masks[field.word] |= field.mask << field.shift
         return masks
 
     def flags(self, names: Iterable[str]) -> list[int]:

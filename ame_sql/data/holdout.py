@@ -1,6 +1,5 @@
-"""The rows that rank covariates and fit the correction, and are never matched."""
+"""The rows that rank covariates, and are never matched."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -53,16 +52,6 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
     sample = fetch(db, holdout, None)
     db.discard(holdout.table)
     return _recoded(sample, units)
-
-
-def can_correct(holdout: Sample, units: Units, loose: Collection[int]) -> bool:
-    """Does a separate holdout have the source's outcome, and its levels of these covariates?"""
-    ours, theirs = units.outcome, holdout.outcome
-    if not ours or not theirs or (ours.name, ours.type) != (theirs.name, theirs.type):
-        return False
-    sizes = {index: len(units.book.covariates[index].labels) for index in loose}
-    seen = (np.bincount(holdout.codes[p], minlength=n + 1)[1 : n + 1] > 0 for p, n in sizes.items())
-    return all(levels.sum() >= 0.95 * len(levels) for levels in seen)
 
 
 def holdout_columns(source: Source, data: Columns, names: list[str], settings: Flame) -> Columns:

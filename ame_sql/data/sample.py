@@ -72,6 +72,13 @@ class Sample(Values):
     def gaps(self, book: Codebook) -> NDArray[np.bool_]:
         return np.equal(self.codes, [[covariate.null_code] for covariate in book])
 
+    def even(self) -> Self:
+        """As many of each arm, so that the smaller has an equal say in a quantile."""
+        size = min(self.sizes) or len(self)
+        return self[
+            np.r_[np.flatnonzero(self.treated)[:size], np.flatnonzero(~self.treated)[:size]]
+        ]
+
     def arms(self) -> tuple[Self, Self]:
         return self[~self.treated], self[self.treated]
 
@@ -97,15 +104,18 @@ def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
 
 
 def to_sample(found: Mapping[str, NDArray[Any]], units: Units) -> Sample:
-    """Unpack fetched columns: treated, y, and the keys and raw values."""
-    book = units.book
+    return replace(unpack(found, units.book), outcome=units.outcome)
+
+
+def unpack(found: Mapping[str, NDArray[Any]], book: Codebook) -> Sample:
+    """From fetched columns: treated, y, and the keys and raw values."""
     return Sample(
         np.array([c.codes_in(found[f"k{c.word}"]) for c in book], dtype=np.int32),
         {c.place: found[f"r{c.place}"] for c in book.binned},
         found["treated"] == 1,
         found["y"],
         [covariate.labels for covariate in book],
-        units.outcome,
+        None,
     )
 
 

@@ -16,6 +16,7 @@ from ame_sql.data.units import Arms
 from ame_sql.db.values import Record
 from ame_sql.design.design import TARGETS, Design, arms_of
 from ame_sql.errors import GateError
+from ame_sql.models.terms import MANY_LEVELS
 from ame_sql.settings import Settings
 
 COLUMNS = {
@@ -27,9 +28,11 @@ COLUMNS = {
     **dict.fromkeys(["variance_ratio_before", "variance_ratio_after"], float),
     "verdict": str,
     "denominator": str,
+    "smd_matched": float,
 }
 DENOMINATORS = {"treated": (0, 1), "control": (1, 0), "pooled": (1, 1)}
 ADEQUATE, TOLERABLE = 0.1, 0.2
+_VERDICTS = (None, "adequate", "tolerable", "serious")
 
 
 class Moments(NamedTuple):
@@ -55,11 +58,9 @@ class Sums:
     arms: Sequence[Mapping[int, LevelSums]]  # [arm][place of the covariate]
 
     @classmethod
-    def of(cls, design: Design, subgroup: int | None = None) -> Self:
+    def of(cls, design: Design) -> Self:
         book = design.spec.book
-        found = design.db.arrays(
-            "design/level_sums", rows=design.rows, chunks=book.chunks, subgroup=subgroup
-        )
+        found = design.db.arrays("design/level_sums", rows=design.rows, chunks=book.chunks)
         names = [f"{name}{power}" for name in LevelSums._fields[:3] for power in range(3)]
         columns = np.array([found[name] for name in (*names, *LevelSums._fields[3:])])
         arms: list[dict[int, LevelSums]] = [{}, {}]
@@ -106,13 +107,18 @@ class Sums:
         ]
 
 
+def imbalance_of(row: Record) -> float | None:
+    """The size of the difference that a row's verdict is on. Format 1 judged `smd_after`."""
+    smd = row["smd_after"] if row["smd_matched"] is None else row["smd_matched"]
+    return None if smd is None else float(abs(smd))
+
+
 def worst_imbalance(balance: Sequence[Record]) -> Record | None:
-    known = [row for row in balance if row["smd_after"] is not None]
-    return max(
-        known,
-        key=lambda row: (round(abs(row["smd_after"]), 9), round(abs(row["smd_before"] or 0), 9)),
-        default=None,
-    )
+    def badness(row: Record) -> tuple[float, ...]:
+        sizes = imbalance_of(row) or 0, abs(row.get("smd_before") or 0)
+        return _VERDICTS.index(row["verdict"]), *(round(size, 9) for size in sizes)
+
+    return max((row for row in balance if row["verdict"]), key=badness, default=None)
 
 
 def _rows(
@@ -142,13 +148,17 @@ def _rows(
             has_ratio=not covariate.bins.is_binary,
         )
     shares = [(arm[0] / (arm[0].sum() or math.nan)).tolist() for arm in (*before, *after)]
+    # Among many levels, some differ by three standard errors through chance alone.
+    chance = 3 * math.sqrt(sum(1 / (each.matched[0].sum() or 1) for each in sums))
     for code in [*range(1, len(covariate.labels) + 1), 0]:
         is_shown = not covariate.is_number or covariate.label(code) is None
         if is_shown and (shares[0][code] or shares[1][code]):
             moments = [Moments(arm[code], arm[code] * (1 - arm[code])) for arm in shares]
-            yield balance_row(
-                covariate.name, level_text(covariate.label(code)), moments[:2], moments[2:], targets
-            )
+            level = level_text(covariate.label(code))
+            row = balance_row(covariate.name, level, moments[:2], moments[2:], targets)
+            if len(covariate.labels) > MANY_LEVELS and row["verdict"]:
+                row["verdict"] = verdict(max(0.0, abs(row["smd_matched"]) - chance))
+            yield row
 
 
 def moments_of(sums: Floats, squared_weights: float) -> Moments:
@@ -188,8 +198,14 @@ def balance_row(
             if has_ratio and control.variance > 0
             else None,
         }
+    # The verdict is on the matched units' own scale, so no other unit has a say in it.
+    gap = after[1].mean - after[0].mean
+    spread = sum(t * arm.variance for t, arm in zip(targets, after, strict=True)) / sum(targets)
+    spread = spread or (after[0].variance + after[1].variance) / 2 + gap**2 / 4
+    is_rounding = abs(gap) <= 1e-11 * max(abs(after[1].mean), math.sqrt(spread))
+    row["smd_matched"] = 0.0 if is_rounding else gap / math.sqrt(spread)
     row = {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()}
-    return row | {"verdict": verdict(row["smd_after"])}
+    return row | {"verdict": verdict(row["smd_matched"])}
 
 
 def verdict(smd: float | None) -> str | None:
@@ -206,25 +222,26 @@ def level_text(label: Label) -> str:
 
 def check_gates(
     matched: Arms,
-    eligible: Sequence[int],
+    eligible: Arms,
     balance: Sequence[Record],
+    withheld: str | None,
     settings: Settings,
 ) -> None:
-    targets = arms_of(settings.estimand)
-    share = sum(matched[a] for a in targets) / sum(eligible[a] for a in targets)
+    arms, least, most = arms_of(settings.estimand), settings.min_matched_share, settings.max_smd
+    share = sum(matched[arm] for arm in arms) / sum(eligible[arm] for arm in arms)
     failures = []
-    if settings.min_matched_share is not None and share < settings.min_matched_share:
-        failures.append(
-            f"the matched share is {share:.4g}, below min_matched_share "
-            f"({settings.min_matched_share:g})"
-        )
-    if settings.max_smd is not None:
-        if (worst := worst_imbalance(balance)) is None:
+    if least is not None and share < least:
+        failures.append(f"the matched share is {share:.4g}, below min_matched_share ({least:g})")
+    if most is not None:
+        worst = max(balance, key=lambda row: imbalance_of(row) or 0)
+        if not any(matched):
             failures.append("nothing matched, so max_smd cannot be met")
-        elif abs(worst["smd_after"]) > settings.max_smd:
+        elif (smd := imbalance_of(worst) or 0) > most:
             failures.append(
-                f"the standardized difference of {worst['covariate']!r} is "
-                f"{abs(worst['smd_after']):.3g}, above max_smd ({settings.max_smd:g})"
+                f"the standardized difference of {worst['covariate']!r} is {smd:.3g}, above "
+                f"max_smd ({most:g})"
             )
+    if withheld and (least is not None or most is not None):
+        failures.append("the arms do not overlap, so there is no estimate")
     if failures:
         raise GateError(f"A quality gate failed: {' and '.join(failures)}. Nothing was stored.")

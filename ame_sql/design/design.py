@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ame_sql.data.codebook import Codebook
-from ame_sql.data.sample import Sample
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Kind, Record, Sql, Table
+from ame_sql.models.terms import Formula
 
 # Whose effects an estimand averages: (the controls', the treated's).
 TARGETS = {"ATT": (0, 1), "ATE": (1, 1), "ATC": (1, 0)}
@@ -85,6 +85,14 @@ def make_design(
     return Design(db, spec, rows, members, groups)
 
 
+class Strata(NamedTuple):
+    """Intervals of a propensity score, on which the units of every group agree."""
+
+    score: Formula  # the log odds
+    cuts: Sequence[float]
+    covariates: Sequence[str]  # those that the score is fitted on
+
+
 class Stop(NamedTuple):
     reason: str
     detail: str
@@ -110,7 +118,7 @@ class Matching:
     labels: Sql | None = None  # for each last number of the key, a further shared `value` as JSON
     notes: Sequence[str] = ()
     details: Record = field(default_factory=dict)
-    holdout: "Sample | None" = None
+    strata: Strata | None = None
 
 
 def stored_columns(units: Units) -> list[str]:

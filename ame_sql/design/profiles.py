@@ -11,7 +11,7 @@ from ame_sql.data.levels import Label
 from ame_sql.data.sample import Floats, download
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Table
-from ame_sql.design.balance import Moments, balance_row, level_text, moments_of
+from ame_sql.design.balance import Moments, balance_row, level_text, moments_of, verdict
 
 UNMATCHED_COLUMNS = {
     **dict.fromkeys(["covariate", "level"], str),
@@ -169,6 +169,7 @@ def unmatched_rows(profile: Profile, arm: int) -> Iterator[Record]:
             "mean_matched": row["mean_control_after"],
             "mean_unmatched": row["mean_treated_after"],
             "smd": row["smd_after"],
+            "verdict": verdict(row["smd_after"]),
             "n_matched": int(matched[0].sum()),
             "n_unmatched": int(left[0].sum()),
         }

@@ -12,7 +12,7 @@ import numpy as np
 from ame_sql.data.responses import truth_of
 from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record
-from ame_sql.design.balance import worst_imbalance
+from ame_sql.design.balance import imbalance_of, worst_imbalance
 from ame_sql.design.profiles import Variable, weighted_rows
 from ame_sql.errors import InputError, listing
 from ame_sql.inference import clusters, survival
@@ -91,7 +91,7 @@ def _imbalance(sets: Sets) -> list[str]:
     if not worst or worst["verdict"] != "serious":
         return []
     return [
-        f"The arms still differ on {worst['covariate']!r} by {abs(worst['smd_after']):.2f} "
+        f"The arms still differ on {worst['covariate']!r} by {imbalance_of(worst):.2f} "
         "standard deviations, and nothing here corrects for that. Match more closely."
     ]
 

@@ -78,7 +78,7 @@ class System:
     penalties: Floats
 
     @cached_property
-    def _inverse(self) -> Floats:
+    def inverse(self) -> Floats:
         penalties = self.penalties[: len(self.gram)]
         used = np.flatnonzero(np.isfinite(penalties))
         own = self.gram[np.ix_(used, used)] + np.diag(penalties[used])
@@ -89,14 +89,15 @@ class System:
 
     @cached_property
     def _by_level(self) -> Floats:
-        return 1 / (self.matrix.sums(self.weights) + self.penalties + 1e-300)[len(self.gram) :]
+        diagonal = self.matrix.sums(self.weights) + self.penalties + 1e-300
+        return np.asarray(1 / diagonal[len(self.gram) :])
 
     def solve(self, right: Floats) -> Floats:
         """By conjugate gradients, which the dense inverse alone ends in one step."""
         size, is_used = len(self.gram), np.isfinite(self.penalties)
 
         def guess(left: Floats) -> Floats:
-            return np.r_[self._inverse @ left[:size], self._by_level * left[size:]]
+            return np.concatenate([self.inverse @ left[:size], self._by_level * left[size:]])
 
         if not is_used[size:].any():
             return guess(right)
@@ -117,7 +118,7 @@ class System:
     def leverages(self) -> Floats:
         """How much of each row's own noise its fitted value takes up."""
         matrix = self.matrix
-        spare = 1 - self.weights * np.einsum("ij,ij->j", self._inverse @ matrix.dense, matrix.dense)
+        spare = 1 - self.weights * np.einsum("ij,ij->j", self.inverse @ matrix.dense, matrix.dense)
         for term, levels in matrix.levels.items():
             spare *= (
                 1
@@ -126,7 +127,7 @@ class System:
         return np.asarray(np.clip(1 - spare, 0, 0.95))
 
     def freedom_used(self) -> float:
-        return float(np.sum(self._inverse * self.gram))
+        return float(np.sum(self.inverse * self.gram))
 
 
 @dataclass(frozen=True)
@@ -142,20 +143,23 @@ class Fit:
         return self.system.matrix.model(self.coefficients)
 
     def relevant(self, level: float) -> frozenset[int]:
-        """The covariates of the terms that Wald's test finds at this level."""
+        return frozenset().union(*self.significant(level))
+
+    def significant(self, level: float) -> set[frozenset[int]]:
+        """The covariates, and the products of covariates, that Wald's test finds at this level."""
         from scipy.special import chdtrc
 
-        system, matrix, found = self.system, self.system.matrix, set[int]()
+        system, matrix, found = self.system, self.system.matrix, {t.places for t in self.shown}
         for places in {term.places for term in matrix.fixed}:
             spans = (matrix.spans[term] for term in matrix.fixed if term.places == places)
             own = np.r_[tuple(spans)]
             own = own[np.isfinite(system.penalties[own])]
-            inverse, beta = system._inverse[np.ix_(own, own)], self.coefficients[own]
+            inverse, beta = system.inverse[np.ix_(own, own)], self.coefficients[own]
             freedom = max(1.0, len(own) - np.diag(inverse) @ system.penalties[own])
             statistic = beta @ np.linalg.lstsq(inverse, beta, rcond=1e-14)[0] if len(own) else 0
             if statistic > 0 and chdtrc(freedom, statistic / max(self.noise, 1e-300)) < level:
-                found |= places
-        return frozenset(found.union(*(term.places for term in self.shown)))
+                found.add(places)
+        return found
 
 
 def fit_linear(matrix: Matrix, y: Floats, weights: Floats, gram: Floats | None = None) -> Fit:

@@ -6,7 +6,7 @@ evaluated on a sample in Python, and on the packed keys in SQL by the macro `for
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,6 +25,8 @@ _ROWS_PAST_KNOT = 20
 _MOST_BENDS = 500  # over all measures
 _FEW_VALUES = 6  # a measure with no more is cut between each two, to form products
 _MOST_WHOLE_NUMBERS = 100_000
+_ROWS_PER_LEVEL = 20
+_MOST_NUMBERS = 12_000_000  # in the matrix of one arm
 _BEND_PRIOR = 0.25  # the prior variance of a ramp's rise, beside that of a level or a line
 
 
@@ -38,7 +40,7 @@ class Cells:
 
     def of(self, sample: Values) -> Ints:
         codes = np.minimum(sample.codes[self.place], len(self) - 1).astype(np.intp)
-        return codes if self.merged is None else self.merged[codes]
+        return np.asarray(codes if self.merged is None else self.merged[codes])
 
     def __len__(self) -> int:
         return self.size if self.merged is None else len(self.merged)
@@ -87,12 +89,13 @@ class Ramp:
     by_code: Floats | None = None
 
     def at(self, values: Floats) -> Floats:
-        return np.nan_to_num((np.clip(values, self.low, self.high) - self.center) / self.spread)
+        held = np.clip(values, self.low, self.high)
+        return np.asarray(np.nan_to_num((held - self.center) / self.spread))
 
     def of(self, sample: Values) -> Floats:
         if self.by_code is None:
             return self.at(sample.raw[self.place])
-        return self.at(self.by_code)[np.minimum(sample.codes[self.place], len(self.by_code) - 1)]
+        return np.asarray(self.at(self.by_code).take(sample.codes[self.place], mode="clip"))
 
 
 Factor = Cells | Steps | WholeNumbers
@@ -137,12 +140,37 @@ class Term:
     def name(self, book: Codebook) -> str:
         return " x ".join(book.covariates[place].name for place in sorted(self.places))
 
+    def label(self, book: Codebook, index: int) -> str:
+        """Of one coefficient."""
+
+        def between(place: int, low: float, high: float) -> str:
+            covariate = book.covariates[place]
+            origin = covariate.bins.origin if covariate.bins else 0
+            span = f" in [{low + origin:.6g}, {high + origin:.6g})"
+            return covariate.name + span * (low > -math.inf or high < math.inf)
+
+        parts = []
+        cells = np.unravel_index(index, [factor.size for factor in self.cells] or 1)
+        for factor, cell in zip(self.cells, map(int, cells), strict=False):
+            covariate = book.covariates[factor.place]
+            if cell and isinstance(factor, Steps):
+                parts.append(
+                    between(factor.place, *[-math.inf, *factor.cuts, math.inf][cell - 1 : cell + 1])
+                )
+            elif cell and isinstance(factor, Cells) and factor.merged is not None:
+                own = [covariate.label(int(code)) for code in np.flatnonzero(factor.merged == cell)]
+                parts.append(f"{covariate.name} in [{own[0]}, {own[-1]}]")
+            else:
+                label = covariate.label(cell)
+                parts.append(f"{covariate.name}={'(missing)' if label is None else label}")
+        return " x ".join(parts + [between(r.place, r.low, r.high) for r in self.ramps])
+
 
 def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
     """Each level, and a piecewise-linear curve of each measure, with knots at the sample's
     quantiles. Whole numbers may be amounts or codes, so they get both."""
     measures = {c.place: found for c in covariates if (found := _measure(c, sample))}
-    quantiles = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
+    quantiles: Sequence[float] = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
     quantiles = quantiles if len(measures) <= _MOST_BENDS / 2 else ()
     terms = []
     for c in covariates:
@@ -193,7 +221,7 @@ def _measure(covariate: Covariate, sample: Values) -> tuple[Floats, Floats | Non
 
 
 def _quantiles(ascending: Floats, shares: Sequence[float]) -> Floats:
-    return ascending[(np.array(shares) * (len(ascending) - 1)).astype(int)]
+    return ascending.take([int(share * (len(ascending) - 1)) for share in shares])
 
 
 def _ramp(
@@ -254,7 +282,7 @@ class Model:
 
     def plus(self, other: "Model") -> "Model":
         ours, theirs = self.coefficients, other.coefficients
-        both = {term: ours.get(term, 0) + theirs.get(term, 0) for term in ours | theirs}
+        both = ours | theirs | {term: ours[term] + theirs[term] for term in ours if term in theirs}
         return Model(self.intercept + other.intercept, both)
 
     def formula(self, book: Codebook) -> Formula:
@@ -289,3 +317,11 @@ def _pieces(ramps: Sequence[tuple[Ramp, float]]) -> Iterator[tuple[float, float,
             slope += coefficient / ramp.spread * (held is None)
             intercept += coefficient / ramp.spread * ((held or 0.0) - ramp.center)
         yield float(high), float(intercept), slope
+
+
+def rows_to_fit(covariates: Iterable[Covariate], usual: int) -> int:
+    """How many rows of each arm to fit on: fewer if the matrix is wide, more for many levels."""
+    sizes = [10 if c.bins else len(c.labels) + 1 for c in covariates]
+    width = min(sum(size for size in sizes if size <= MANY_LEVELS + 1), 1_500)
+    wanted = max(usual, _ROWS_PER_LEVEL * max(sizes))
+    return min(wanted, max(_MOST_NUMBERS // (width + 1), wanted * (wanted > usual) // 4), 1_000_000)

@@ -1,11 +1,10 @@
 """What a match found, whom that describes and how far to trust it, in plain words."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ame_sql.db.values import Record
-from ame_sql.design.balance import worst_imbalance
+from ame_sql.design.balance import imbalance_of, worst_imbalance
 from ame_sql.design.design import arms_of
 from ame_sql.report.data import ReportData
 from ame_sql.report.summary import WHOM
@@ -31,6 +30,8 @@ def finding(data: ReportData) -> Finding:
     run, outcome = data.run, data.run.outcome
     if not run.n_groups:
         return Finding("No units matched, so there is no estimate.", REGISTRY[run.method].advice)
+    if run.withheld:
+        return Finding("The data cannot tell what the effect is.", run.withheld)
     if not outcome:
         return Finding(
             f"The match made {run.n_groups:,} group(s) of similar units.",
@@ -78,7 +79,14 @@ def checks(data: ReportData) -> list[Check]:
     """Those that need only the small tables."""
     if not data.run.n_groups:
         return []
-    return [_coverage(data), *_balance(data.summaries["balance"])]
+    apart = (
+        [Check("poor", "The arms do not overlap", data.run.withheld)] if data.run.withheld else []
+    )
+    return [
+        *apart,
+        _coverage(data),
+        *_balance([*data.summaries["balance"], *data.run.hidden_imbalance]),
+    ]
 
 
 def hidden_bias(data: ReportData) -> Check:
@@ -143,7 +151,7 @@ def _coverage(data: ReportData) -> Check:
 def _balance(balance: Sequence[Record]) -> Iterator[Check]:
     if (worst := worst_imbalance(balance)) is None:
         return
-    if (gap := abs(worst["smd_after"])) < 0.0005:
+    if (gap := imbalance_of(worst) or 0) < 0.0005:
         text = f"Treated and controls have {'all but ' * (gap > 0)}the same mix of every covariate."
         yield Check("good", "Like is compared with like", text)
         return
@@ -151,8 +159,6 @@ def _balance(balance: Sequence[Record]) -> Iterator[Check]:
         f"The widest gap left is in {worst['covariate']}: {gap:.3f} standard deviations. "
         "Below 0.1 is usually taken as adequate, and above 0.2 as serious."
     )
-    if math.isinf(gap):
-        text = f"No treated unit has the same {worst['covariate']} as any control."
     yield {
         "adequate": Check("good", "Like is compared with like", text),
         "tolerable": Check("fair", "The compared units differ a little", text),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ame_sql.data.units import Arms
 from ame_sql.db.values import Record
-from ame_sql.design.balance import worst_imbalance
+from ame_sql.design.balance import imbalance_of, worst_imbalance
 from ame_sql.design.design import Round
 from ame_sql.report.text import decimals, named, percent, sectioned, source_of, text_table
 from ame_sql.settings.registry import REGISTRY
@@ -27,12 +27,13 @@ def summarize(finished: Finished[MatchRun]) -> str:
         "Effect": list(_effect(tables["effects"], run)),
         "Units": _units(run),
         "Covariates": [f"{named(names)} (assumed pre-treatment)"],
+        "Strata": _strata(run),
         "Rounds": _rounds(read_rounds(tables["iterations"]), run.method, len(names))
         if has_rounds
         else [],
         "Stopped": [run.stop.detail] * has_rounds,
         "Design": [run.stop.detail] * (run.stop.reason == "complete"),
-        "Balance": _balance(tables["balance"]),
+        "Balance": _balance([*tables["balance"], *run.hidden_imbalance]),
         "Notes": run.notes,
         "Stored": [f"{prefix}_*"] if prefix else [],
     }
@@ -42,6 +43,9 @@ def summarize(finished: Finished[MatchRun]) -> str:
 def _effect(effects: Sequence[Record], run: MatchRun) -> Iterator[str]:
     if not run.n_groups:
         yield f"No units matched, so there is no estimate. {REGISTRY[run.method].advice}"
+        return
+    if run.withheld:
+        yield run.withheld
         return
     estimand, outcome_type = run.estimand, run.outcome and run.outcome.type
     rows = [row for row in effects if row["estimand"] == estimand]
@@ -91,6 +95,15 @@ def _units(run: MatchRun) -> list[str]:
     return [total, *text_table(("", "treated", "control"), rows)]
 
 
+def _strata(run: MatchRun) -> list[str]:
+    if not (strata := run.strata):
+        return []
+    return [
+        f"Every group lies within one of {len(strata.cuts) + 1} strata of a propensity score on "
+        f"{named(strata.covariates)}. stratify=False turns this off."
+    ]
+
+
 def _rounds(rounds: Sequence[Round], method: str, covariates: int) -> list[str]:
     rows, before, order = [], set[str](), []
     for iteration, played in enumerate(rounds, 1):
@@ -117,12 +130,13 @@ def _balance(balance: Sequence[Record]) -> list[str]:
     if (worst := worst_imbalance(balance)) is None:
         return []
     what = worst["covariate"] + (f" = {worst['level']}" if worst["level"] is not None else "")
-    before = f"{abs(worst['smd_before']):.3f}" if worst["smd_before"] is not None else "unknown"
-    if not worst["smd_after"]:
+    smd, before = imbalance_of(worst), worst.get("smd_before")
+    if not smd:
+        was = "unknown" if before is None else f"{abs(before):.3f}"
         return [
-            f"Every standardized difference is 0. Before matching, the worst was {before} ({what})."
+            f"Every standardized difference is 0. Before matching, the worst was {was} ({what})."
         ]
+    end = "over all its levels." if before is None else f"it was {abs(before):.3f} before matching."
     return [
-        f"The worst standardized difference is {abs(worst['smd_after']):.3f} ({worst['verdict']}), "
-        f"for {what}; it was {before} before matching."
+        f"The worst standardized difference is {smd:.3f} ({worst['verdict']}), for {what}; {end}"
     ]

@@ -7,7 +7,7 @@ from itertools import islice, product
 from typing import Any, NamedTuple, get_args
 
 from ame_sql.db.values import Record
-from ame_sql.design.balance import worst_imbalance
+from ame_sql.design.balance import imbalance_of, worst_imbalance
 from ame_sql.errors import InputError, listing
 from ame_sql.progress import showing_progress
 from ame_sql.runner import life_cycle
@@ -118,7 +118,7 @@ def _estimates(design: Variant) -> Iterator[Record]:
         raise InputError(f"{design}: {error}") from None
     finished.home.close()
     run, small, estimand = finished.run, finished.summaries, design.settings.estimand
-    worst = worst_imbalance(small["balance"]) or {}
+    worst = worst_imbalance([*small["balance"], *run.hidden_imbalance]) or {}
     # A design that matches nobody keeps its row.
     for effect in [row for row in small["effects"] if row["estimand"] == estimand] or [{}]:
         yield {
@@ -127,7 +127,7 @@ def _estimates(design: Variant) -> Iterator[Record]:
             "n_treated": run.matched.treated,
             "n_control": run.matched.control,
             "matched_share": effect.get("matched_share", 0.0),
-            "max_smd": abs(worst["smd_after"]) if worst else None,
+            "max_smd": imbalance_of(worst) if worst else None,
             "worst_covariate": worst.get("covariate"),
             "verdict": worst.get("verdict"),
         }

@@ -4,16 +4,14 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ame_sql.data.holdout import can_correct
-from ame_sql.data.sample import Sample, sample_of
+from ame_sql.data.codebook import Chunk
 from ame_sql.data.units import Units, fingerprint, read_units
-from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql, free_names
 from ame_sql.design.balance import Sums, check_gates
-from ame_sql.design.design import DesignSpec, Matching
+from ame_sql.design.design import Matching
+from ame_sql.design.review import Review
 from ame_sql.errors import listing
 from ame_sql.estimation.effects import Estimate, estimate
-from ame_sql.models.correction import Model
 from ame_sql.settings import Settings
 from ame_sql.settings.common import missing_notes
 from ame_sql.settings.registry import REGISTRY
@@ -42,13 +40,19 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
     log.info("Computing effects and balance")
     sums = Sums.of(design)
     balance = sums.balance(settings.estimand)
-    check_gates(sums.matched, units.eligible, balance, settings)
-    model = fit_model(db, units, matching.holdout, design.spec, settings)
-    found = None
+    review, found = Review.of(design, settings.estimand), None
     if units.outcome:
         found = estimate(
-            design, units.outcome, estimand=settings.estimand, model=model, eligible=units.eligible
+            design,
+            units.outcome,
+            estimand=settings.estimand,
+            adjust=settings.adjust,
+            eligible=units.eligible,
+            review=review,
         )
+    hidden = review.imbalance(found.correction.matters if found and found.correction else None)
+    withheld = found.withheld if found else None
+    check_gates(sums.matched, units.eligible, [*balance, *hidden], withheld, settings)
 
     log.info("Writing the result")
     notes = [*matching.notes, *_notes(units, sums, settings)]
@@ -65,7 +69,9 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         columns=_columns(source, units),
         spec=design.spec,
         outcome=found.outcome if found else None,
-        model=model,
+        strata=matching.strata,
+        hidden_imbalance=hidden,
+        withheld=withheld,
     )
     summaries = {
         "iterations": write_rounds(matching.rounds, sums.matched),
@@ -80,24 +86,14 @@ def effects_by(match: StoredMatch, by: str) -> list[Record]:
     run, (design, labels) = match.run, match.design(by)
     assert run.outcome
     eligible = None if labels else run.eligible
-    found = estimate(design, run.outcome, estimand=run.estimand, model=run.model, eligible=eligible)
+    found = estimate(
+        design, run.outcome, estimand=run.estimand, adjust=run.settings["adjust"], eligible=eligible
+    )
     return [
         {"subgroup": labels[subgroup] if labels else subgroup, **row}
         for subgroup in labels or found.effects
         for row in found.effects.get(subgroup, ())
     ]
-
-
-def fit_model(
-    db: Database, units: Units, holdout: Sample | None, spec: DesignSpec, settings: Settings
-) -> Model | None:
-    if not settings.adjust or not units.outcome:
-        return None
-    loose = {c.place for c in units.book if c.name in spec.inexact}
-    if holdout and (units.holdout_cuts or can_correct(holdout, units, loose)):
-        return Model.fit(holdout, units.outcome, loose, None)
-    sample = sample_of(db, units, 50_000 if loose else 5_000)
-    return Model.fit(sample, units.outcome, loose, units.usable)
 
 
 def _large_tables(
@@ -106,6 +102,7 @@ def _large_tables(
     design, book = matching.design, run.spec.book
     db, values = design.db, {"matching": matching, "cates": found and found.groups}
     never_shared = frozenset.intersection(*(each.dropped for each in matching.rounds))
+    shared = [k for k in book.chunks if {c.name for c in k.covariates} - never_shared]
     return {
         "units": db.sql(
             "result/units",
@@ -118,7 +115,7 @@ def _large_tables(
         "groups": db.sql(
             "result/groups",
             groups=design.groups,
-            chunks=[k for k in book.chunks if {c.name for c in k.covariates} - never_shared],
+            chunks=shared + ([Chunk([book.strata])] if book.strata else []),
             sizes=[len(book.names) - len(each.dropped) for each in matching.rounds],
             **values,
         ),

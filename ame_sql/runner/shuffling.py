@@ -1,6 +1,6 @@
 """Greedy matching, repeated over orders of the units that choose.
 
-The score and the outcome model are fitted once. A batch of runs is then analysed as the subgroups
+The score and the correction are fitted once. A batch of runs is then analysed as the subgroups
 of one match, by the statements and formulas that analyse any other.
 """
 
@@ -23,14 +23,12 @@ from ame_sql.db.values import Name, Record
 from ame_sql.design.design import DesignSpec, make_design
 from ame_sql.design.profiles import Variable, outcome_label
 from ame_sql.errors import InputError, listing
-from ame_sql.estimation.effects import estimate
+from ame_sql.estimation.effects import Estimate, estimate
 from ame_sql.inference import clusters
 from ame_sql.inference.survival import kaplan_meier, marginal_cox
 from ame_sql.inference.time_to_event import checked_events, checked_times
 from ame_sql.methods.distance.solvers.problem import Ints, Pairs
 from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
-from ame_sql.models.correction import Model
-from ame_sql.runner.matching import fit_model
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.settings.robustness import Shuffle
 from ame_sql.sources.source import Source
@@ -89,7 +87,6 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Runs:
     problem, focal, others = space.problem(arms, arm), arms[arm], arms[1 - arm]
     dropped = frozenset(units.book.names) - units.columns.exact
     spec = DesignSpec.of(units, dropped, overlapping=False, estimands=[settings.estimand])
-    model = fit_model(db, units, None, spec, settings)
 
     total, is_exhaustive, orders = _orders(focal, settings)
     # Run 0 is in the order that nearest would use.
@@ -99,10 +96,15 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Runs:
     )
     cells = len(focal.places) * (1 + settings.ratio) + sum(8 * len(c.labels) for c in units.book)
     rows, curves = list[Record](), []
-    while batch := dict(islice(matches, max(1, _BATCH_CELLS // cells))):
+    first: Estimate | None = None  # of run 0, whose correction serves them all
+    while batch := dict(islice(matches, max(1, _BATCH_CELLS // cells) if rows else 1)):
         done = len(rows) / (1 + total)
         log.info("Orders analysed: %s of %s", len(rows), total, extra={"share": done})
-        estimates = _estimates(db, units, spec, model, batch) if units.outcome else {}
+        found = _estimate(db, units, spec, batch, settings, first)
+        first = first or found
+        if found and found.withheld:
+            raise InputError(found.withheld)
+        estimates = {number: row for number, (row,) in found.effects.items()} if found else {}
         for number, members in batch.items():
             matched = int(np.sum(members["centre"] == members["member"]))
             sizes = [len(members["member"]) - matched, matched][:: 1 if arm else -1]
@@ -150,25 +152,34 @@ def _members(pairs: Pairs, focal: Arm, others: Arm) -> Arrays:
     }
 
 
-def _estimates(
-    db: Database, units: Units, spec: DesignSpec, model: Model | None, batch: Mapping[int, Arrays]
-) -> dict[int, Record]:
-    """The effect of each run that matched anyone."""
+def _estimate(
+    db: Database,
+    units: Units,
+    spec: DesignSpec,
+    batch: Mapping[int, Arrays],
+    settings: Shuffle,
+    like: Estimate | None,
+) -> Estimate | None:
+    """With each run that matched anyone as a subgroup."""
     stacked = {n: np.concatenate([run[n] for run in batch.values()]) for n in ("centre", "member")}
     stacked["run"] = np.repeat(list(batch), [len(run["member"]) for run in batch.values()])
-    if not len(stacked["run"]):
-        return {}
+    if not units.outcome or not len(stacked["run"]):
+        return None
     members = upload(db, [stacked])
     memberships = db.sql("robustness/memberships", units=units, members=members)
     design = make_design(db, spec, memberships, range(2))
-    assert units.outcome
     found = estimate(
-        design, units.outcome, estimand=spec.estimands[0], model=model, eligible=units.eligible
+        design,
+        units.outcome,
+        estimand=settings.estimand,
+        adjust=settings.adjust,
+        eligible=units.eligible,
+        like=like,
     )
     design.discard()
-    for table in (members, found.groups):
+    for table in filter(None, (members, found.groups)):
         db.discard(table)
-    return {number: row for number, rows in found.effects.items() for row in rows}
+    return found
 
 
 # Each unit's time to an event, and what one run of a shuffle makes of them.

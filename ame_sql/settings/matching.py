@@ -40,11 +40,21 @@ PE = Kind(
     lambda v: v in _BUILT_IN if isinstance(v, str) else hasattr(v, "fit") or callable(v),
     metavar="|".join(_BUILT_IN),
 )
-CLASSIFIER = Kind(
-    "a scikit-learn classifier with predict_proba",
-    lambda v: hasattr(v, "fit") and hasattr(v, "predict_proba"),
-    metavar="(Python only)",
+PROPENSITY_MODEL = Kind(
+    "'linear', or a scikit-learn classifier with predict_proba",
+    lambda v: (
+        v == "linear" if isinstance(v, str) else hasattr(v, "fit") and hasattr(v, "predict_proba")
+    ),
+    metavar="linear",
 )
+STRATIFY = Kind(
+    "'auto', True or False",
+    lambda v: isinstance(v, bool) or v == "auto",
+    parse=lambda text: {"true": True, "false": False}.get(text.lower(), text),
+    metavar="auto|true|false",
+)
+
+PropensityModel = Cleaned[Estimator | Literal["linear"] | None, Any]
 
 
 class Exact(Settings):
@@ -75,6 +85,12 @@ class Flame(Settings):
     )
     weights: Amounts = option(
         AMOUNTS, "Each covariate's importance, in place of PE and a holdout.", default=None
+    )
+    stratify: Cleaned[bool | Literal["auto"], bool | str] = option(
+        STRATIFY,
+        "Keep groups within strata of a propensity score. 'auto' does where a confounder could be "
+        "dropped or is binned, but not under pe_scale or weights.",
+        default="auto",
     )
     replace: bool = option(FLAG, "Let matched units join further groups.", default=False)
     max_iterations: int | None = option(whole(1), "The most rounds to run.", default=None)
@@ -147,8 +163,11 @@ class Distance(_OnNumbers):
 
     distance: Metric = option(CHOICE, "What nearness means.", default="logit")
     score: str | None = option(NAME, "A column with your own score, used as given.", default=None)
-    propensity_model: Cleaned[Estimator | None, Any] = option(
-        CLASSIFIER, "A model in place of logistic regression.", default=None
+    propensity_model: PropensityModel = option(
+        PROPENSITY_MODEL,
+        "'linear' for plain logistic regression, or a classifier. Default: logistic regression "
+        "with curves, and the products of covariates that the data show.",
+        default=None,
     )
     ratio: int = option(whole(1, 1000), "The most controls for each treated unit.", default=1)
     caliper: float | None = option(

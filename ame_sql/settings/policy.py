@@ -15,7 +15,6 @@ from ame_sql.settings.common import (
     Roles,
     Settings,
 )
-from ame_sql.settings.matching import Distance
 from ame_sql.settings.options import (
     BINS,
     CHOICE,
@@ -49,6 +48,11 @@ def _costs(value: Any) -> list[Any]:
 LEARNER = Kind(
     "a scikit-learn regressor or classifier",
     lambda v: hasattr(v, "fit") and hasattr(v, "predict"),
+    metavar="(Python only)",
+)
+CLASSIFIER = Kind(
+    "a scikit-learn classifier with predict_proba",
+    lambda v: hasattr(v, "fit") and hasattr(v, "predict_proba"),
     metavar="(Python only)",
 )
 COST = Kind(
@@ -104,8 +108,8 @@ class Aipw(Learning):
     positive: object = shared(Roles, "positive")
     missing_outcome: MissingOutcome = shared(Roles, "missing_outcome")
     keep: Names = shared(Roles, "keep", "Further columns to store, for subgroups or rules.")
-    propensity_model: Cleaned[Estimator | None, Any] = shared(
-        Distance, "propensity_model", "A classifier in place of the default."
+    propensity_model: Cleaned[Estimator | None, Any] = option(
+        CLASSIFIER, "A classifier in place of the default.", default=None
     )
     outcome_model: Cleaned[Estimator | None, Any] = option(
         LEARNER, "A model, fitted in each arm, in place of the default.", default=None

@@ -15,6 +15,7 @@ from ame_sql.settings.matching import (
     Nearest,
     Optimal,
     Order,
+    PropensityModel,
     Ties,
 )
 from ame_sql.settings.options import (
@@ -23,7 +24,6 @@ from ame_sql.settings.options import (
     NAME,
     Amounts,
     Cleaned,
-    Estimator,
     Kind,
     Names,
     Option,
@@ -110,10 +110,11 @@ class Grid(Limits, Roles):
     min_unmatched_treated: float = shared(Flame, "min_unmatched_treated")
     min_unmatched_control: float = shared(Flame, "min_unmatched_control")
     missing_holdout: MissingHoldout = shared(Flame, "missing_holdout")
+    stratify: Cleaned[bool | Literal["auto"], bool | str] = shared(Flame, "stratify")
     imputations: int = shared(Flame, "imputations")
     flame_iterations: int = shared(Dame, "flame_iterations")
     score: str | None = shared(Nearest, "score")
-    propensity_model: Cleaned[Estimator | None, Any] = shared(Nearest, "propensity_model")
+    propensity_model: PropensityModel = shared(Nearest, "propensity_model")
     calipers: Amounts = shared(Nearest, "calipers")
     max_distance: float | None = shared(Nearest, "max_distance")
     ties: Ties = shared(Nearest, "ties")

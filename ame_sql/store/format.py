@@ -19,7 +19,6 @@ from ame_sql.design import balance
 from ame_sql.design.design import DesignSpec, Round, Stop
 from ame_sql.estimation import effects
 from ame_sql.estimation.aipw import EFFECT_COLUMNS
-from ame_sql.models.correction import Model
 from ame_sql.policy.learn import VALUE_COLUMNS
 from ame_sql.policy.rules import Branch, Decision, Linear, Term, Test
 from ame_sql.settings.registry import REGISTRY
@@ -148,6 +147,7 @@ def as_record(run: Run) -> Record:
         details = {"rule": _write_rule(run.rule)} | details
     if isinstance(run, MatchRun):
         details = {"eligible": _pair(run.eligible)} | details
+        details |= {"hidden_imbalance": list(run.hidden_imbalance), "withheld": run.withheld}
         row |= _write_match(run)
     row["details"] = details
     return {name: row[name] for name in LAYOUTS[run.kind].columns["run"]}
@@ -219,7 +219,6 @@ def _write_match(run: MatchRun) -> Record:
                 "origin": outcome.origin,
                 "variance": outcome.variance,
             },
-            "model": run.model and run.model.to_text(),
             "id_kind": spec.id_kind,
             "inexact": sorted(spec.inexact),
             "overlapping": spec.overlapping,
@@ -274,7 +273,9 @@ def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRu
             origin=outcome["origin"],
             variance=outcome["variance"],
         ),
-        model=design["model"] and Model.from_text(design["model"]),
+        strata=None,
+        hidden_imbalance=header["details"].pop("hidden_imbalance", []),
+        withheld=header["details"].pop("withheld", None),
     )
 
 

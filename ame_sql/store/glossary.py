@@ -80,6 +80,7 @@ COLUMN_MEANINGS = {
             f"variance_ratio_{when}": f"The treated's variance over the controls' {when} matching."
             for when in _STAGES
         },
+        "smd_matched": "The difference after matching, over the SD of the matched units.",
         "verdict": "The balance after matching, in a word.",
         "denominator": "Whose SD before matching divides the differences.",
         **_POSITION,

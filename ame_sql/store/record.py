@@ -12,9 +12,8 @@ from ame_sql.data.levels import spelling
 from ame_sql.data.responses import Codes, Outcome
 from ame_sql.data.units import Arms
 from ame_sql.db.values import Kind, Record, Sql
-from ame_sql.design.design import DesignSpec, Stop
+from ame_sql.design.design import DesignSpec, Stop, Strata
 from ame_sql.estimation.aipw import ScoresDetails
-from ame_sql.models.correction import Model
 from ame_sql.policy.rules import Decision, RuleDetails
 from ame_sql.settings.options import Options, is_number
 from ame_sql.settings.registry import REGISTRY, ResultKind
@@ -99,7 +98,9 @@ class MatchRun(Run):
     columns: ColumnsRead
     spec: DesignSpec
     outcome: Outcome | None
-    model: Model | None
+    strata: Strata | None
+    hidden_imbalance: Sequence[Record]  # see `Review.imbalance`
+    withheld: str | None  # why there is no estimate, though units matched
 
     @property
     def estimand(self) -> str:

@@ -18,7 +18,7 @@ SELECT {{ loop.index0 }} AS chunk, treated, {{ keys.field(chunk) }} AS value,
     {%+ if chunk.binned %}sum({{ unit.matched() }} * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS crossed,
     {%+ if chunk.binned %}sum(comparison_weight * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS squared
 FROM {{ rows }}
-WHERE in_pool{% if subgroup is not none %} AND subgroup = {{ subgroup }}{% endif +%}
+WHERE in_pool
 GROUP BY 2, 3
 {% if not loop.last %}
 UNION ALL

@@ -4,7 +4,7 @@
 {% import "macros/units.sql" as unit %}
 {% import "macros/values.sql" as values %}
 {% from "macros/logistic.sql" import chance %}
-{% set is_fitted = origin in ("formula", "table") %}
+{% set is_fitted = origin in ("flexible", "formula", "table") %}
 {% set probability %}floor({{ chance("measure"|name) }} * {{ 2.0 ** 48 }} + {{ 0.5 }}) / {{ 2.0 ** 48 }}{% endset %}
 {% set position %}{% if is_fitted and on_probability %}{{ probability }}{% else %}measure{% endif %}{% endset %}
 SELECT *,
@@ -25,7 +25,9 @@ FROM (
         CAST(unit_id AS bigint) AS place,
 {% endif %}
         {{ unit.usable(units) }} AS is_usable,
-{% if origin == "formula" %}
+{% if origin == "flexible" %}
+        {{ keys.formula(logit) }} AS measure
+{% elif origin == "formula" %}
         {{ keys.predict(logit) }} AS measure
 {% elif origin == "table" %}
         logit AS measure

@@ -1,5 +1,7 @@
 {# Each group's mean outcomes and CATE, and the variance of one unit's outcome in each arm.
-   The series are the outcome's columns, then each one's residual from the model.
+   The series are the outcome's columns, then each one's residual from its arm's model.
+   `own` and `other` are an arm's mean prediction by its own model and by the other arm's.
+   A `total` is over the units whose main group this is.
 
    An arm of two or more units gives their sample variance. An arm of one unit gives the squared
    distance of its group's difference from the typical difference, less the other arm's part of it.
@@ -17,26 +19,43 @@ CASE
             - coalesce(spread{{ s }}_{{ 1 - arm }} / n{{ 1 - arm }}, 0)
     END
 {%- endmacro %}
-WITH series AS (
-    SELECT group_id, subgroup, treated, comparison_weight
-{%- for column in columns %},
-        {{ unit.target(outcome, column) }} AS s{{ column }}
+WITH predicted AS (
+    SELECT group_id, subgroup, treated, comparison_weight, is_main, y
+{%- for models in formulas %}
+{% set column = loop.index0 %}
+{%- for model in models %},
+        {{ keys.formula(model) }} AS prediction{{ column }}_{{ loop.index0 }}
 {%- endfor %}
-{%- for control, treated in expected %},
-        {{ unit.target(outcome, loop.index0) }} - CASE treated
-            WHEN 1 THEN {{ keys.predict(treated) }}
-            ELSE {{ keys.predict(control) }}
-        END AS s{{ columns|length + loop.index0 }}
 {%- endfor +%}
     FROM {{ design.members }}
     WHERE group_id IS NOT NULL
     {{ engine.evaluate_once() }}
+),
+series AS (
+    SELECT *
+{%- for column in columns %},
+        {{ unit.target(outcome, column) }} AS s{{ column }}
+{%- if formulas %},
+        {{ unit.target(outcome, column) }}
+            - CASE treated WHEN 1 THEN prediction{{ column }}_1 ELSE prediction{{ column }}_0 END AS s{{ columns|length + column }}
+{%- endif %}
+{%- endfor +%}
+    FROM predicted
 ),
 groups AS {{ engine.materialized }}(
     SELECT group_id, subgroup,
 {% for arm in (0, 1) %}
         count(CASE WHEN treated = {{ arm }} THEN 1 END) AS n{{ arm }},
         max(CASE WHEN treated = {{ arm }} THEN comparison_weight END) AS weight{{ arm }},
+{% for column in columns if formulas %}
+        avg(CASE WHEN treated = {{ arm }} THEN prediction{{ column }}_{{ 1 - arm }} END) AS other{{ column }}_{{ arm }},
+{% endfor %}
+{% for column in columns if design.spec.overlapping %}
+        sum(CASE WHEN treated = {{ arm }} AND is_main THEN s{{ column }} END) AS total{{ column }}_{{ arm }},
+{% if formulas %}
+        sum(CASE WHEN treated = {{ arm }} AND is_main THEN prediction{{ column }}_{{ 1 - arm }} END) AS other_total{{ column }}_{{ arm }},
+{% endif %}
+{% endfor %}
 {% for s in series %}
         avg(CASE WHEN treated = {{ arm }} THEN s{{ s }} END) AS mean{{ s }}_{{ arm }},
         var_samp(CASE WHEN treated = {{ arm }} THEN s{{ s }} END) AS spread{{ s }}_{{ arm }},
@@ -63,12 +82,22 @@ SELECT group_id, subgroup,
     n{{ arm }}, weight{{ arm }},
 {% for column in columns %}
     mean{{ column }}_{{ arm }},
+    {%+ if not design.spec.overlapping %}n{{ arm }} * mean{{ column }}_{{ arm }} AS {% endif %}total{{ column }}_{{ arm }},
+{% if formulas %}
+    mean{{ column }}_{{ arm }} - mean{{ columns|length + column }}_{{ arm }} AS own{{ column }}_{{ arm }},
+    {%+ if not design.spec.overlapping %}n{{ arm }} * other{{ column }}_{{ arm }} AS {% endif %}other_total{{ column }}_{{ arm }},
+{% endif %}
 {% endfor %}
 {% for s in series %}
     {{ variance(s, arm) }} AS variance{{ s }}_{{ arm }},
 {% endfor %}
 {% endfor %}
-{% if columns|length == 1 %}
+{% if columns|length == 1 and formulas and design.spec.inexact %}
+    mean0_1 - mean0_0
+        - ({{ targets[1] }} * n1 * (other0_1 - mean0_0 + mean1_0) + {{ targets[0] }} * n0 * (mean0_1 - mean1_1 - other0_0))
+        / ({{ targets[1] }} * n1 + {{ targets[0] }} * n0) AS cate,
+    spread1_1 / n1 + spread1_0 / n0 AS cate_variance
+{% elif columns|length == 1 %}
     mean0_1 - mean0_0 AS cate,
     spread0_1 / n1 + spread0_0 / n0 AS cate_variance
 {% else %}

@@ -79,3 +79,8 @@ CASE WHEN {{ r }} IS NULL THEN 0 ELSE (least(greatest({{ r }}, {{ of.low }}), {{
 {%- else %}{{ lookup(of.at(of.by_code).tolist(), field(book.covariates[of.place])) }}
 {%- endif %}
 {% endmacro %}
+
+{# The interval between cuts that a score falls in, from 1. #}
+{% macro stratum(score, cuts) -%}
+CASE{% for cut in cuts %} WHEN {{ score }} < {{ cut }} THEN {{ loop.index }}{% endfor %} ELSE {{ cuts|length + 1 }} END
+{%- endmacro %}

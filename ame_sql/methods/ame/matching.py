@@ -13,6 +13,7 @@ from ame_sql.methods.ame.blocks import Dropped
 from ame_sql.methods.ame.pool import NOBODY, Pool, balancing_factor
 from ame_sql.methods.ame.ranking import Ranking
 from ame_sql.methods.ame.search import Choice, Search
+from ame_sql.methods.ame.strata import stratify
 from ame_sql.models.impute import impute_units
 from ame_sql.settings import Dame, Flame, Settings
 from ame_sql.sources.source import Source
@@ -27,10 +28,11 @@ def match(db: Database, units: Units, other: Source | None, settings: Settings) 
         units = impute_units(db, units, settings.seed)
     if isinstance(settings, Flame):
         ranking = Ranking(units, holdout, settings)
+        units, strata = stratify(db, units, holdout, _always_exact(units, ranking), settings)
         pool = Pool(db, units, replace=settings.replace)
         rounds, stop = _almost_exact(pool, ranking, units, settings)
     else:
-        pool = Pool(db, units, replace=False)
+        pool, strata = Pool(db, units, replace=False), None
         rounds, stop = [_play(pool, frozenset(), None)], EXACT
     masks = [units.book.masks(each.dropped) for each in rounds]
     memberships = db.sql(
@@ -43,7 +45,7 @@ def match(db: Database, units: Units, other: Source | None, settings: Settings) 
     dropped = frozenset().union(*(each.dropped for each in rounds if each.matched != NOBODY))
     spec, key = DesignSpec.of(units, dropped, overlapping=pool.replace), units.book.words
     design = make_design(db, spec, memberships, key, stored_columns(units))
-    return Matching(design, units, rounds, stop, key, holdout=holdout)
+    return Matching(design, units, rounds, stop, key, strata=strata)
 
 
 def _hold_out(
@@ -54,6 +56,13 @@ def _hold_out(
     if isinstance(settings, Flame) and settings.weights is None:
         return split_holdout(db, units, settings.holdout)
     return units, None
+
+
+def _always_exact(units: Units, ranking: Ranking) -> set[str]:
+    """The categories that are `exact`, or that the PE rule would not let any set leave out."""
+    names = [covariate.name for covariate in units.book if not covariate.bins]
+    errors = zip(names, ranking.without_each(frozenset(), names), strict=True)
+    return {name for name, pe in errors if name in units.columns.exact or not ranking.allows(pe)}
 
 
 def _almost_exact(

@@ -1,4 +1,4 @@
-"""Each unit's score: from logistic regression, a classifier, or the user's own column."""
+"""Each unit's score: from a logistic regression, a classifier, or the user's own column."""
 
 import logging
 from collections.abc import Iterator
@@ -13,9 +13,12 @@ from ame_sql.db.values import Column, Name, Record, Sql
 from ame_sql.errors import InputError, listing
 from ame_sql.models.features import Terms
 from ame_sql.models.logistic import fit_logistic
+from ame_sql.models.propensity import Propensity
 from ame_sql.settings import Distance
 
 log = logging.getLogger("ame_sql.progress")
+
+_ROWS_PER_ARM = 40_000
 
 
 @dataclass(frozen=True)
@@ -35,16 +38,23 @@ def unscored(db: Database, units: Units) -> Scores:
 
 
 def score_units(db: Database, units: Units, terms: Terms | None, settings: Distance) -> Scores:
-    """`terms` is None where the user gave the score."""
+    """`terms` are those of a linear model or a classifier, if they have been made."""
     log.info("Scoring the units")
     values: Record = {"units": units, "on_probability": settings.distance == "probability"}
     notes, details = [], {}
-    if terms is None:
+    if settings.score:
         values |= {"origin": "column", "column": _score_column(units)}
-    elif settings.propensity_model is not None:
+    elif settings.propensity_model is None:
+        book, listed = units.book, units.columns.listed
+        fitted = Propensity.of(db, units, book.where(lambda c: c.name in listed), _ROWS_PER_ARM)
+        values |= {"origin": "flexible", "logit": fitted.log_odds.formula(book)}
+        details["propensity"] = list(fitted.coefficients(book))
+    elif settings.propensity_model != "linear":
+        terms = terms or Terms.of(db, units)
         logits = upload(db, _predictions(db, units, terms, settings))
         values |= {"origin": "table", "logits": logits}
     else:
+        terms = terms or Terms.of(db, units)
         fit = fit_logistic(db, units, terms)
         values |= {"origin": "formula", "logit": fit.score}
         details["propensity"] = fit.coefficients
@@ -62,7 +72,7 @@ def score_units(db: Database, units: Units, terms: Terms | None, settings: Dista
 
     def spread(support: tuple[float, float] | None) -> tuple[Sql, Record]:
         scored = db.sql("distance/scored", support=support, **values)
-        return scored, db.record("distance/spread", scored=scored, is_fitted=terms is not None)
+        return scored, db.record("distance/spread", scored=scored, is_fitted=not settings.score)
 
     scored, found = spread(None)
     if found["n_unscored"]:

@@ -140,10 +140,10 @@ class Space:
     @classmethod
     def of(cls, db: Database, units: Units, constraints: Constraints, settings: Distance) -> Self:
         is_mahalanobis = settings.distance == "mahalanobis"
-        terms = Terms.of(db, units) if is_mahalanobis or not settings.score else None
+        terms = Terms.of(db, units) if is_mahalanobis else None
         scores = unscored(db, units)
         if _needs_score(settings):
-            scores = score_units(db, units, None if settings.score else terms, settings)
+            scores = score_units(db, units, terms, settings)
         width = math.inf if settings.caliper in (None, math.inf) else settings.caliper * scores.sd
         reach = math.inf if settings.max_distance is None else settings.max_distance
         if is_mahalanobis:

@@ -130,5 +130,7 @@ def _obstacles(data: ReportData, kind: str) -> Iterator[str]:
             yield "the outcome has several classes; name one with positive"
         if not run.n_groups:
             yield "no units matched"
+        elif run.withheld:
+            yield "the arms do not overlap"
     if kind == "sensitivity" and data.is_overlapping:
         yield "the groups share units; match without replacement"

@@ -1,0 +1,174 @@
+"""A look at the matched units for what a balance table cannot show: imbalance over the many levels
+of a covariate or in a product of covariates, and arms that do not overlap at all."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from ame_sql.data.sample import Floats, Sample, unpack
+from ame_sql.db.values import Record
+from ame_sql.design.balance import verdict
+from ame_sql.design.design import TARGETS, Design, DesignSpec
+from ame_sql.models.interactions import fit_with_products
+from ame_sql.models.ridge import Fit, Matrix, fit_logistic
+from ame_sql.models.terms import Cells, Ints, Term, main_terms, rows_to_fit
+
+_LOTS = 2**24
+_ROWS_PER_ARM = 60_000
+_ROWS_IF_EXACT = 5_000  # with nothing to correct, the model serves only the standard error
+_ROWS_TO_SEARCH = 30_000
+_LEAST_TO_JUDGE = 30  # units in each arm, for the overlap
+_LEAST_SUPPORT = 0.1  # of the estimand's units
+
+
+@dataclass(frozen=True)
+class Review:
+    """A bounded sample of a design's matched rows. No other row has any part in an estimate."""
+
+    spec: DesignSpec
+    estimand: str
+    sample: Sample
+    comparison_weight: Floats
+    subgroup: Ints
+    rates: tuple[float, ...]  # the share of each arm that was sampled
+    mean: float  # of the outcome, over all the matched rows
+    variance: float
+
+    @classmethod
+    def of(cls, design: Design, estimand: str) -> Self:
+        db, spec = design.db, design.spec
+        totals = db.record("design/matched", rows=design.rows)
+        sizes = totals["control"], totals["treated"]
+        most = rows_to_fit(spec.book, _ROWS_PER_ARM) if spec.inexact else _ROWS_IF_EXACT
+        drawn = [_LOTS * most // max(size, most) for size in sizes]
+        found = db.arrays(
+            "design/sample", rows=design.rows, book=spec.book, lots=_LOTS, drawn=drawn
+        )
+        order = np.lexsort([found["y"], found["subgroup"], found["draw"]])
+        found = {name: column[order] for name, column in found.items()}
+        sample = unpack(found, spec.book)
+        return cls(
+            spec,
+            estimand,
+            sample,
+            np.round(found["comparison_weight"], 12),  # its last digits follow the rows' order
+            found["subgroup"],
+            tuple(n / max(size, 1) for n, size in zip(sample.sizes, sizes, strict=True)),
+            totals["mean"] or 0.0,
+            totals["variance"] or 0.0,
+        )
+
+    @cached_property
+    def inexact(self) -> frozenset[int]:
+        return frozenset(c.place for c in self.spec.book if c.name in self.spec.inexact)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return main_terms(self.spec.book.covariates, self.sample.even())
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The estimand's, averaging 1 in each arm."""
+        arm, targets = self.sample.treated.astype(int), np.array(TARGETS[self.estimand])
+        weights = targets[arm] + targets[1 - arm] * self.comparison_weight
+        return np.asarray(
+            weights * (np.bincount(arm) / np.maximum(np.bincount(arm, weights), 1e-300))[arm]
+        )
+
+    @property
+    def products(self) -> list[Term]:
+        """Those that tell the arms apart."""
+        return self._arms[1] if self._arms else []
+
+    def imbalance(self, matters: Callable[[Term], bool] | None) -> list[Record]:
+        """For each many-level covariate and each of `products`, the standardized difference of the
+        worst mix of its cells, less what chance would give. Rows are as in the balance table.
+        A mix of many cells seldom balances, so only the terms that `matters` picks count."""
+        if not self._arms:
+            return []
+        many = [
+            term
+            for term in self.terms
+            if term.is_random
+            and term.places <= self.inexact
+            and (isinstance(term.cells[0], Cells) or term in self._arms[0].shown)
+        ]
+        terms = filter(matters, [*many, *self.products])
+        gaps = {term.name(self.spec.book): self._gap(term) for term in terms}
+        return [
+            {"covariate": name, "level": None, "smd_matched": gap, "verdict": verdict(gap)}
+            for name, gap in gaps.items()
+            if gap
+        ]
+
+    def separating(self, relevant: Callable[[], Collection[int]]) -> list[str]:
+        """The covariates that put nearly all of the estimand's units beyond every unit that they
+        are compared with, if any do. Only the strongest and the `relevant` count, since arms may
+        differ on what has no bearing on the outcome."""
+        if not self._arms or self._support(self._arms[0].model.predict(self.sample)) > 0.5:
+            return []
+        strongest = self._by_strength()
+        counted = {strongest[0], *relevant()}
+        places = [place for place in strongest if place in counted]
+        terms = [
+            t for t in (*self.terms, *self.products) if t.places <= {*places} and not t.is_random
+        ]
+        logits = np.empty(len(self.sample))
+        for half in (0, 1):  # each half is judged by a fit to the other, which cannot overfit it
+            seen, held = slice(half, None, 2), slice(1 - half, None, 2)
+            if not all(self.sample[seen].sizes):
+                return []
+            fit = fit_logistic(Matrix(terms, self.sample[seen]), self.weights[seen])
+            logits[held] = fit.model.predict(self.sample[held])
+        is_apart = self._support(logits) < _LEAST_SUPPORT
+        return [self.spec.book.covariates[place].name for place in places[:3]] * is_apart
+
+    @cached_property
+    def _arms(self) -> tuple[Fit, list[Term]] | None:
+        """A model of which arm a matched unit is in."""
+        sample, weights = self.sample[:_ROWS_TO_SEARCH], self.weights[:_ROWS_TO_SEARCH]
+        if not self.inexact or min(sample.sizes) < _LEAST_TO_JUDGE:
+            return None
+        fit = partial(fit_logistic, weights=weights)
+        return fit_with_products(fit, self.terms, self.spec.book.covariates, sample, weights)
+
+    def _by_strength(self) -> list[int]:
+        assert self._arms
+        model, gaps = self._arms[0].model, dict.fromkeys(sorted(self.inexact), 0.0)
+        signed = np.where(self.sample.treated, 1, -1) * self.weights
+        signed /= np.take(self.sample.sizes, self.sample.treated.astype(int))
+        for term, table in model.coefficients.items():
+            gap = signed @ replace(model, coefficients={term: table}).predict(self.sample)
+            for place in term.places & self.inexact:
+                gaps[place] += gap
+        return sorted(gaps, key=lambda place: -round(gaps[place], 9))
+
+    def _support(self, logits: Floats) -> float:
+        """The share of the estimand's units whose log odds the other arm reaches."""
+        treated, (of_controls, of_treated) = self.sample.treated, TARGETS[self.estimand]
+        low, high = np.quantile(logits[treated], 0.01), np.quantile(logits[~treated], 0.99)
+        is_reached = np.where(treated, logits <= high, logits >= low)
+        return float(is_reached[np.where(treated, of_treated, of_controls) == 1].mean())
+
+    def _gap(self, term: Term) -> float:
+        index, values, treated = (
+            term.index(self.sample),
+            term.multiplier(self.sample),
+            self.sample.treated,
+        )
+
+        def moments() -> Iterator[Floats]:
+            for rows in (~treated, treated):
+                w = self.weights[rows] / self.weights[rows].sum()
+                parts = w * values[rows], w * values[rows] ** 2, (w * values[rows]) ** 2
+                yield np.array([np.bincount(index[rows], part, term.size) for part in parts])
+
+        control, target = moments()
+        scale = np.maximum((control[1] + target[1]) / 2, 1e-300)
+        chance = (control[2] + target[2]) / scale
+        distance = np.sum((target[0] - control[0]) ** 2 / scale)
+        return math.sqrt(max(0.0, distance - chance.sum() - 2 * math.sqrt(2 * chance @ chance)))

@@ -1,0 +1,71 @@
+"""A propensity score that follows bends, many-level covariates and products of covariates."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from ame_sql.data.codebook import Codebook, Covariate
+from ame_sql.data.sample import Sample, sample_of
+from ame_sql.data.units import Units
+from ame_sql.db.database import Database
+from ame_sql.db.values import Record
+from ame_sql.models.interactions import fit_with_products
+from ame_sql.models.ridge import Fit, Matrix, fit_logistic
+from ame_sql.models.terms import Model, Term, main_terms, rows_to_fit
+
+_GRID = 2.0**-32  # coefficients are rounded to this, so that every machine gives the same scores
+
+
+@dataclass(frozen=True)
+class Propensity:
+    sample: Sample
+    fit: Fit
+    products: Sequence[Term]
+    shift: float  # in the log odds, since the arms were sampled at different rates
+
+    @classmethod
+    def of(cls, db: Database, units: Units, covariates: Sequence[Covariate], rows: int) -> Self:
+        """Fitted on about so many `rows` of each arm. It reads no outcome."""
+        sample = sample_of(db, units, rows_to_fit(covariates, rows))
+        terms, weights = main_terms(covariates, sample.even()), np.ones(len(sample))
+        fit = partial(fit_logistic, weights=weights)
+        control, treated = np.array(units.usable) / sample.sizes
+        found = fit_with_products(fit, terms, covariates, sample, weights)
+        return cls(sample, *found, float(np.log(treated / control)))
+
+    def restricted_to(self, places: frozenset[int]) -> Self:
+        terms = self.fit.system.matrix.terms
+        if all(term.places <= places for term in terms):
+            return self
+        matrix = Matrix([term for term in terms if term.places <= places], self.sample)
+        return replace(self, fit=fit_logistic(matrix, np.ones(len(self.sample))))
+
+    @property
+    def log_odds(self) -> Model:
+        coefficients = self.fit.coefficients.copy()
+        coefficients[0] += self.shift
+        return self.fit.system.matrix.model(np.round(coefficients / _GRID) * _GRID)
+
+    def coefficients(self, book: Codebook) -> Iterator[Record]:
+        """In the covariates' own units, and each level against the first that occurs. The levels
+        of a many-level covariate are left out."""
+        matrix, beta = self.fit.system.matrix, self.fit.coefficients
+
+        def row(term: str, columns: list[int], factors: list[float], shift: float = 0) -> Record:
+            variance = float(factors @ self.fit.system.inverse[np.ix_(columns, columns)] @ factors)
+            value = float(beta[columns] @ factors) + shift
+            return {"term": term, "coefficient": value, "std_error": max(variance, 0) ** 0.5}
+
+        means = matrix.dense.mean(axis=1)
+        yield row("(mean log odds)", list(range(len(means))), means.tolist(), self.shift)
+        for term in sorted(matrix.fixed, key=lambda t: (len(t.places), min(t.places))):
+            start, scale = matrix.spans[term].start, 1 / math.prod(r.spread for r in term.ramps)
+            cells = np.unique(term.index(self.sample)).tolist()
+            for cell in cells if term.ramps else ():
+                yield row(term.label(book, cell), [start + cell], [scale])
+            for cell in () if term.ramps else cells[1:]:
+                yield row(term.label(book, cell), [start + cells[0], start + cell], [-1, 1])
