@@ -147,7 +147,7 @@ class Term:
             covariate = book.covariates[place]
             origin = covariate.bins.origin if covariate.bins else 0
             span = f" in [{low + origin:.6g}, {high + origin:.6g})"
-            return covariate.name + span * (low > -math.inf or high < math.inf)
+            return covariate.name + span * bool(low > -math.inf or high < math.inf)
 
         parts = []
         cells = np.unravel_index(index, [factor.size for factor in self.cells] or 1)

@@ -149,6 +149,7 @@ def _columns(source: Source, units: Units) -> ColumnsRead:
 def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
     census = units.census
     yield from settings.remarks()
+    yield from units.encoding.notes
     if units.encoding.constants:
         yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."
     if apart := sums.without_overlap():
