@@ -29,11 +29,15 @@ BAD_DATA = {
     "null id": ({"id": DATA.id.mask(DATA.id == 5)}, {}, "'id' is NULL in 1 row"),
     "continuous covariate": (
         {"plan": DATA.outcome},
-        {},
+        {"exact": ["plan"]},
         "'plan' has 900.*bins.*categorical.*exclude.*nearest",
     ),
     "free text": ({"plan": DATA.id.map("user {}".format)}, {}, "'plan' has 900.*free text"),
-    "many dates": ({"plan": pd.date_range("2020", periods=900)}, {}, "'plan' has 900.*bins"),
+    "many dates": (
+        {"plan": pd.date_range("2020", periods=900)},
+        {"exact": ["plan"]},
+        "'plan' has 900.*bins",
+    ),
     "missing outcome": ({"outcome": NO_VALUES}, {}, "in 3 row.*missing_outcome.*'drop'.*'zero'"),
     "numbers as text": (
         {"outcome": ["1", "2", "3", "n/a"] * 225},
