@@ -14,7 +14,7 @@ from ame_sql.db.values import Record
 from ame_sql.design.balance import verdict
 from ame_sql.design.design import TARGETS, Design, DesignSpec
 from ame_sql.models.interactions import fit_with_products
-from ame_sql.models.ridge import Fit, Matrix, fit_logistic
+from ame_sql.models.ridge import Fit, Matrix, fit_logistic, treated_share_terms
 from ame_sql.models.terms import Cells, Ints, Term, main_terms, rows_to_fit
 
 _LOTS = 2**24
@@ -27,9 +27,9 @@ _LEAST_SUPPORT = 0.1  # of the estimand's units
 
 @dataclass(frozen=True)
 class Review:
-    """A bounded sample of a design's matched rows. No other row has any part in an estimate."""
+    """A bounded sample of a design's matched rows. No other row's outcome is ever read."""
 
-    spec: DesignSpec
+    design: Design
     estimand: str
     sample: Sample
     comparison_weight: Floats
@@ -52,7 +52,7 @@ class Review:
         found = {name: column[order] for name, column in found.items()}
         sample = unpack(found, spec.book)
         return cls(
-            spec,
+            design,
             estimand,
             sample,
             np.round(found["comparison_weight"], 12),  # its last digits follow the rows' order
@@ -61,6 +61,10 @@ class Review:
             totals["mean"] or 0.0,
             totals["variance"] or 0.0,
         )
+
+    @property
+    def spec(self) -> DesignSpec:
+        return self.design.spec
 
     @cached_property
     def inexact(self) -> frozenset[int]:
@@ -84,20 +88,31 @@ class Review:
         """Those that tell the arms apart."""
         return self._arms[1] if self._arms else []
 
+    @cached_property
+    def many_levels(self) -> list[Term]:
+        """The inexact categories of many levels, and any measure that tells the arms apart as a
+        code would."""
+        shown = self._arms[0].shown if self._arms else frozenset()
+        random = (term for term in self.terms if term.is_random and term.places <= self.inexact)
+        return [term for term in random if isinstance(term.cells[0], Cells) or term in shown]
+
+    def share_terms(self) -> Iterator[Term]:
+        """They need every row's arm, since matching has evened out the matched rows' shares."""
+        for term in self.many_levels:
+            values = {"rows": self.design.rows, "factor": term.cells[0], "book": self.spec.book}
+            found = self.design.db.arrays("design/level_counts", **values)
+            rows, treated = (
+                np.bincount(found["level"], found[n], term.size) for n in ("n_rows", "n_treated")
+            )
+            yield from treated_share_terms(term, rows, treated, self.sample)
+
     def imbalance(self, matters: Callable[[Term], bool] | None) -> list[Record]:
         """For each many-level covariate and each of `products`, the standardized difference of the
         worst mix of its cells, less what chance would give. Rows are as in the balance table.
         A mix of many cells seldom balances, so only the terms that `matters` picks count."""
         if not self._arms:
             return []
-        many = [
-            term
-            for term in self.terms
-            if term.is_random
-            and term.places <= self.inexact
-            and (isinstance(term.cells[0], Cells) or term in self._arms[0].shown)
-        ]
-        terms = filter(matters, [*many, *self.products])
+        terms = filter(matters, [*self.many_levels, *self.products])
         gaps = {term.name(self.spec.book): self._gap(term) for term in terms}
         return [
             {"covariate": name, "level": None, "smd_matched": gap, "verdict": verdict(gap)}
@@ -145,7 +160,8 @@ class Review:
             gap = signed @ replace(model, coefficients={term: table}).predict(self.sample)
             for place in term.places & self.inexact:
                 gaps[place] += gap
-        return sorted(gaps, key=lambda place: -round(gaps[place], 9))
+        notable = (place for place in gaps if gaps[place] >= max(gaps.values()) / 50)
+        return sorted(notable, key=lambda place: -round(gaps[place], 9))
 
     def _support(self, logits: Floats) -> float:
         """The share of the estimand's units whose log odds the other arm reaches."""

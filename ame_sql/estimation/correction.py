@@ -25,7 +25,7 @@ from ame_sql.data.sample import Floats
 from ame_sql.design.design import TARGETS
 from ame_sql.design.review import Review
 from ame_sql.models.interactions import fit_with_products
-from ame_sql.models.ridge import Fit, Matrix, fit_linear, with_treated_shares
+from ame_sql.models.ridge import Fit, Matrix, fit_linear
 from ame_sql.models.terms import Model, Term
 
 
@@ -55,7 +55,7 @@ class Correction:
         sample = replace(review.sample, outcome=outcome)
         samples, covariates = sample.arms(), review.spec.book.covariates
         weights = [_fitting_weights(review, arm) for arm in (0, 1)]
-        terms = [*with_treated_shares(review.terms, sample), *review.products]
+        terms = [*review.terms, *review.share_terms(), *review.products]
         # The larger arm gives the shape, and the smaller only its departure from that.
         larger, smaller = (0, 1) if len(samples[0]) >= len(samples[1]) else (1, 0)
         fits: list[dict[int, _ArmFit]] = [{} for _ in range(sample.targets.shape[1])]

@@ -34,8 +34,16 @@ class Propensity:
         terms, weights = main_terms(covariates, sample.even()), np.ones(len(sample))
         fit = partial(fit_logistic, weights=weights)
         control, treated = np.array(units.usable) / sample.sizes
-        found = fit_with_products(fit, terms, covariates, sample, weights)
-        return cls(sample, *found, float(np.log(treated / control)))
+        found, products = fit_with_products(fit, terms, covariates, sample, weights)
+        if found.shown:
+            # Shrunken levels would stay imbalanced, and the other terms would be bent to make up
+            # for it. A free coefficient on each random effect balances them all.
+            tables = found.model.coefficients
+            shaped = [
+                t.shaped(tables[t], sample, 100) for t in terms if t in found.shown and t in tables
+            ]
+            found = fit(Matrix([*found.system.matrix.fixed, *shaped], sample))
+        return cls(sample, found, products, float(np.log(treated / control)))
 
     def restricted_to(self, places: frozenset[int]) -> Self:
         terms = self.fit.system.matrix.terms
@@ -64,8 +72,9 @@ class Propensity:
         yield row("(mean log odds)", list(range(len(means))), means.tolist(), self.shift)
         for term in sorted(matrix.fixed, key=lambda t: (len(t.places), min(t.places))):
             start, scale = matrix.spans[term].start, 1 / math.prod(r.spread for r in term.ramps)
+            is_slope = term.ramps or term.shape is not None
             cells = np.unique(term.index(self.sample)).tolist()
-            for cell in cells if term.ramps else ():
+            for cell in cells if is_slope else ():
                 yield row(term.label(book, cell), [start + cell], [scale])
-            for cell in () if term.ramps else cells[1:]:
+            for cell in () if is_slope else cells[1:]:
                 yield row(term.label(book, cell), [start + cells[0], start + cell], [-1, 1])

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ame_sql.data.sample import Floats, Sample
-from ame_sql.models.terms import Cells, Ints, Model, Ramp, Term
+from ame_sql.models.terms import Cells, Ints, Model, Term
 
 _MOST_COLUMNS = 1_500  # past this, the widest categories are treated as random effects too
 _PRIOR_SHARE = 4.0  # the prior variance of all covariates' effects together, over the outcome's
@@ -218,32 +218,37 @@ def fit_logistic(matrix: Matrix, weights: Floats, start: Floats | None = None) -
     return Fit(system, coefficients, y - expit(eta), 1.0, frozenset(filter(shown.get, shown)))
 
 
-def with_treated_shares(terms: Sequence[Term], sample: Sample) -> list[Term]:
-    """Add, for each random effect, a line in the log odds of treatment at its level.
+def treated_share_terms(term: Term, rows: Floats, treated: Floats, sample: Sample) -> list[Term]:
+    """For a random effect with these counts by level: lines in the levels' log odds of treatment,
+    and in their log size (Mundlak's device).
 
     Shrinking a level towards zero would leave its confounding in. Shrinking it towards what levels
     with a like share of treated units show does not.
     """
     from scipy.special import expit, logit
 
-    shares, rate = [], sample.treated.mean()
+    rate = treated.sum() / rows.sum()
+    excess = (treated - rows * rate) ** 2 - treated * (1 - rate) ** 2 - (rows - treated) * rate**2
+    pairs = np.sum(np.maximum(rows - 1, 0)) * (rate * (1 - rate)) ** 2
+    variance = np.clip(np.sum(excess / np.maximum(rows, 1)) / (pairs or np.inf), 0.05, 4)
+    odds = np.zeros(term.size)
+    for _ in range(8):  # Newton's steps to each level's posterior mode
+        chance = expit(logit(rate) + odds)
+        slope = treated - rows * chance - odds / variance
+        odds += np.clip(slope / (rows * chance * (1 - chance) + 1 / variance), -1, 1)
+    shapes = odds, np.log1p(rows), odds / np.sqrt(1 + rows)  # small levels vary more
+    return [term.shaped(values, sample, prior=0) for values in shapes]
+
+
+def with_treated_shares(terms: Sequence[Term], sample: Sample) -> list[Term]:
+    """Add `treated_share_terms` for each many-level category, from the sample's own counts."""
+    added = []
     for term in (term for term in terms if term.is_random and isinstance(term.cells[0], Cells)):
-        index = term.index(sample)
-        rows, treated = (np.bincount(index, each, term.size) for each in (None, sample.treated))
-        excess = (treated - rows * rate) ** 2 - np.bincount(
-            index, (sample.treated - rate) ** 2, term.size
+        rows, treated = (
+            np.bincount(term.index(sample), w, term.size) for w in (None, sample.treated)
         )
-        pairs = np.sum(np.maximum(rows - 1, 0)) * (rate * (1 - rate)) ** 2
-        variance = np.clip(np.sum(excess / np.maximum(rows, 1)) / (pairs or np.inf), 0.05, 4)
-        odds = np.zeros(term.size)
-        for _ in range(8):
-            chance = expit(logit(rate) + odds)
-            slope = treated - rows * chance - odds / variance
-            odds += np.clip(slope / (rows * chance * (1 - chance) + 1 / variance), -1, 1)
-        if (spread := float(odds[index].std())) > 1e-9:
-            (place,) = term.places
-            shares.append(Term(ramps=(Ramp(place, -np.inf, np.inf, 0, spread, odds),), prior=0))
-    return [*terms, *shares]
+        added += treated_share_terms(term, rows, treated, sample)
+    return [*terms, *added]
 
 
 def _prior(matrix: Matrix, total: float) -> Floats:

@@ -106,6 +106,7 @@ class Term:
     cells: tuple[Factor, ...] = ()
     ramps: tuple[Ramp, ...] = ()
     prior: float = 1.0  # the relative prior variance of its coefficients
+    shape: Floats | None = None  # a value for each cell, which then share one coefficient
 
     @property
     def places(self) -> frozenset[int]:
@@ -113,7 +114,7 @@ class Term:
 
     @property
     def size(self) -> int:
-        return math.prod(factor.size for factor in self.cells)
+        return math.prod(factor.size for factor in self.cells) if self.shape is None else 1
 
     @property
     def is_random(self) -> bool:
@@ -121,11 +122,13 @@ class Term:
 
     def index(self, sample: Values) -> Ints:
         index = np.zeros(len(sample), dtype=np.intp)
-        for factor in self.cells:
+        for factor in self.cells if self.shape is None else ():
             index = index * factor.size + factor.of(sample)
         return index
 
     def multiplier(self, sample: Values) -> Floats:
+        if self.shape is not None:
+            return self.shape.take(self.cells[0].of(sample))
         return np.asarray(math.prod((r.of(sample) for r in self.ramps), start=np.ones(len(sample))))
 
     def columns(self, sample: Values) -> Floats:
@@ -133,6 +136,11 @@ class Term:
         columns = np.zeros((self.size, len(sample)))
         columns[self.index(sample), np.arange(len(sample))] = self.multiplier(sample)
         return columns
+
+    def shaped(self, values: Floats, sample: Values, prior: float) -> "Term":
+        """One line in a value of each of this term's levels."""
+        seen = values[self.index(sample)]
+        return Term(self.cells, prior=prior, shape=(values - seen.mean()) / (seen.std() or 1))
 
     def times(self, other: "Term") -> "Term":
         return Term(self.cells + other.cells, self.ramps + other.ramps)
@@ -149,6 +157,8 @@ class Term:
             span = f" in [{low + origin:.6g}, {high + origin:.6g})"
             return covariate.name + span * bool(low > -math.inf or high < math.inf)
 
+        if self.shape is not None:
+            return f"{self.name(book)} (its levels' own log odds, standardised)"
         parts = []
         cells = np.unravel_index(index, [factor.size for factor in self.cells] or 1)
         for factor, cell in zip(self.cells, map(int, cells), strict=False):
@@ -290,6 +300,7 @@ class Model:
         by_code = {c.place: np.zeros(len(c.labels) + 1) for c in book}
         ramps, products = defaultdict(list), []
         for term, table in self.coefficients.items():
+            table = table if term.shape is None else table[0] * term.shape
             match (*term.cells, *term.ramps):
                 case (Cells(place, _, None),):
                     by_code[place] += table
