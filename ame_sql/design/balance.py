@@ -140,7 +140,7 @@ def _rows(
             None,
             [moments_of(arm[:, has_raw], arm[0, has_raw].sum() * corrects) for arm in before],
             [
-                moments_of(arm[:, has_raw], s[has_raw].sum())
+                moments_of(arm[:, has_raw], s[has_raw].sum() * corrects)
                 for arm, s in zip(after, squares, strict=True)
             ],
             targets,

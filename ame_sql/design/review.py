@@ -20,8 +20,10 @@ from ame_sql.models.terms import Cells, Ints, Term, main_terms, rows_to_fit
 _LOTS = 2**24
 _ROWS_PER_ARM = 60_000
 _ROWS_IF_EXACT = 5_000  # with nothing to correct, the model serves only the standard error
+_ROWS_PER_LEVEL = 10
 _ROWS_TO_SEARCH = 30_000
 _LEAST_TO_JUDGE = 30  # units in each arm, for the overlap
+_STRAYS = 2  # of an arm, which give the other no support
 _LEAST_SUPPORT = 0.1  # of the estimand's units
 
 
@@ -35,7 +37,7 @@ class Review:
     comparison_weight: Floats
     subgroup: Ints
     rates: tuple[float, ...]  # the share of each arm that was sampled
-    mean: float  # of the outcome, over all the matched rows
+    mean: float  # about that of the outcome, over all the matched rows
     variance: float
 
     @classmethod
@@ -51,6 +53,9 @@ class Review:
         order = np.lexsort([found["y"], found["subgroup"], found["draw"]])
         found = {name: column[order] for name, column in found.items()}
         sample = unpack(found, spec.book)
+        # Rounded, since their last digits follow the rows' order.
+        variance = float(f"{totals['variance'] or 0:.6g}")
+        step = 2.0 ** (math.frexp(math.sqrt(variance))[1] - 4)
         return cls(
             design,
             estimand,
@@ -58,8 +63,8 @@ class Review:
             np.round(found["comparison_weight"], 12),  # its last digits follow the rows' order
             found["subgroup"],
             tuple(n / max(size, 1) for n, size in zip(sample.sizes, sizes, strict=True)),
-            totals["mean"] or 0.0,
-            totals["variance"] or 0.0,
+            round((totals["mean"] or 0) / step) * step,
+            variance,
         )
 
     @property
@@ -72,7 +77,12 @@ class Review:
 
     @cached_property
     def terms(self) -> list[Term]:
-        return main_terms(self.spec.book.covariates, self.sample.even())
+        """With nothing to correct, only the well-observed categories, whose effects on the
+        treatment's effect would otherwise be taken for noise."""
+        covariates, most = self.spec.book.covariates, min(self.sample.sizes) / _ROWS_PER_LEVEL
+        if not self.inexact:
+            covariates = [c for c in covariates if len(c.labels) <= most]
+        return main_terms(covariates, self.sample.even())
 
     @cached_property
     def weights(self) -> Floats:
@@ -166,7 +176,7 @@ class Review:
     def _support(self, logits: Floats) -> float:
         """The share of the estimand's units whose log odds the other arm reaches."""
         treated, (of_controls, of_treated) = self.sample.treated, TARGETS[self.estimand]
-        low, high = np.quantile(logits[treated], 0.01), np.quantile(logits[~treated], 0.99)
+        low, high = np.sort(logits[treated])[_STRAYS], np.sort(logits[~treated])[-1 - _STRAYS]
         is_reached = np.where(treated, logits <= high, logits >= low)
         return float(is_reached[np.where(treated, of_treated, of_controls) == 1].mean())
 

@@ -14,7 +14,7 @@ The last term is the prior variance of the imbalance that the penalties leave un
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -42,42 +42,20 @@ class _ArmFit:
     model: Model
     fit: Fit
     squares: Floats  # each row's squared residual, as it would be had the fit not seen that row
+    others: Matrix  # the other arm's rows, in this fit's columns
 
 
 @dataclass(frozen=True)
 class Correction:
     review: Review
     fits: Sequence[Sequence[_ArmFit]]  # [column of the outcome][arm]
-    others: Sequence[Matrix]  # by arm, the other arm's rows in this arm's columns
 
     @classmethod
     def of(cls, review: Review, outcome: Outcome) -> Self:
-        sample = replace(review.sample, outcome=outcome)
-        samples, covariates = sample.arms(), review.spec.book.covariates
-        weights = [_fitting_weights(review, arm) for arm in (0, 1)]
         terms = [*review.terms, *review.share_terms(), *review.products]
-        # The larger arm gives the shape, and the smaller only its departure from that.
-        larger, smaller = (0, 1) if len(samples[0]) >= len(samples[1]) else (1, 0)
-        fits: list[dict[int, _ArmFit]] = [{} for _ in range(sample.targets.shape[1])]
-        matrices: dict[int, Matrix] = {}
-        for arm in (larger, smaller):
-            own, w = samples[arm], weights[arm]
-            bases = [fit[larger].model if arm == smaller else Model(0.0, {}) for fit in fits]
-            ys = [y - base.predict(own) for y, base in zip(own.targets.T, bases, strict=True)]
-            if review.inexact and len(ys) == 1:
-                fit = partial(fit_linear, y=ys[0], weights=w)
-                found, products = fit_with_products(fit, terms, covariates, own, w)
-                terms, fitted = [*terms, *products], [found]
-            else:
-                matrix = Matrix(terms, own)
-                gram = matrix.gram(w)
-                fitted = [fit_linear(matrix, y, w, gram) for y in ys]
-            matrices[arm] = fitted[0].system.matrix
-            for column, (base, each) in enumerate(zip(bases, fitted, strict=True)):
-                squares = each.residuals**2 / (1 - each.system.leverages())
-                fits[column][arm] = _ArmFit(base.plus(each.model), each, squares)
-        others = [Matrix(matrices[arm].terms, samples[1 - arm]) for arm in (0, 1) if review.inexact]
-        return cls(review, [[fit[0], fit[1]] for fit in fits], others)
+        return cls(
+            review, [_fit_arms(review, terms, y) for y in outcome.targets(review.sample.y).T]
+        )
 
     def models(self, column: int) -> list[Model]:
         return [arm.model for arm in self.fits[column]]
@@ -106,18 +84,15 @@ class Correction:
             share and len(others) and compared.any()
         ):
             return Cost()
-        # Within a group, fitting what the group shares takes nothing from the residuals' spread.
-        spans = system.matrix.spans
-        is_inexact = np.zeros(system.matrix.width, dtype=bool)
-        for term, span in spans.items():
-            is_inexact[span] = bool(term.places & review.inexact)
-        is_used = np.isfinite(system.penalties)
-        exposed = lone + (1 - lone) * is_inexact[is_used].mean()
+        is_inexact, is_used = system.matrix.involving(review.inexact), np.isfinite(system.penalties)
+        # Fitting what a group shares takes nothing from its spread, only from a lone unit's.
+        used, is_dense = system.freedom(), np.arange(len(is_used)) < len(system.gram)
+        exposed = used @ np.where(is_inexact, 1, lone * is_dense) / used.sum()
         plain = float(u**2 @ own.squares[rows])
         factor = 1 + rate * exposed * (plain / seen - 1) if seen else 1.0
         if not (share and review.inexact and len(others) and compared.any()):
             return Cost(factor)
-        gap = self.others[arm].sums(np.full(len(others), 1 / len(others)), others)
+        gap = own.others.sums(np.full(len(others), 1 / len(others)), others)
         gap = share * is_inexact * (gap - system.matrix.sums(compared / compared.sum(), rows))
         pull = system.solve(gap)
         d = system.weights * system.matrix.times(pull)
@@ -129,6 +104,20 @@ class Correction:
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
         freedom = parts.sum() ** 2 / (parts @ parts) if parts @ parts else 1.0
         return Cost(factor, max(change, 0.0) + leftover, max(1.0, freedom))
+
+
+def _fit_arms(review: Review, terms: Sequence[Term], y: Floats) -> list[_ArmFit]:
+    """The larger arm gives the shape, and the smaller only its departure from that."""
+    sample, covariates = review.sample, review.spec.book.covariates if review.inexact else []
+    arms, base, fits = sample.arms(), Model(0.0, {}), {}
+    for arm in sorted((0, 1), key=lambda arm: (-len(arms[arm]), TARGETS[review.estimand][arm])):
+        own, weights = arms[arm], _fitting_weights(review, arm)
+        fit = partial(fit_linear, y=y[sample.treated == arm] - base.predict(own), weights=weights)
+        found, products = fit_with_products(fit, terms, covariates, own, weights)
+        terms, base = [*terms, *products], base.plus(found.model)
+        squares = found.residuals**2 / (1 - found.system.leverages())
+        fits[arm] = _ArmFit(base, found, squares, Matrix(found.system.matrix.terms, arms[1 - arm]))
+    return [fits[0], fits[1]]
 
 
 def _fitting_weights(review: Review, arm: int) -> Floats:

@@ -43,6 +43,13 @@ class Matrix:
     def terms(self) -> list[Term]:
         return self.fixed + self.random
 
+    def involving(self, places: frozenset[int]) -> Floats:
+        """Which columns depend on any of these covariates."""
+        involved = np.zeros(self.width, dtype=bool)
+        for term, span in self.spans.items():
+            involved[span] = bool(term.places & places)
+        return involved
+
     def times(self, coefficients: Floats) -> Floats:
         total = coefficients[: len(self.dense)] @ self.dense
         for term, levels in self.levels.items():
@@ -126,8 +133,10 @@ class System:
             )
         return np.asarray(np.clip(1 - spare, 0, 0.95))
 
-    def freedom_used(self) -> float:
-        return float(np.sum(self.inverse * self.gram))
+    def freedom(self) -> Floats:
+        """The degrees of freedom that each column uses."""
+        by_level = self._by_level * self.matrix.sums(self.weights)[len(self.gram) :]
+        return np.concatenate([np.sum(self.inverse * self.gram, axis=0), by_level])
 
 
 @dataclass(frozen=True)
@@ -137,6 +146,7 @@ class Fit:
     residuals: Floats
     noise: float  # the variance of a row of weight 1
     shown: frozenset[Term]  # the random effects that the data clearly show
+    design_effect: float  # Kish's: how much the unequal weights inflate a variance
 
     @property
     def model(self) -> Model:
@@ -157,13 +167,17 @@ class Fit:
             inverse, beta = system.inverse[np.ix_(own, own)], self.coefficients[own]
             freedom = max(1.0, len(own) - np.diag(inverse) @ system.penalties[own])
             statistic = beta @ np.linalg.lstsq(inverse, beta, rcond=1e-14)[0] if len(own) else 0
-            if statistic > 0 and chdtrc(freedom, statistic / max(self.noise, 1e-300)) < level:
+            if (
+                statistic > 0
+                and chdtrc(freedom, statistic / max(self.noise * self.design_effect, 1e-300))
+                < level
+            ):
                 found.add(places)
         return found
 
 
-def fit_linear(matrix: Matrix, y: Floats, weights: Floats, gram: Floats | None = None) -> Fit:
-    gram = matrix.gram(weights) if gram is None else gram
+def fit_linear(matrix: Matrix, y: Floats, weights: Floats) -> Fit:
+    gram = matrix.gram(weights)
     total = float(np.average((y - np.average(y, weights=weights)) ** 2, weights=weights))
     moments, size = matrix.sums(weights * y), np.count_nonzero(weights)
     prior = _prior(matrix, _PRIOR_SHARE * total)
@@ -178,7 +192,7 @@ def fit_linear(matrix: Matrix, y: Floats, weights: Floats, gram: Floats | None =
 
     for _ in range(2):
         system, coefficients, residuals = solved()
-        if size > 2 * (used := system.freedom_used()):
+        if size > 2 * (used := system.freedom().sum()):
             noise = float(weights @ residuals**2 / weights.sum() * size / (size - used))
     for term in matrix.random:  # its own share of the treated may explain part of it
         variance, shown[term] = _level_variance(matrix, term, residuals, weights)
@@ -190,7 +204,8 @@ def fit_linear(matrix: Matrix, y: Floats, weights: Floats, gram: Floats | None =
             prior[matrix.spans[term]] = _level_variance(matrix, term, residuals, weights)[0]
         noise = max(noise - sum(prior[matrix.spans[t].start] for t in matrix.random), noise / 100)
         system, coefficients, residuals = solved()
-    return Fit(system, coefficients, residuals, noise, frozenset(filter(shown.get, shown)))
+    clear = frozenset(filter(shown.get, shown))
+    return Fit(system, coefficients, residuals, noise, clear, weights @ weights / weights.sum())
 
 
 def fit_logistic(matrix: Matrix, weights: Floats, start: Floats | None = None) -> Fit:
@@ -215,7 +230,8 @@ def fit_logistic(matrix: Matrix, weights: Floats, start: Floats | None = None) -
                 prior[matrix.spans[term]], shown[term] = min(found[0], 4.0) * found[1], found[1]
         elif is_settled and curvature @ (eta - before) ** 2 < 1:  # within the fit's own error
             break
-    return Fit(system, coefficients, y - expit(eta), 1.0, frozenset(filter(shown.get, shown)))
+    clear = frozenset(filter(shown.get, shown))
+    return Fit(system, coefficients, y - expit(eta), 1.0, clear, weights @ weights / weights.sum())
 
 
 def treated_share_terms(term: Term, rows: Floats, treated: Floats, sample: Sample) -> list[Term]:
