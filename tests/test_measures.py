@@ -6,6 +6,7 @@ import pytest
 
 import ame_sql
 from ame_sql.data import bins
+from tests.support import invoke
 
 
 def mixed(n=600):
@@ -88,3 +89,20 @@ def test_a_holdout_and_the_sql_take_the_same_bins(engine):
     with run(engine, mixed(), **options) as match:
         query, matched = match.sql(), match.units().group_id.count()
     assert engine.sql(f"SELECT count(group_id) FROM ({query}) AS units") == [(matched,)]
+
+
+def test_a_stored_match_rereads_its_source_as_it_was_binned(duck, monkeypatch):
+    with monkeypatch.context() as earlier:  # when 30 fractions were still categories
+        earlier.setattr(bins, "_FEW_VALUES", 100)
+        with run(duck, mixed(), into="old") as match:
+            assert list(cuts_of(match)) == ["income"]
+            matched = match.units().group_id.count()
+    with ame_sql.load("old", db=duck.db) as match:
+        assert len(match.matched_data()) == matched
+
+
+def test_the_command_takes_one_number_of_bins(duck):
+    source = duck.put("people", mixed())
+    arguments = ["exact", source, "--db", duck.db, "--covariates", "income", "--bins", "2"]
+    assert "Binned income at 450." in invoke(*arguments).stdout
+    assert "not both" in invoke(*arguments, "--bins", "income=3").stderr

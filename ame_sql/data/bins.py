@@ -173,19 +173,33 @@ def _as_printed(value: float) -> float:
     return max(value, float(str(np.float32(value)))) if is_single else value
 
 
-def whole_ranges(db: Database, rows: Name | Sql, columns: Sequence[Column]) -> dict[str, Bins]:
+# Numbers that keep their values
+
+
+def whole_ranges(
+    db: Database, rows: Name | Sql, columns: Sequence[Column], **draw: Any
+) -> dict[str, Bins]:
     """One bin for each column that varies: its code says only whether it has a value."""
     ranges = {}
     for start in range(0, len(columns), _AT_ONCE):
         batch = columns[start : start + _AT_ONCE]
-        found = db.record("data/ranges", rows=rows, columns=batch, limit=limits.MAGNITUDE)
+        found = db.record("data/ranges", rows=rows, columns=batch)
+        samples = _fetch(db, rows, batch, _FIRST_ROWS, **draw)
         for at, column in enumerate(batch):
-            low, high, mean = (found[f"{name}{at}"] for name in ("low", "high", "mean"))
+            low, high = found[f"low{at}"], found[f"high{at}"]
             if low != high:
                 limits.check_magnitude(column.name, max(-low, high))
-                # A round origin is the same on every engine, whatever the mean's last digits.
-                step = 2.0 ** (math.frexp(high - low)[1] - 8)
                 is_binary = (low, high, found[f"between{at}"]) == (0, 1, 0)
-                origin = 0.0 if is_binary else round(mean / step) * step
+                origin = 0.0 if is_binary else _origin(samples[column], low)
                 ranges[column.name] = Bins([], column.is_time, origin, is_binary)
     return ranges
+
+
+def _origin(sample: NDArray[np.float64], otherwise: float) -> float:
+    """A round value near the median, which no outlier can move far from the other values."""
+    values = sample[~np.isnan(sample)]
+    if not len(values):
+        return otherwise
+    low, median, high = map(float, np.quantile(values, [0.25, 0.5, 0.75]))
+    step = math.ldexp(1, max(math.frexp(high - low)[1] - 8, -1000))
+    return round(median / step) * step if high > low else median

@@ -6,7 +6,7 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.levels import spelling
-from ame_sql.data.roles import Columns
+from ame_sql.data.roles import Columns, find_outcome
 from ame_sql.data.sample import Sample, fetch
 from ame_sql.data.units import Arms, Units, bins_of, count_levels, encode_units, plan_encoding
 from ame_sql.db.database import Database
@@ -56,10 +56,11 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
 
 def holdout_columns(source: Source, data: Columns, names: list[str], settings: Flame) -> Columns:
     outcome = settings.holdout_outcome or settings.outcome or "outcome"
+    id = source.find(data.id.name) if data.id and data.id != ROW_NUMBER else None
     return Columns(
-        source.find(data.id.name) if data.id and data.id != ROW_NUMBER else None,
-        source.column(data.treatment.name, "holdout"),
-        source.column(outcome, "holdout_outcome"),
+        id and id.unconverted(),
+        source.column(data.treatment.name, "holdout").unconverted(),
+        find_outcome(source, outcome, "holdout_outcome"),
         [source.column(name, "holdout") for name in names],
         data.categorical | ({outcome} if settings.outcome in data.categorical else set()),
     )

@@ -60,7 +60,9 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         return [source.column(name, option) for name in names]
 
     id_column, treatment, outcome, taken = _main_roles(source, roles)
-    extras = {option: source.column(name, option) for option, name in roles.extras().items()}
+    extras = {
+        option: source.column(name, option).unconverted() for option, name in roles.extras().items()
+    }
     keep = named("keep", roles.keep)
     ranked_by = roles.holdout_outcome if isinstance(roles, Flame) else None
     others = [*keep, *extras.values(), source.find(ranked_by) if ranked_by else None]
@@ -120,15 +122,21 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
 
 def find_id(source: Source, name: str | None) -> Column:
     if name:
-        return source.column(name, "id")
+        return source.column(name, "id").unconverted()
     if found := source.find("id") or (source.primary_key and source.find(source.primary_key)):
-        return found
+        return found.unconverted()
     if source.is_local:
         return ROW_NUMBER
     raise InputError(
         f"There is no column 'id' or one-column primary key in {source}. "
         "Name a unique, non-null column with id."
     )
+
+
+def find_outcome(source: Source, name: str, option: str) -> Column:
+    """Its classes keep their case, by which `positive` names one."""
+    column = source.column(name, option)
+    return column if column.is_number else column.unconverted()
 
 
 def score_columns(source: Source, settings: Aipw) -> Columns:
@@ -185,8 +193,9 @@ def _main_roles(
     source: Source, roles: Roles | Aipw
 ) -> tuple[Column, Column, Column | None, dict[Name, str]]:
     """The id, treatment and outcome, and the role that each of those columns has taken."""
-    id, treatment = find_id(source, roles.id), source.column(roles.treatment, "treatment")
-    outcome = source.column(roles.outcome, "outcome") if roles.outcome else None
+    id = find_id(source, roles.id)
+    treatment = source.column(roles.treatment, "treatment").unconverted()
+    outcome = find_outcome(source, roles.outcome, "outcome") if roles.outcome else None
     taken: dict[Name, str] = {}
     for role, column in {"id": id, "treatment": treatment, "outcome": outcome}.items():
         if column and taken.setdefault(column.ref, role) != role:

@@ -127,8 +127,8 @@ def _choose_bins(
     """The bins that were asked for and those of measures; and every covariate's levels."""
     db, count = source.db, roles.bins if isinstance(roles.bins, int) else DEFAULT_BINS
     bins = {c.name: make_bins(db, rows, c, asked) for c, asked in (columns.bins or {}).items()}
-    bins |= whole_ranges(db, rows, columns.numbers)
     draw = {"id": columns.id, "salt": salt(roles.seed, _BINS_STREAM)}
+    bins |= whole_ranges(db, rows, columns.numbers, **draw)
     bins |= measure_bins(db, rows, evident_measures(db, rows, columns.binnable), count, **draw)
     tally = count_levels(source, rows, columns, bins, roles)
     if others := [c for c in columns.binnable if c.name not in bins and is_measure(tally, c)]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import re
 import secrets
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from decimal import Decimal
 from itertools import count
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -18,7 +22,7 @@ from threadpoolctl import threadpool_limits
 
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Column, Inputs, Name, Record, Sql, Table
-from ame_sql.errors import AmeError, DatabaseError, InputError
+from ame_sql.errors import AmeError, DatabaseError, InputError, listing
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -30,6 +34,7 @@ T = TypeVar("T")
 MARK = "Made by ame_sql, which may replace it."
 # A table stored on its own may have the name of a result's table. Neither replaces the other.
 LONE_MARK = "Made by ame_sql on its own, and replaced if it is made again."
+_OWN_COLUMNS = re.compile(r' Its columns: (\[(?:"(?:[^"\\]|\\.)*",? ?)*\])')  # in a table's comment
 
 
 class Database(ABC):
@@ -304,6 +309,41 @@ class Database(ABC):
 
     def _release(self) -> None:
         self._on_release()
+
+
+def with_columns(comment: str, columns: Iterable[Column]) -> str:
+    """A table's comment lists its columns, so that the next run can tell the user's from ours."""
+    return f"{_OWN_COLUMNS.sub('', comment)} Its columns: {json.dumps([c.name for c in columns])}"
+
+
+def own_columns(comment: str) -> list[str]:
+    return json.loads(listed[1]) if (listed := _OWN_COLUMNS.search(comment)) else []
+
+
+def check_no_added_columns(table: Name, columns: Iterable[Column], ours: Sequence[str]) -> None:
+    if added := [column.name for column in columns if column.name not in ours]:
+        raise InputError(
+            f"{table} has columns that ame_sql did not make, and a new run would lose them: "
+            f"{listing(added)}. Move them to a table of your own, or change into."
+        )
+
+
+def exact_numbers(values: pd.Series) -> pd.Series:
+    """Decimals or their texts: as floats if those hold every digit, else as Python's numbers."""
+    import pandas as pd
+
+    texts = values.astype("string")
+    floats = texts.astype(float)
+    is_large = (floats.abs() >= 2**53) & ~texts.str.endswith("Infinity")
+    digits = texts.str.replace(r"\.|E.*", "", regex=True).str.strip("-0").str.len()
+    if not ((digits > sys.float_info.dig) | is_large).any():
+        return floats
+    numbers = [Decimal(text) if isinstance(text, str) else None for text in texts]
+    if texts.str.contains(r"\.|E-").any():
+        return pd.Series(numbers, dtype=object)
+    return pd.Series(
+        [x if x is None or not x.is_finite() else int(x) for x in numbers], dtype=object
+    )
 
 
 def _native_threads(most: int | None) -> Any:

@@ -5,13 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
@@ -20,12 +18,19 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
-from ame_sql.db.database import Database, T
+from ame_sql.db.database import (
+    Database,
+    T,
+    check_no_added_columns,
+    exact_numbers,
+    own_columns,
+    with_columns,
+)
 from ame_sql.db.folders import Folder
 from ame_sql.db.lineage import read_by
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
-from ame_sql.errors import AmeError, DatabaseError, InputError, listing
+from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -36,6 +41,7 @@ _KINDS = kinds_by_type(
     integer="tinyint,smallint,integer,bigint,utinyint,usmallint,uinteger",
     float="float,double",
     decimal="decimal,ubigint,hugeint,uhugeint",
+    duration="interval",
     time="date,time,timestamp,timestamp_s,timestamp_ms,timestamp_ns",
     instant="timestamp with time zone",
     text="varchar,enum",
@@ -47,7 +53,6 @@ _LAST_DATES = {
     **dict.fromkeys(["TIMESTAMP", "TIMESTAMP WITH TIME ZONE"], "9999-12-31 23:59:59.999999"),
 }
 _HUGE = re.compile(r"\bU?HUGEINT\b")
-_OWN_COLUMNS = re.compile(r" Its columns: (?=\[)")
 # The defaults that the templates are written for. The first group changes what a query means.
 _QUERY_SETTINGS = {
     "default_order": "ASCENDING",
@@ -224,14 +229,8 @@ class DuckDB(Database):
         raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
 
     def check_writable(self, name: Name, found: Record | None) -> None:
-        if not (found and (listed := _OWN_COLUMNS.search(found["comment"]))):
-            return
-        ours, _ = json.JSONDecoder().raw_decode(found["comment"], listed.end())
-        if added := [column.name for column in self.columns(name) if column.name not in ours]:
-            raise InputError(
-                f"{name} has columns that ame_sql did not make, and a new run would lose them: "
-                f"{listing(added)}. Move them to a table of your own, or change into."
-            )
+        if found and (ours := own_columns(found["comment"])):
+            check_no_added_columns(name, self.columns(name), ours)
 
     def _overwrite(
         self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
@@ -244,9 +243,8 @@ class DuckDB(Database):
             self.execute("engine.refill", name=name, select=select)
         else:
             self.execute("engine.replace", name=name, select=select, is_view=is_view)
-        if not is_view:  # so that the next run can tell the user's columns from ours
-            columns = json.dumps([column.name for column in self.columns(name)])
-            mark += f" Its columns: {columns}"
+        if not is_view:
+            mark = with_columns(mark, self.columns(name))
         self.execute("db/mark", name=name, mark=mark, is_view=is_view)
 
     def _must_refill(self, table: Record, select: Sql) -> bool:
@@ -285,7 +283,7 @@ class DuckDB(Database):
         dates = {name: _LAST_DATES[type] for name, type in types.items() if type in _LAST_DATES}
         frame = super().frame("engine.for_pandas", step=template, rows=rows, wide=wide, dates=dates)
         for name in wide:
-            frame[name] = _exact_numbers(frame[name].astype("string"))
+            frame[name] = exact_numbers(frame[name])
         return frame
 
     def write_file(self, select: Sql, path: Path) -> None:
@@ -520,15 +518,3 @@ def _open_file(path: Path, write: bool) -> duckdb.DuckDBPyConnection:
             return duckdb.connect(path, read_only=not write)
         except duckdb.ConnectionException:  # it is open in the other mode
             return duckdb.connect(path, read_only=write)
-
-
-def _exact_numbers(texts: pd.Series) -> pd.Series:
-    """Floats if they hold every digit, and otherwise Python's integers or decimals."""
-    import pandas as pd
-
-    floats = texts.astype(float)
-    digits = texts.str.replace(".", "").str.strip("-0").str.len()
-    if not ((digits > sys.float_info.dig) | (floats.abs() >= 2**53)).any():
-        return floats
-    parse = Decimal if texts.str.contains(".", regex=False).any() else int
-    return pd.Series([parse(x) if isinstance(x, str) else None for x in texts], dtype=object)

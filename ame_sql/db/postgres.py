@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,12 +19,19 @@ from psycopg.adapt import Loader
 from psycopg.pq import Format, TransactionStatus
 from psycopg.rows import tuple_row
 
-from ame_sql.db.database import MARK, T
+from ame_sql.db.database import (
+    MARK,
+    T,
+    check_no_added_columns,
+    exact_numbers,
+    own_columns,
+    with_columns,
+)
 from ame_sql.db.folders import Folder, on_disk
 from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
-from ame_sql.errors import DatabaseError, InputError, listing
+from ame_sql.errors import DatabaseError, InputError
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
@@ -41,7 +46,11 @@ _TYPES = kinds_by_type(
     instant="timestamptz",
     text="text,varchar,bpchar,name",
 )
-_KINDS = {psycopg.postgres.types[name].oid: kind for name, kind in _TYPES.items()}
+_KINDS = {
+    psycopg.postgres.types[name].oid: kind
+    for name, kind in (_TYPES | kinds_by_type(duration="interval", money="money")).items()
+}
+_FIRST_USER_OID = 16_384
 _LOCAL_TYPES = {
     psycopg.postgres.types[name].oid: {"numeric": "DECIMAL"}.get(name, name)
     for name in [*_TYPES, "uuid"]
@@ -53,7 +62,7 @@ _TIMES = [
 ]
 # psycopg's own, whatever a caller has registered on the connection.
 _LOADERS: dict[int, Any] = {
-    oid: psycopg.adapters.get_loader(oid, Format.TEXT) for oid in [*_KINDS, *_TIMES]
+    oid: loader for oid in _KINDS if (loader := psycopg.adapters.get_loader(oid, Format.TEXT))
 }
 _INFINITIES: dict[str, dict[str, date]] = {
     "date": {"-infinity": date.min, "infinity": date.max},
@@ -100,7 +109,6 @@ _POOL_MEMORY = "2MB"
 _FRESH_TABLES = 150
 # A row holds 8,160 bytes. So a wider table is a view of one that has some floats in an array.
 _MOST_COLUMNS = 960
-_OWN_COLUMNS = re.compile(r' Its columns: (\[(?:"(?:[^"\\]|\\.)*",? ?)*\])')  # in a table's comment
 _FLOAT8 = psycopg.postgres.types["float8"].oid
 
 
@@ -271,17 +279,12 @@ class Postgres(Remote):
         if found and found["hides_rows"]:
             raise DatabaseError(f"Row security hides old rows of {name}. Run as its owner.")
         if found and (ours := self._own_columns(found)):
-            added = [column.name for column in self._lock(name) if column.name not in ours]
-            if added:
-                raise InputError(
-                    f"{name} has columns that ame_sql did not make, and a new run would lose them: "
-                    f"{listing(added)}. Move them to a table of your own, or change into."
-                )
+            check_no_added_columns(name, self._lock(name), ours)
 
     def _own_columns(self, table: Record) -> list[str]:
         """The columns that ame_sql gave a table, if that is known."""
-        if listed := _OWN_COLUMNS.search(table["comment"]):
-            return list(json.loads(listed[1]))
+        if listed := own_columns(table["comment"]):
+            return listed
         units = table["name"]
         run = Name(f"{units.name.removesuffix('_units')}_run", units.schema)
         is_units = units.name.endswith("_units") and MARK in table["comment"]
@@ -338,9 +341,8 @@ class Postgres(Remote):
             self.execute("engine.create", name=name, select=select, is_view=is_view)
         if not (found or is_view):
             self.execute("engine.identify_rows", name=name)
-        if not is_view:  # so that the next run can tell the user's columns from ours
-            columns = json.dumps([column.name for column in self._lock(name)])
-            comment = f"{_OWN_COLUMNS.sub('', comment)} Its columns: {columns}"
+        if not is_view:
+            comment = with_columns(comment, self._lock(name))
         if not found or (found["is_owner"] and comment != found["comment"]):
             self.execute("db/mark", name=name, mark=comment, is_view=is_view)
 
@@ -519,8 +521,11 @@ class Postgres(Remote):
         return ". ".join(filter(None, [details.message_primary, details.message_detail]))
 
     def _columns(self, cursor: Any) -> list[Column]:
+        kinds = dict(_KINDS)
+        if any(column.type_code >= _FIRST_USER_OID for column in cursor.description):
+            kinds.update((row["oid"], "caseless") for row in self.records("engine.caseless_types"))
         return [
-            Column(column.name, _KINDS.get(column.type_code, "other"), Name(column.name))
+            Column(column.name, kinds.get(column.type_code, "other"), Name(column.name))
             for column in cursor.description
         ]
 
@@ -531,7 +536,7 @@ class Postgres(Remote):
         frame = pd.DataFrame(cursor.fetchall(), columns=range(len(columns)), dtype=object)
         for at, column in enumerate(columns):  # the dtypes that DuckDB gives
             if column.kind == "decimal":
-                frame[at] = _exact_numbers(frame[at])
+                frame[at] = exact_numbers(frame[at])
                 continue
             gaps = bool(frame[at].isna().any())
             dtype = {
@@ -563,20 +568,6 @@ def _check_not_read_only(place: Record) -> None:
             "The connection is read-only, and matching needs scratch tables. "
             "Connect to a primary server, without default_transaction_read_only."
         )
-
-
-def _exact_numbers(values: pd.Series) -> pd.Series:
-    """Floats if they hold every digit, and otherwise Python's integers or decimals."""
-    import pandas as pd
-
-    finite = [x for x in values if x is not None and x.is_finite()]
-    if all(abs(x) < 2**53 and Decimal(f"{float(x):.15g}") == x for x in finite):
-        return values.astype(float)
-    if any(x.as_tuple().exponent < 0 for x in finite):
-        return values
-    return pd.Series(
-        [x if x is None or not x.is_finite() else int(x) for x in values], dtype=object
-    )
 
 
 def _local_types(cursor: Any) -> dict[str, str]:

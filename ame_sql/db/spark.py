@@ -6,18 +6,20 @@ import re
 import secrets
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial, reduce
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 from numpy.typing import NDArray
 from py4j.protocol import Py4JError
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import PySparkException
 
 from ame_sql.db.database import MARK, T
 from ame_sql.db.remote import Remote
@@ -45,6 +47,7 @@ _KINDS: Mapping[str, Kind] = kinds_by_type(
     integer="byte,short,integer,long",
     float="float,double",
     decimal="decimal",
+    duration="daytimeinterval",
     time="date,timestamp_ntz",
     instant="timestamp",
     text="string",
@@ -56,6 +59,7 @@ _COUNTERPARTS = {
     r"UBIGINT|U?HUGEINT": ("DECIMAL(38)", None),
     r"TIMESTAMP WITH TIME ZONE": (None, "timestamp_ltz"),
     r"TIMESTAMP(_S|_MS|_NS)?": ("TIMESTAMP", "timestamp_ntz"),
+    r"INTERVAL": (None, "interval day to second"),
     r".*": ("VARCHAR", "string"),
 }
 # In force for a whole piece of work.
@@ -89,6 +93,7 @@ _TEXT_FORMATS = ("csv", "json", "text", "xml")  # these would not give every val
 _PLAN_NAME = re.compile(r"- (?:SubqueryAlias (.+\..+)$|View \((`.+?`), \[)", re.M)
 _PLAN_PATHS = re.compile(r"Location: \w+\((\d+) paths\)\[(.*?)\]?(?:, Partition|$)", re.M)
 _BAD_URL = "the URL is not of the form sc://host:port/;name=value, with any = in a value as %3D."
+_LAKE_MARKS = ("_delta_log", ".hoodie", "metadata/*.metadata.json*")
 _MOST_PARTS = 8  # that inserts may add to a scratch table before it is rewritten
 
 
@@ -215,23 +220,35 @@ class Spark(Remote):
 
     def read_parquet(self, paths: Sequence[str], folder: str | None) -> Name:
         read, (first, *_) = self.session.read, paths
-        # A table's log lies above any partitions and wildcards.
-        root = re.sub(r"(/[^/]*=[^/]*)*(/[^/]*[*?[{].*|/[^/]*\.parquet|/)?$", "", first, count=1)
-        for log in ("_delta_log", ".hoodie"):
-            with suppress(AnalysisException):
-                _ = self.session.read.format("binaryFile").load(f"{root}/{log}").schema
-                raise InputError(f"The files of {root} include deleted rows. Name its table.")
         try:
             rows = (read.option("basePath", folder) if folder else read).parquet(
                 *paths, mergeSchema=True
             )
             below = self.session.read.schema(rows.schema).parquet(*paths, recursiveFileLookup=True)
-            is_whole = len(rows.inputFiles()) == len(below.inputFiles())
+            files = below.inputFiles()
+            is_whole = len(rows.inputFiles()) == len(files)
         except self.driver_errors as error:
             raise InputError(f"Could not read {first} as Parquet: {self._reason(error)}") from None
+        if self._are_in_lake(files):
+            raise InputError(f"The files of {first} include deleted rows. Name their table.")
         if "**" in first or not is_whole:
             raise InputError(f"Spark would skip files in folders below {first}. Give a DataFrame.")
         return self._view_of(rows)
+
+    def _are_in_lake(self, files: Iterable[str]) -> bool:
+        """Is a folder above any of them a Delta, Hudi or Iceberg table? One glob probes a depth."""
+        folders = defaultdict[tuple[str, int], set[str]](set)
+        for file in map(urlsplit, files):
+            for folder in PurePosixPath(unquote(file.path)).parents:
+                if "=" not in folder.name:  # a partition
+                    literal = re.sub(r"[\\{}[\]*?,]", r"\\\g<0>", f"{folder}/".lstrip("/"))
+                    folders[f"{file.scheme}://{file.netloc}", len(folder.parts)].add(literal)
+        for (store, _depth), found in folders.items():
+            marks = ",".join(folder + mark for folder in found for mark in _LAKE_MARKS)
+            with suppress(*self.driver_errors):  # there is none, or it may not be listed
+                _ = self.session.read.format("binaryFile").load(f"{store}/{{{marks}}}").schema
+                return True
+        return False
 
     def _view_of(self, rows: Any) -> Name:
         view = self._new_table("source", temporary=True)
@@ -248,6 +265,9 @@ class Spark(Remote):
             types[column["name"]] = Sql(cast or own)
             fields.append(f"{self.dialect.identifier(column['name'])} {name or cast or own}")
         rows = local.relation(local.sql("db/cast", select=select, types=types)).to_arrow_table()
+        for index, (name, type) in enumerate(types.items()):
+            if type == "INTERVAL":  # it came as microseconds
+                rows = rows.set_column(index, name, rows[name].cast("duration[us]"))
         with self._failing_as("db/ingest"):
             view = self._view_of(self.session.createDataFrame(rows, ", ".join(fields)))
         return self.create("db/all", relation=view)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 from markupsafe import Markup
@@ -10,7 +10,19 @@ from markupsafe import Markup
 from ame_sql.errors import InputError
 
 Sql = Markup  # a fragment that is already SQL
-Kind = Literal["boolean", "integer", "float", "decimal", "time", "instant", "text", "other"]
+Kind = Literal[
+    "boolean",
+    "integer",
+    "float",
+    "decimal",
+    "duration",
+    "money",
+    "time",
+    "instant",
+    "text",
+    "caseless",
+    "other",
+]
 Record = dict[str, Any]
 Small = Mapping[str, Sequence[Record]]  # a result's small tables, by name
 
@@ -65,7 +77,16 @@ class Column:
 
     @property
     def is_number(self) -> bool:
-        return self.kind in ("integer", "float", "decimal")
+        return self.kind in ("integer", "float", "decimal", "duration", "money")
+
+    @property
+    def is_converted(self) -> bool:
+        """Is it read as another type: in seconds, as an amount, or in lower case?"""
+        return self.kind in ("duration", "money", "caseless")
+
+    def unconverted(self) -> "Column":
+        """Read by the text that it prints as, like an id."""
+        return replace(self, kind="other") if self.is_converted else self
 
     @property
     def is_time(self) -> bool:

@@ -14,7 +14,9 @@ from ame_sql.settings.policy import RuleOptions
 from ame_sql.sources.source import Source
 
 _FAMILIES = {
-    **dict.fromkeys(["integer", "float", "decimal"], "numbers"),
+    **dict.fromkeys(["integer", "float", "decimal", "money"], "numbers"),
+    "duration": "intervals",
+    "caseless": "text of any case (citext)",
     **dict.fromkeys(["time", "instant"], "dates"),
     **dict.fromkeys(["text", "other"], "text"),
     "boolean": "booleans",

@@ -73,7 +73,10 @@ class StoredMatch:
         roles["source"] = run.source if self.given is None else self.given
         resolved = (NumberRoles if METHODS[run.method].reads_numbers else Roles)(**roles)
         is_old = run.columns.meanings is None
-        return open_source(self.db, resolved.source, resolved, is_format_1=is_old), resolved
+        source = open_source(self.db, resolved.source, resolved, is_format_1=is_old)
+        as_text = {name for name, kind in run.columns.types.values() if kind == "other"}
+        columns = [c.unconverted() if c.name in as_text else c for c in source.columns]
+        return replace(source, columns=columns), resolved
 
     def units_with(self, names: Sequence[str]) -> Name:
         """The table `units`, with any of these that are a file's kept text read by its meaning."""
@@ -172,13 +175,15 @@ class StoredMatch:
         self, name: str, table: Name, column: Column, option: str, categorical: Sequence[str]
     ) -> Variable:
         if (column.is_number or column.is_time) and not places_of(name, categorical):
-            for bins in whole_ranges(self.db, table, [column]).values():
+            draw = {
+                "id": Column("id", self.run.spec.id_kind, _UNIT_ID),
+                "salt": salt(self.run.seed),
+            }
+            for bins in whole_ranges(self.db, table, [column], **draw).values():
                 return Variable(
                     name, table, column=column, origin=bins.origin, is_binary=bins.is_binary
                 )
-            ranges = self.db.record(
-                "data/ranges", rows=table, columns=[column], limit=limits.MAGNITUDE
-            )
+            ranges = self.db.record("data/ranges", rows=table, columns=[column])
             return Variable(name, table, column=column, origin=ranges["low0"] or 0.0)
         tally = Tally(self.db, table, [Category(column)])
         if tally.distinct(column) > limits.SUBGROUPS:

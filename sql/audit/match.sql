@@ -7,7 +7,7 @@
 {% macro has_outcome() %}
 {% if not outcome %}TRUE
 {%- elif not outcome_is_coded %}{{ values.number(outcome) }} IS NOT NULL
-{%- elif outcome.is_number %}coalesce({{ is_a_number(outcome.ref) }}, FALSE)
+{%- elif outcome.is_number %}coalesce({{ is_a_number(values.comparable(outcome.ref, outcome.kind) if outcome.is_converted else outcome.ref) }}, FALSE)
 {%- else %}coalesce(rtrim(CAST({{ outcome.ref }} AS {{ engine.text }}), concat({% for code in spaces %}chr({{ code }}){% if not loop.last %}, {% endif %}{% endfor %})) <> '', FALSE)
 {%- endif %}
 {% endmacro %}

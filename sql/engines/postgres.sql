@@ -91,6 +91,8 @@ WHERE c.relname = {{ name.name|text }} AND c.relkind IN ('r', 'p', 'm', 'v', 'f'
 ORDER BY array_position(current_schemas(TRUE), n.nspname)
 {% endmacro %}
 
+{% macro caseless_types() %}SELECT oid FROM pg_type WHERE typname = 'citext'{% endmacro %}
+
 {% macro table_names() %}
 SELECT table_schema AS schema, table_name AS name FROM information_schema.tables
 WHERE table_schema NOT IN ('pg_catalog', 'information_schema')
@@ -300,6 +302,7 @@ LIMIT 0
 {%- elif type == "TIME" %}time
 {%- elif type == "TIMESTAMP WITH TIME ZONE" %}timestamptz
 {%- elif type.startswith("TIMESTAMP") %}timestamp
+{%- elif type == "INTERVAL" %}interval
 {%- elif type == "UUID" %}uuid
 {%- else %}text
 {%- endif %}

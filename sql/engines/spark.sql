@@ -27,6 +27,8 @@ if(is_valid_utf8({{ text }}), {{ text }}, '0x' || hex({{ text }}))
 {%- endif %} / 1e6
 {%- endmacro %}
 
+{% macro interval_seconds(x) %}CAST(CAST({{ x }} AS interval day to second) AS decimal(25, 6)){% endmacro %}
+
 {# Spark would compare a text with a float or a decimal as a double, which is not exact. #}
 {% macro against_text(x) %}CAST({{ x }} AS string){% endmacro %}
 

@@ -20,6 +20,9 @@
 
 {% macro seconds(column) %}extract(epoch FROM {{ column.ref }}){% endmacro %}
 
+{# The engines compare intervals with years of 360 days, but `epoch` gives a year 365.25. #}
+{% macro interval_seconds(x) %}(extract(epoch FROM {{ x }}) - extract(year FROM {{ x }}) * 453600){% endmacro %}
+
 {# A value, to be compared with the text that the engine prints for it. #}
 {% macro against_text(x) %}{{ x }}{% endmacro %}
 

@@ -4,13 +4,14 @@
 {# A feature as a finite number or as text; else NULL. #}
 {% macro value(column) %}
 {% if column.is_number or column.is_time %}{{ values.number(column) }}
+{%- elif column.kind == "caseless" %}{{ values.comparable(column.ref, column.kind) }}
 {%- else %}{{ values.as_text(column.ref) }}
 {%- endif %}
 {% endmacro %}
 
 {# Like `value`, but an infinite number stays, so that it can be refused. #}
 {% macro found(column) %}
-{% if column.is_number %}nullif(CAST({{ column.ref }} AS {{ engine.double }}), 'NaN')
+{% if column.is_number %}nullif({{ values.as_double(column.ref, column.kind) }}, 'NaN')
 {%- else %}{{ value(column) }}
 {%- endif %}
 {% endmacro %}
@@ -48,7 +49,8 @@ CASE WHEN {{ x }} < {{ cuts[half] }} THEN {{ bin_index(x, cuts[:half], first) }}
 {% if test.relation == "null" %}{{ is_null(column) }}
 {%- else %}
 {% if test.nulls_pass %}{{ is_null(column) }} OR {% elif test.nulls_pass is false %}{{ column.ref }} IS NOT NULL AND {% endif %}
-{% if test.value is string %}{{ values.as_text(column.ref) }}
+{% if column.is_converted %}{{ value(column) }}
+{%- elif test.value is string %}{{ values.as_text(column.ref) }}
 {%- elif column.is_number %}{{ column.ref }}
 {%- else %}{{ values.number(column) }}
 {%- endif %}

@@ -2,9 +2,18 @@
 
 {% macro as_text(x) %}{{ engine.as_text(x) }}{% endmacro %}
 
+{# A number, interval or amount of money as a float, which may be NaN or infinite. #}
+{% macro as_double(x, kind) -%}
+CAST({% if kind == "duration" %}{{ engine.interval_seconds(x) }}{% elif kind == "money" %}CAST({{ x }} AS numeric)
+{%- else %}{{ x }}{% endif %} AS {{ engine.double }})
+{%- endmacro %}
+
 {# A value that sorts, groups and prints the same on every engine. #}
 {% macro comparable(x, kind) %}
 {% if kind in ("text", "other") %}{{ as_text(x) }}
+{%- elif kind == "caseless" %}{% set lower %}lower(CAST({{ x }} AS text) COLLATE "default"){% endset %}{{ as_text(lower) }}
+{%- elif kind == "duration" %}{{ as_double(x, kind) }}
+{%- elif kind == "money" %}trim_scale(CAST({{ x }} AS numeric))
 {%- elif kind == "float" %}CASE WHEN {{ x }} = 0 THEN abs({{ x }}) ELSE {{ x }} END
 {%- elif kind == "decimal" %}{{ engine.plain_decimal(x) }}
 {%- elif kind == "instant" %}{{ engine.in_utc(x) }}
@@ -15,7 +24,7 @@
 {# A column as a finite number, or NULL. NaN sorts above infinity. #}
 {% macro number(column) %}
 {% set x -%}
-CAST({% if column.is_time %}{{ engine.seconds(column) }}{% else %}{{ column.ref }}{% endif %} AS {{ engine.double }})
+{% if column.is_time %}CAST({{ engine.seconds(column) }} AS {{ engine.double }}){% else %}{{ as_double(column.ref, column.kind) }}{% endif %}
 {%- endset %}
 {% if column.kind == "integer" %}{{ x }}
 {%- else %}CASE WHEN abs({{ x }}) < CAST('Infinity' AS {{ engine.double }}) THEN {{ x }} END
