@@ -38,8 +38,8 @@ def test_intervals_and_money_are_measures(request, name, type):
 @pytest.mark.spark
 def test_a_timedelta_is_a_measure_and_is_carried_unchanged(engine):
     rows = ROWS.assign(x=pd.to_timedelta(ROWS.n * 1500, "ms"))
-    expected = ame_sql.nearest(ROWS.assign(x=ROWS.n * 1.5), covariates=["x"])
-    with ame_sql.nearest(rows, db=engine.db, covariates=["x"], keep=["x"]) as match:
+    expected = ame_sql.exact(ROWS.assign(x=ROWS.n * 1.5), covariates=["x"], bins=3)
+    with ame_sql.exact(rows, db=engine.db, covariates=["x"], bins=3, keep=["x"]) as match:
         assert match.balance().mean_treated_before.tolist() == pytest.approx(
             expected.balance().mean_treated_before.tolist()
         )

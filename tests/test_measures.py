@@ -105,4 +105,5 @@ def test_the_command_takes_one_number_of_bins(duck):
     source = duck.put("people", mixed())
     arguments = ["exact", source, "--db", duck.db, "--covariates", "income", "--bins", "2"]
     assert "Binned income at 450." in invoke(*arguments).stdout
-    assert "not both" in invoke(*arguments, "--bins", "income=3").stderr
+    with pytest.raises(ame_sql.InputError, match="not both"):
+        invoke(*arguments, "--bins", "income=3")

@@ -32,7 +32,7 @@ CAST({% if kind == "duration" %}{{ engine.interval_seconds(x) }}{% elif kind == 
 {% endmacro %}
 
 {% macro if_infinite(date, low, high) -%}
-CASE CAST({{ date.ref }} AS text) WHEN '-infinity' THEN {{ low }} WHEN 'infinity' THEN {{ high }} END
+CASE CAST({{ date.ref }} AS {{ engine.text }}) WHEN '-infinity' THEN {{ low }} WHEN 'infinity' THEN {{ high }} END
 {%- endmacro %}
 
 {# A binned column as a number. An infinite date counts as the finite end of its bin. #}
