@@ -21,11 +21,13 @@ CAST({% if kind == "duration" %}{{ engine.interval_seconds(x) }}{% elif kind == 
 {%- endif %}
 {% endmacro %}
 
+{% macro any_number(column) -%}
+{% if column.is_time %}CAST({{ engine.seconds(column) }} AS {{ engine.double }}){% else %}{{ as_double(column.ref, column.kind) }}{% endif %}
+{%- endmacro %}
+
 {# A column as a finite number, or NULL. NaN sorts above infinity. #}
 {% macro number(column) %}
-{% set x -%}
-{% if column.is_time %}CAST({{ engine.seconds(column) }} AS {{ engine.double }}){% else %}{{ as_double(column.ref, column.kind) }}{% endif %}
-{%- endset %}
+{% set x = any_number(column) %}
 {% if column.kind == "integer" %}{{ x }}
 {%- else %}CASE WHEN abs({{ x }}) < CAST('Infinity' AS {{ engine.double }}) THEN {{ x }} END
 {%- endif %}
@@ -43,25 +45,24 @@ CASE CAST({{ date.ref }} AS {{ engine.text }}) WHEN '-infinity' THEN {{ low }} W
 {% endmacro %}
 
 {% macro is_below(c, cut) -%}
-{{ number(c.column) }} < {{ cut }}
-{%- if c.column.kind == "float" and c.bins.single(cut) %} AND {{ number(c.column) }} <> {{ c.bins.single(cut) }}{% endif %}
+{{ any_number(c.column) }} < {{ cut }}
+{%- if c.column.kind == "float" and c.bins.single(cut) %} AND {{ any_number(c.column) }} <> {{ c.bins.single(cut) }}{% endif %}
 {%- endmacro %}
 
-{# The index of a value's bin among those from `first` to `last`. Many are searched by halves. #}
-{% macro bin_index(c, first, last) %}
+{# The branches that find a value's bin among those from `first` to `last`. Many are halved. #}
+{% macro bin_branches(c, first, last) %}
 {% set half = (first + last) // 2 %}
-{% if last - first > 16 -%}
-CASE WHEN {{ is_below(c, c.bins.cuts[half]) }} THEN {{ bin_index(c, first, half) }} ELSE {{ bin_index(c, half + 1, last) }} END
-{%- else -%}
-CASE{% for index in range(first, last) %} WHEN {{ is_below(c, c.bins.cuts[index]) }} THEN {{ index }}{% endfor %}
- WHEN {{ number(c.column) }} IS NOT NULL THEN {{ last }}
-{%- if c.column.is_time and 0 < last == c.bins.cuts|length %} ELSE {{ if_infinite(c.column, 0, last) }}{% endif %} END
+{% if last - first > 16 %} WHEN {{ is_below(c, c.bins.cuts[half]) }} THEN CASE{{ bin_branches(c, first, half) }} END{{ bin_branches(c, half + 1, last) }}
+{%- else %}{% for index in range(first, last) %} WHEN {{ is_below(c, c.bins.cuts[index]) }} THEN {{ index }}{% endfor %} ELSE {{ last }}
 {%- endif %}
 {% endmacro %}
 
-{# A category's value: the column's own, or the index of its bin. #}
+{# A category's value: the column's own, or the index of its bin. A missing value is tested for
+   just once, since DuckDB's planner is slow on repeated expressions. #}
 {% macro category(c) %}
-{% if c.bins %}{{ bin_index(c, 0, c.bins.cuts|length) }}
+{% if c.bins -%}
+CASE WHEN {{ number(c.column) }} IS NULL THEN {% if c.column.is_time and c.bins.cuts %}{{ if_infinite(c.column, 0, c.bins.cuts|length) }}{% else %}NULL{% endif %}
+{{- bin_branches(c, 0, c.bins.cuts|length) }} END
 {%- else %}{{ comparable(c.column.ref, c.column.kind) }}
 {%- endif %}
 {% endmacro %}
