@@ -253,12 +253,12 @@ def test_outcomes_that_say_nothing_or_everything(duck):
 def test_a_test_says_when_the_correction_disagrees_with_it(duck):
     data = sets([(1, 1)] * 60).assign(x=lambda d: d.x + d.treated)
     result = adopt(duck, data.assign(outcome=data.outcome + 5 * data.x), adjust=True)
-    assert "trust effects over this" in str(result.test())
-    assert "trust effects over this" in str(result.sensitivity())
+    assert "trust effects over this" in str(result.test(adjust=False))
+    assert "trust effects over this" in str(result.sensitivity(adjust=False))
     assert "outcomes as they are" in result.regress().attrs["notes"][0]
     assert "does not adjust for 'x'" in result.regress(covariates=["days"]).attrs["notes"][0]
     assert result.regress(covariates=["X"]).attrs["notes"] == []
-    smd = result.balance().smd_after[0]
+    smd = result.balance().smd_matched[0]
     assert f"still differ on 'x' by {smd:.2f} standard" in str(result.survival("days", "died"))
 
 
@@ -269,7 +269,7 @@ def test_a_correction_of_most_of_a_standard_error_is_noted(duck):
     for shift, is_noted in ((0.8, True), (0.2, False)):
         slope = (shift * row.std_error - (row.unadjusted - row.estimate)) / gap
         result = adopt(duck, data.assign(outcome=data.outcome + slope * data.x), adjust=True)
-        assert ("trust effects" in str(result.test("paired_t"))) == is_noted
+        assert ("trust effects" in str(result.test("paired_t", adjust=False))) == is_noted
 
 
 def test_one_group_does_not_make_a_hazard_ratio_certain(engine):

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ame_sql.data.sample import Floats
+from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError
-from ame_sql.inference.sets import Ints, Sets
+from ame_sql.inference.sets import Cells, Ints, Sets
 from ame_sql.inference.signed_ranks import SignedRanks, normal_tail
 
 _EXACT_SPAN = 2_000  # the range of the treated events that is convolved
@@ -66,21 +67,47 @@ def events(sets: Sets, sign: int, method: str | None) -> Bound:
 
 
 def aligned_rank(sets: Sets, sign: int, method: str | None) -> Bound:
-    """The treated's sum of the ranks of outcomes less their group's mean.
+    """The treated's sum of the ranks of outcomes less their group's mean."""
+    if method == "exact":
+        raise InputError("method: a continuous outcome has 'exact' bounds only in pairs.")
+    cells = sets.cells()
+    place = np.unique(np.rint(cells.outcome / sets.resolution), return_inverse=True)[1]
+    tied = np.bincount(place, cells.units)
+    ranks = (np.cumsum(tied) - tied / 2)[place] / tied.sum()
+    scores = ranks - cells.in_group(ranks * cells.units) / cells.in_group(cells.units)
+    return Bound("aligned_rank", "normal", _separable(cells, scores, sign))
+
+
+def mean_difference(sets: Sets, sign: int) -> Bound:
+    """The statistic of the randomization test. Corrected outcomes are not 0 or 1, and their ranks
+    would order tied outcomes by the correction alone."""
+    totals, inflation = sets.totals, sets.inflation
+
+    def paired(odds: float) -> float:
+        lean = (odds - 1) / (odds + 1)
+        variance = totals["null_variance"] * (inflation - lean**2)
+        return normal_tail(sign * totals["difference"] - lean * totals["mean_gap"], variance)
+
+    if sets.is_paired:
+        return Bound("mean_difference", "normal", paired)
+    cells = sets.cells()
+    scores = cells.scores(TARGETS[sets.estimand], totals["size"])
+    scale = np.abs(scores).max(initial=0) or 1.0
+    added = (inflation - 1) * totals["null_variance"] / scale**2
+    return Bound("mean_difference", "normal", _separable(cells, scores / scale, sign, added))
+
+
+def _separable(
+    cells: Cells, scores: Floats, sign: int, added_variance: float = 0.0
+) -> Callable[[float], float]:
+    """The bound for the treated's sum of scores, which are at most 1 and centred in each group.
 
     In each group the trait goes to the units above whichever cut moves the expected sum furthest,
     which is the worst case in large samples (Gastwirth, Krieger and Rosenbaum's separability).
     """
-    if method == "exact":
-        raise InputError("method: a continuous outcome has 'exact' bounds only in pairs.")
-    cells = sets.cells()
     if not len(cells.group):
-        return Bound("aligned_rank", "normal", lambda odds: 1.0)
-    place = np.unique(np.rint(cells.outcome / sets.resolution), return_inverse=True)[1]
-    tied = np.bincount(place, cells.units)
-    ranks = (np.cumsum(tied) - tied / 2)[place] / tied.sum()
+        return lambda odds: 1.0
     units, treated = cells.in_group(cells.units), cells.in_group(cells.treated)
-    scores = ranks - cells.in_group(ranks * cells.units) / units
     observed = sign * float(scores @ cells.treated)
 
     first = np.searchsorted(cells.group, cells.group)
@@ -110,9 +137,9 @@ def aligned_rank(sets: Sets, sign: int, method: str | None) -> Bound:
         furthest = np.maximum.reduceat(mean, starts)
         is_worst = mean >= furthest[group] - 1e-11
         widest = np.maximum.reduceat(np.where(is_worst, side * variance, -np.inf), starts)
-        return normal_tail(observed - side * furthest.sum(), side * widest.sum())
+        return normal_tail(observed - side * furthest.sum(), side * widest.sum() + added_variance)
 
-    return Bound("aligned_rank", "normal", normal)
+    return normal
 
 
 # How many of a group's marked units are treated, when a mark multiplies the odds of treatment:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.sample import Floats, Values
-from ame_sql.db.values import Record
+from ame_sql.db.values import Name, Record
 from ame_sql.design.balance import level_text
 from ame_sql.design.profiles import Variable, weighted_rows
 from ame_sql.errors import InputError, require
@@ -54,11 +54,18 @@ def check_model(sets: Sets, options: Regression) -> None:
 
 
 def regress(
-    sets: Sets, variables: Sequence[Variable], options: Regression
+    sets: Sets, variables: Sequence[Variable], options: Regression, one_arm_sets: str | None
 ) -> tuple[list[Record], Record]:
-    """The coefficients, with the treatment's first; and facts about the fit."""
+    """The coefficients, with the treatment's first; and facts about the fit.
+
+    `one_arm_sets` is the column of `units` that numbers the given sets that lack an arm. They say
+    nothing of the treatment itself, but they inform a conditional fit of the other terms.
+    """
+    units = sets.units
+    if one_arm_sets and options.model == "conditional_logit":
+        units = sets.db.create("inference/all_sets", units=units, number=Name(one_arm_sets))
     treatment, missing = sets.settings["treatment"], sets.settings["missing"]
-    rows = weighted_rows(sets.db, sets.units, variables, with_outcome=True)
+    rows = weighted_rows(sets.db, units, variables, with_outcome=True)
     names, x, back = regressors(rows, treatment, variables, marks_nulls=missing == "level")
     y, weight, group = rows["outcome"], rows["weight"], clusters.numbered(rows["group_id"])
     if not np.ptp(y):

@@ -35,10 +35,11 @@ class Sensitivity:
     test: str
     method: str
     notes: Sequence[str]
+    is_binary: bool
 
     def __str__(self) -> str:
         verb = "raises" if self.alternative == "greater" else "lowers"
-        chance = "the chance of " * (self.test in ("mcnemar", "mantel_haenszel"))
+        chance = "the chance of " * self.is_binary
         claim = f"treatment {verb} {chance}{self.outcome}"
         if self.critical_gamma is None:
             sentence = (
@@ -62,6 +63,9 @@ def sensitivity(sets: Sets, options: Bounding, *, as_curve: bool = False) -> Sen
 
     outcome = sets.outcome
     sets.require_disjoint("sensitivity")
+    if options.zeros or options.method == "exact":
+        option = "zeros" if options.zeros else "method='exact'"
+        sets = sets.without_correction(f"{option} is for uncorrected outcomes", "Leave it out")
     direction = options.alternative or ("less" if sets.effect["estimate"] < 0 else "greater")
     bound = _bound(sets, 1 if direction == "greater" else -1, options)
     p_value = cache(bound.p_value)
@@ -78,10 +82,13 @@ def sensitivity(sets: Sets, options: Bounding, *, as_curve: bool = False) -> Sen
         bound.test,
         bound.method,
         sets.caveats(),
+        outcome.type == "binary",
     )
 
 
 def _bound(sets: Sets, sign: int, options: Bounding) -> bounds.Bound:
+    if sets.corrected:
+        return bounds.mean_difference(sets, sign)
     is_binary = sets.outcome.type == "binary"
     if sets.is_paired and not is_binary:
         return bounds.signed_rank(sets, sign, options.method, ranks_zeros=options.zeros == "pratt")

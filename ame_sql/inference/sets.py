@@ -1,10 +1,15 @@
-"""The matched groups of a stored result, as the tests and models see them."""
+"""The matched groups of a stored result, as the tests and models see them.
+
+Where the groups are inexact, the tests take each outcome less the correction's prediction, as in
+Rosenbaum's covariance adjustment. The mean difference of those is the estimate. The tests would
+take the predictions as known, so their variance is widened to allow for the correction's error.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +18,9 @@ from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Floats, download
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Table
-from ame_sql.design.design import TARGETS
+from ame_sql.design.design import TARGETS, Design
 from ame_sql.errors import InputError, listing
+from ame_sql.estimation.effects import estimate
 from ame_sql.sources.source import places_of
 
 Ints = NDArray[np.int64]
@@ -33,6 +39,13 @@ class Cells(NamedTuple):
         """For each cell, its group's sum."""
         return np.bincount(self.group, values).astype(float)[self.group]
 
+    def scores(self, targets: Sequence[int], size: int) -> Floats:
+        """What each treated unit of a cell adds to the mean difference over `size` units."""
+        units, treated = self.in_group(self.units), self.in_group(self.treated)
+        control = units - treated
+        share = (targets[0] * control + targets[1] * treated) / size
+        return np.asarray(share * units / (treated * control) * self.outcome)
+
 
 @dataclass(frozen=True)
 class Sets:
@@ -44,8 +57,13 @@ class Sets:
     known_outcome: Outcome | None
     effects: Sequence[Record]
     balance: Sequence[Record]
+    withheld: str | None  # why the match has no estimate
+    corrected: Record | None = None  # the estimate, once `units` holds corrected outcomes
+    uncorrected: "Sets | None" = None  # and then, these sets as they were
 
     def __post_init__(self) -> None:
+        if self.withheld:
+            raise InputError(self.withheld)
         if not self.count:
             raise InputError("Nothing matched, so there is nothing to analyse. Loosen the match.")
 
@@ -56,7 +74,51 @@ class Sets:
     @property
     def effect(self) -> Record:
         """The stored row of the estimand, if there is one."""
-        return next((row for row in self.effects if row["estimand"] == self.estimand), {})
+        own = (row for row in self.effects if row["estimand"] == self.estimand)
+        return self.corrected or next(own, {})
+
+    def with_correction(self, design: Design) -> Self:
+        """With corrected outcomes, unless the correction changes nothing."""
+        found = estimate(design, self.outcome, estimand=self.estimand, adjust=True)
+        if found.withheld:
+            raise InputError(found.withheld)
+        effect = found.effects[0][0]
+        if (
+            not found.correction
+            or abs(effect["estimate"] - effect["unadjusted"]) <= self.resolution
+        ):
+            return self
+        units = self.db.create(
+            "inference/corrected",
+            design=design,
+            formulas=[model.formula(design.spec.book) for model in found.correction.models(0)],
+            targets=TARGETS[self.estimand],
+        )
+        return replace(self, units=units, corrected=effect, uncorrected=self)
+
+    def without_correction(self, why: str, instead: str) -> "Sets":
+        """For an analysis that cannot take corrected outcomes. It may go without only if they
+        hardly matter."""
+        if self.uncorrected and self.is_notably_corrected:
+            raise InputError(
+                f"{why}, and the correction moves the effect from {self.effect['unadjusted']:.4g} "
+                f"to {self.effect['estimate']:.4g}. {instead}, or set adjust to False."
+            )
+        return self.uncorrected or self
+
+    @property
+    def is_notably_corrected(self) -> bool:
+        estimate, plain, error = map(self.effect.get, ("estimate", "unadjusted", "std_error"))
+        if estimate is None or plain is None or error is None:
+            return False
+        return bool(abs(estimate - plain) > max(_NOTABLE_SHIFT * error, self.resolution))
+
+    @property
+    def inflation(self) -> float:
+        """The estimate's variance, over what it would be if the predictions were known."""
+        if not self.corrected or not (known := self.totals["known_variance"]):
+            return 1.0
+        return float(max(1.0, (self.corrected["std_error"] or 0) ** 2 / known))
 
     @property
     def is_overlapping(self) -> bool:
@@ -112,11 +174,9 @@ class Sets:
     def caveats(self, adjusted: Sequence[str] = ()) -> list[str]:
         """An analysis takes a group's units as alike on all but the covariates that it `adjusted`
         for, which the correction may belie."""
-        estimate, plain, error = map(self.effect.get, ("estimate", "unadjusted", "std_error"))
-        if estimate is None or plain is None or error is None:
+        if self.corrected or not self.is_notably_corrected:
             return []
-        if abs(estimate - plain) <= max(_NOTABLE_SHIFT * error, self.resolution):
-            return []
+        estimate, plain = self.effect["estimate"], self.effect["unadjusted"]
         lead = "This uses the outcomes as they are."
         if adjusted:
             differing = dict.fromkeys(row["covariate"] for row in self.balance if row["smd_after"])
@@ -134,8 +194,12 @@ class Sets:
 
     @cached_property
     def totals(self) -> Record:
-        targets = TARGETS[self.estimand]
-        return self.db.record("inference/totals", contrasts=self.contrasts, targets=targets)
+        return self.db.record(
+            "inference/totals",
+            contrasts=self.contrasts,
+            targets=TARGETS[self.estimand],
+            estimate=self.effect["estimate"],
+        )
 
     def cells(self, most: int | None = None) -> Cells:
         """With `most`, the list is cut short just past that many."""
@@ -149,8 +213,9 @@ class Sets:
         return cells._replace(outcome=y - mean)
 
     def tables(self) -> dict[str, Ints]:
-        return download(self.db, "inference/tables", contrasts=self.contrasts)
+        contrasts = (self.uncorrected or self).contrasts
+        return download(self.db, "inference/tables", contrasts=contrasts)
 
     @cached_property
     def _weights(self) -> Record:
-        return self.db.record("inference/weights", units=self.units)
+        return self.db.record("inference/weights", units=(self.uncorrected or self).units)

@@ -26,9 +26,10 @@ class SignedRanks:
             "resolution": sets.resolution,
             "ranks_zeros": ranks_zeros,
         }
-        sums = sets.db.record("inference/signed_ranks", listed=False, **self._query)
+        sums = sets.db.record("inference/signed_ranks", listed=False, shift=0, **self._query)
         self.n_pairs, self.positive = int(sums["n_pairs"]), float(sums["positive"])
         self._total, self._squares = float(sums["total"]), float(sums["squares"])
+        self._inflation = self._inflation_of(sets) if sets.inflation > 1 else 1.0
         is_feasible = self._total <= _MOST_TOTAL
         if method == "exact" and not is_feasible:
             raise InputError(
@@ -43,9 +44,11 @@ class SignedRanks:
         these odds of pointing that way."""
         observed = self.positive if sign > 0 else self._total - self.positive
         chance, other = odds / (1 + odds), 1 / (1 + odds)
+        expected = chance * self._total
         if self.method == "normal":
-            excess = observed - chance * self._total - continuity / 2
-            return normal_tail(excess, chance * other * self._squares)
+            excess = observed - expected - continuity / 2
+            return normal_tail(excess, chance * other * self._squares * self._inflation)
+        observed = expected + (observed - expected) / math.sqrt(self._inflation)
         chances, reach = np.zeros(round(2 * self._total) + 1), 1
         chances[0] = 1
         for rank in self._doubled.tolist():
@@ -55,9 +58,19 @@ class SignedRanks:
             reach += rank
         return min(1.0, float(chances[round(2 * observed) :].sum()))
 
+    def _inflation_of(self, sets: Sets) -> float:
+        """The correction's error shifts all differences alike. Ranks feel that more than the mean
+        does if the tails are long, so see how far one standard error of it moves their sum."""
+        error = math.sqrt((sets.inflation - 1) * sets.totals["known_variance"])
+        low, high = (
+            self._db.record("inference/signed_ranks", listed=False, shift=by, **self._query)
+            for by in (-error, error)
+        )
+        return 1 + float(high["positive"] - low["positive"]) ** 2 / (self._squares or 1)
+
     @cached_property
     def _doubled(self) -> Ints:
-        found = self._db.arrays("inference/signed_ranks", listed=True, **self._query)
+        found = self._db.arrays("inference/signed_ranks", listed=True, shift=0, **self._query)
         return np.repeat(np.rint(2 * found["place"]).astype(int), found["n_pairs"])
 
 

@@ -20,6 +20,7 @@ _DRAWS = 9_999
 _CELLS_UNASKED = 10_000  # past this, the normal approximation is as good as the draws
 _MOST_WORK = 2_000_000_000  # cells times draws
 _PAIRS_TO_LOCATE = 100_000  # for the Hodges-Lehmann estimate, which needs every difference
+_MOST_TIES = 0.1  # of the pairs
 _NAMES = {
     "randomization": ("Randomization test", "mean difference"),
     "paired_t": ("Paired t-test", "t"),
@@ -59,6 +60,9 @@ def test_effect(sets: Sets, options: EffectTest) -> Significance:
         found = _randomization(sets, options)
     else:
         sets.require_pairs(options.kind)
+        if options.kind == "wilcoxon" and _has_many_ties(sets):
+            why = "wilcoxon cannot rank corrected outcomes when many pairs tie"
+            sets = sets.without_correction(why, "Use test('randomization')")
         paired = {"paired_t": _paired_t, "wilcoxon": _wilcoxon, "mcnemar": _mcnemar}
         found = paired[options.kind](sets, options)
     notes = [*found.notes, *sets.caveats()]
@@ -67,6 +71,12 @@ def test_effect(sets: Sets, options: EffectTest) -> Significance:
     return replace(
         found, kind=options.kind, alternative=options.alternative, n_groups=sets.count, notes=notes
     )
+
+
+def _has_many_ties(sets: Sets) -> bool:
+    """The correction would break ties, and mostly in one direction."""
+    raw = sets.uncorrected
+    return raw is not None and raw.totals["n_varying"] < (1 - _MOST_TIES) * sets.count
 
 
 def _refuse_idle(options: EffectTest) -> None:
@@ -101,12 +111,13 @@ def _randomization(sets: Sets, options: EffectTest) -> Significance:
     cells = sets.cells(limit) if limit and 2 * totals["n_varying"] <= limit else None
     if cells is not None and len(cells.group) <= limit:
         deals = Deals(cells, TARGETS[sets.estimand], totals["size"])
+        observed = deals.observed / math.sqrt(sets.inflation)
 
         def extreme(values: Floats) -> Floats:
             gaps = {
-                "two-sided": np.abs(values) - abs(deals.observed),
-                "greater": values - deals.observed,
-                "less": deals.observed - values,
+                "two-sided": np.abs(values) - abs(observed),
+                "greater": values - observed,
+                "less": observed - values,
             }
             slack = max(sets.resolution / totals["size"], 1e-11 * totals["null_variance"] ** 0.5)
             return np.asarray(gaps[options.alternative] >= -slack, dtype=float)
@@ -132,7 +143,7 @@ def _randomization(sets: Sets, options: EffectTest) -> Significance:
         raise InputError(
             f"method: too many outcomes for {draws:,} draws. Lower draws, or use 'normal'."
         )
-    variance = totals["null_variance"]
+    variance = totals["null_variance"] * sets.inflation
     p_value = _sided(lambda sign: normal_tail(sign * difference, variance), options.alternative)
     notes = []
     if (totals["concentration"] or 0) > 0.1:
@@ -150,7 +161,7 @@ def _paired_t(sets: Sets, options: EffectTest) -> Significance:
             "paired_t needs pairs whose differences vary, and these do not. "
             "Use test('randomization')."
         )
-    error = math.sqrt(spread / sets.count)
+    error = max(math.sqrt(spread / sets.count), (sets.corrected or {}).get("std_error") or 0)
     t, details = difference / error, interval(difference, error, freedom) | {"df": freedom}
     del details["p_value"]
     p_value = _sided(lambda sign: float(stdtr(freedom, -sign * t)), options.alternative)
@@ -177,6 +188,12 @@ def _mcnemar(sets: Sets, options: EffectTest) -> Significance:
     gap, discordant = counts[2] - counts[1], counts[2] + counts[1]
     allowance = int(options.continuity)
     method = "normal" if options.continuity else options.method or "exact"
+    if sets.corrected and options.method == "exact":
+        why = "The exact mcnemar test needs outcomes of 0 and 1"
+        sets = sets.without_correction(why, "Leave method out")
+    if sets.corrected:  # the sum of the differences and of their squares, as the counts are
+        method, gap = "normal", sets.totals["difference"] * sets.count
+        discordant = sets.totals["null_variance"] * sets.inflation * sets.count**2
 
     def tail(sign: int) -> float:
         if method == "exact":
@@ -201,10 +218,7 @@ class Deals:
     def __init__(self, cells: Cells, targets: Sequence[int], size: int) -> None:
         """`size` is the number of units that the estimand averages over."""
         units, treated = cells.in_group(cells.units), cells.in_group(cells.treated)
-        control = units - treated
-        share = (targets[0] * control + targets[1] * treated) / size
-        # What each treated unit of a cell adds to the mean difference.
-        self._scores = share * units / (treated * control) * cells.outcome
+        self._scores = cells.scores(targets, size)
         self._cells, self._units, self._treated = cells, units.astype(int), treated.astype(int)
         self.observed = float(self._scores @ cells.treated)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ame_sql.data.units import Arms, Units
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Sql
+from ame_sql.db.values import Column, Name, Record, Sql, free_names
 from ame_sql.design.design import (
     TARGETS,
     DesignSpec,
@@ -19,6 +19,8 @@ from ame_sql.design.design import (
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import FromGroups
 from ame_sql.sources.source import Source
+
+LACK_AN_ARM = "set(s) lack an arm, and were left out"
 
 
 def match(db: Database, units: Units, source: Source | None, settings: FromGroups) -> Matching:
@@ -59,7 +61,17 @@ def match(db: Database, units: Units, source: Source | None, settings: FromGroup
     estimands = [e for e in TARGETS if all(unclear[arm] is None for arm in arms_of(e))]
     overlapping = bool(found["is_overlapping"])
     spec = DesignSpec.of(units, dropped, overlapping=overlapping, estimands=estimands)
-    memberships = db.sql("distance/given_memberships", units=units, members=members, key=key)
+    one_arm = None
+    if left_out and not found["n_reused"]:  # a conditional logit needs them
+        units, one_arm = _with_column(units, "one_arm_set")
+    memberships = db.sql(
+        "distance/given_memberships",
+        units=units,
+        members=members,
+        key=key,
+        listed=listed,
+        one_arm=one_arm,
+    )
     return Matching(
         make_design(db, spec, memberships, [key], stored_columns(units)),
         units,
@@ -69,8 +81,18 @@ def match(db: Database, units: Units, source: Source | None, settings: FromGroup
         labels=db.sql(
             "distance/labels", members=members, name=json.dumps(group.name, ensure_ascii=False)
         ),
-        notes=[f"{left_out:,} set(s) lack an arm, and were left out."] if left_out else [],
+        notes=[f"{left_out:,} {LACK_AN_ARM}."] if left_out else [],
+        details={"one_arm_sets": one_arm.name} if one_arm else {},
     )
+
+
+def _with_column(units: Units, name: str) -> tuple[Units, Column]:
+    """A further kept column, for the memberships to fill."""
+    columns = units.columns
+    (name,) = free_names([name], [column.name for column in columns.used])
+    column = Column(name, "integer", Name(f"kept{len(columns.keep)}"))
+    encoding = replace(units.encoding, columns=replace(columns, keep=[*columns.keep, column]))
+    return replace(units, encoding=encoding), column
 
 
 def _member_columns(

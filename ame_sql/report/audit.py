@@ -25,6 +25,7 @@ _OWN_NAMES = (
     *("unit_id", "treated", "outcome", "has_outcome", "draw", "id_rank", "is_usable", "dropped"),
     *("is_held_out", "pattern", "iteration", "n_treated", "n_control", "is_new", "is_grouped"),
     *("first_member", "group_id", "n_groups", "treated_weight", "control_weight"),
+    *("log_odds", "propensity_stratum"),
 )
 _SPACES = [code for code in range(0x3001) if chr(code).isspace()]  # all that a blank value holds
 _NAME_IT = "Name the table that holds its rows, with source."
@@ -94,13 +95,16 @@ def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
     # A constant was set aside; but if it is `exact`, new rows must still agree on it.
     names = [name for name in columns.covariates if name in book or name in columns.exact]
     needs_outcome = settings["outcome"] and settings["missing_outcome"] != "zero"
-    return {
+    scored = [book[name] for name in run.strata.covariates] if run.strata else []
+    inputs = [*(f"k{word}" for word in run.spec.book.words), *(f"r{c.place}" for c in scored)]
+    own_names = [*_OWN_NAMES, *(inputs if run.strata else ())]
+    values: Record = {
         "id": read(columns.id, "unit_id"),
         "treatment": read(settings["treatment"], "treated"),
         "outcome": read(settings["outcome"], "outcome") if needs_outcome else None,
         "covariates": [
             Category(read(name, alias), book[name].bins if name in book else None)
-            for name, alias in zip(names, free_names(names, _OWN_NAMES), strict=True)
+            for name, alias in zip(names, free_names(names, own_names), strict=True)
         ],
         "aliases": aliases,
         "arms": columns.arms,
@@ -113,7 +117,20 @@ def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
         "droppable": {name for dropped in rounds for name in dropped},
         "replace": run.spec.overlapping,
         "targets": TARGETS[settings["estimand"]],
+        "strata": run.strata,
+        "words": run.spec.book.words,
     }
+    categories = dict(zip(names, values["covariates"], strict=True))
+    return values | {"scored": [(c, categories[c.name], _level_texts(c)) for c in scored]}
+
+
+def _level_texts(covariate: Covariate) -> list[str]:
+    """The value of each code, or the index of its bin, as text that an engine can cast."""
+    labels = [label for label in covariate.labels if label is not None]
+    if bins := covariate.bins:
+        indices: dict[object, int] = {bins.label(at): at for at in range(len(bins.cuts) + 1)}
+        return [str(indices[label]) for label in labels]
+    return [str(label).lower() if isinstance(label, bool) else str(label) for label in labels]
 
 
 def _gap_rule(missing: str, covariate: Covariate | None) -> str:

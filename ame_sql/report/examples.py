@@ -43,6 +43,8 @@ def _example(data: ReportData, group: Record, treated: Record, control: Record) 
         rows = [
             (name, level_text(value)) for name, value in json.loads(group["covariates"]).items()
         ]
+        if data.run.strata:  # it is the last value, and must not be cut
+            rows.insert(0, rows.pop())
     means = treated["mean"], control["mean"]
     return Example(group, means, rows[:_COVARIATES], len(rows[_COVARIATES:]))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from ame_sql.db.values import Record
-from ame_sql.design.balance import imbalance_of, worst_imbalance
+from ame_sql.design.balance import imbalance_of, verdict, worst_imbalance
 from ame_sql.design.design import arms_of
 from ame_sql.report.data import ReportData
 from ame_sql.report.summary import WHOM
@@ -79,14 +79,9 @@ def checks(data: ReportData) -> list[Check]:
     """Those that need only the small tables."""
     if not data.run.n_groups:
         return []
-    apart = (
-        [Check("poor", "The arms do not overlap", data.run.withheld)] if data.run.withheld else []
-    )
-    return [
-        *apart,
-        _coverage(data),
-        *_balance([*data.summaries["balance"], *data.run.hidden_imbalance]),
-    ]
+    apart = Check("poor", "The arms do not overlap", "Look for units that could be in either arm.")
+    first = apart if data.run.withheld else _coverage(data)
+    return [first, *_balance([*data.summaries["balance"], *data.run.hidden_imbalance])]
 
 
 def hidden_bias(data: ReportData) -> Check:
@@ -104,12 +99,6 @@ def hidden_bias(data: ReportData) -> Check:
         return Check("fair", "A second test does not confirm it", str(found))
     if found.critical_gamma < _STURDY_GAMMA:
         return Check("fair", "A modest hidden bias could undo it", str(found))
-    if found.notes:  # the bounds are of a difference that the correction has moved
-        text = (
-            "The matched units differ enough that the estimate had to be corrected, and the test "
-            "of hidden bias cannot allow for that. Match more closely to weigh it."
-        )
-        return Check("fair", "Hidden bias could not be weighed reliably", text)
     return Check("good", "It would withstand a sizeable hidden bias", str(found))
 
 
@@ -155,10 +144,13 @@ def _balance(balance: Sequence[Record]) -> Iterator[Check]:
         text = f"Treated and controls have {'all but ' * (gap > 0)}the same mix of every covariate."
         yield Check("good", "Like is compared with like", text)
         return
+    where = worst["covariate"] + ("" if "smd_after" in worst else ", over all its levels")
     text = (
-        f"The widest gap left is in {worst['covariate']}: {gap:.3f} standard deviations. "
+        f"The widest gap left is in {where}: {gap:.3f} standard deviations. "
         "Below 0.1 is usually taken as adequate, and above 0.2 as serious."
     )
+    if worst["verdict"] != verdict(gap):
+        text += " Among so many levels, chance explains part of it."
     yield {
         "adequate": Check("good", "Like is compared with like", text),
         "tolerable": Check("fair", "The compared units differ a little", text),

@@ -12,7 +12,7 @@ from ame_sql.report.data import ReportData
 from ame_sql.report.examples import examples
 from ame_sql.report.finding import amount, checks, finding, hidden_bias, is_clear
 from ame_sql.report.plots.kinds import KINDS, applicable, draw
-from ame_sql.report.text import number, printable
+from ame_sql.report.text import named, number, printable
 from ame_sql.settings import METHODS
 
 
@@ -100,5 +100,5 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(count="{:,}".format, number=number)
+    environment.filters.update(count="{:,}".format, number=number, named=named)
     return environment

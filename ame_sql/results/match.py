@@ -22,6 +22,7 @@ from ame_sql.inference import balance_tests, regression, time_to_event
 from ame_sql.inference.sensitivity import Sensitivity, sensitivity
 from ame_sql.inference.sets import Sets
 from ame_sql.inference.significance import Significance, test_effect
+from ame_sql.methods.given import LACK_AN_ARM
 from ame_sql.report import audit, dbt
 from ame_sql.report.data import ReportData
 from ame_sql.report.page import report_html, summary_html
@@ -91,6 +92,8 @@ class Result(BaseResult[MatchRun]):
         if by is None:
             return self._summary("effects")
         by, rows = NAME.check("by", by), []
+        if self._run.withheld:
+            raise InputError(self._run.withheld)
         if self._run.outcome:
             with self._home.open() as db:
                 rows = effects_by(self._stored(db), by)
@@ -109,6 +112,8 @@ class Result(BaseResult[MatchRun]):
         """The CATE of a unit's main group, by class where there are classes; None if unmatched."""
         if not (outcome := self._run.outcome):
             raise InputError("This match has no outcome, so it has no CATE.")
+        if self._run.withheld:
+            raise InputError(self._run.withheld)
         with self._home.open() as db:
             _, unit = _find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
             if unit["group_id"] is None or not outcome.classes:
@@ -211,7 +216,7 @@ class Result(BaseResult[MatchRun]):
 
     def _test(self, asked: declared.EffectTest) -> Significance:
         """Test for an effect in groups: "randomization", "paired_t", "wilcoxon" or "mcnemar"."""
-        with self._sets() as sets:
+        with self._tested(asked.adjust) as sets:
             return test_effect(sets, asked)
 
     def _regress(self, asked: declared.Regression) -> pd.DataFrame:
@@ -224,14 +229,17 @@ class Result(BaseResult[MatchRun]):
                     raise InputError(f"covariates: {name!r} is in the model already. Leave it out.")
             names = self._named(asked.covariates)
             variables = self._stored(sets.db).variables(names, "covariates", asked.categorical)
-            rows, about = regression.regress(sets, variables, asked)
+            one_arm = self._run.columns.keep.get(self._run.details.get("one_arm_sets", ""))
+            rows, about = regression.regress(sets, variables, asked, one_arm)
+        if asked.model == "conditional_logit" and not one_arm:
+            about["notes"] += [note for note in self._run.notes if LACK_AN_ARM in note]
         table = typed(regression.COLUMNS, rows)
         table.attrs = about
         return table
 
     def _sensitivity(self, asked: declared.Bounding) -> Sensitivity:
         """Rosenbaum's bounds on the p-value, and the hidden bias at which the finding is lost."""
-        with self._sets() as sets:
+        with self._tested(asked.adjust) as sets:
             return sensitivity(sets, asked)
 
     def _survival(self, asked: declared.TimeToEvent) -> time_to_event.Survival:
@@ -315,7 +323,7 @@ class Result(BaseResult[MatchRun]):
 
     def _report_data(self) -> ReportData:
         def curve() -> Sensitivity:
-            with self._sets() as sets:
+            with self._tested(None) as sets:
                 return sensitivity(sets, declared.Bounding(), as_curve=True)
 
         return ReportData(self._finished, curve)
@@ -341,7 +349,19 @@ class Result(BaseResult[MatchRun]):
                 known_outcome=run.outcome,
                 effects=self._rows("effects"),
                 balance=self._rows("balance"),
+                withheld=run.withheld,
             )
+
+    @contextmanager
+    def _tested(self, adjust: bool | None) -> Iterator[Sets]:
+        """The sets, with corrected outcomes if they need them and the tests can take them."""
+        run = self._run
+        adjust = run.settings["adjust"] if adjust is None else adjust
+        with self._sets() as sets:
+            if adjust and run.spec.inexact and not sets.is_overlapping:
+                yield sets.with_correction(self._stored(sets.db).design(None)[0])
+            else:
+                yield sets
 
 
 def _find_unit(db: Database, units: Name, kind: Kind, id: object) -> tuple[str, Record]:

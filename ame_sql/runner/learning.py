@@ -32,7 +32,7 @@ from ame_sql.store.tables import Finished
 Parent = Finished[MatchRun | ScoresRun]  # what a rule can be learned from
 
 _MEANING = (
-    "Rewards are the matched units' unadjusted CATEs, so values are gains over treating no one, "
+    "Rewards are the matched units' CATEs, so values are gains over treating no one, "
     "among those units. A group's units share a fold, and intervals are clustered by group."
 )
 _REUSED = (
@@ -136,6 +136,8 @@ def _scores(db: Database, table: Name, run: ScoresRun, features: Sequence[str] |
 def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
     """Treating a matched unit earns its main group's CATE, and not treating it, 0."""
     db, run = match.db, match.run
+    if run.withheld:
+        raise InputError(run.withheld)
     if not run.outcome or run.outcome.classes or not run.n_groups:
         raise InputError("A policy needs CATEs: match units on a continuous or binary outcome.")
     settings, columns = run.settings, run.columns

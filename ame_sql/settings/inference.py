@@ -98,6 +98,11 @@ class EffectTest(Options):
     continuity: bool = option(
         FLAG, "Correct the normal approximation of wilcoxon or mcnemar.", default=False
     )
+    adjust: bool | None = option(
+        FLAG,
+        "Use outcomes less the correction's prediction. Default: as the match was run.",
+        default=None,
+    )
 
 
 class Bounding(Options):
@@ -125,6 +130,7 @@ class Bounding(Options):
         "Whether pairs with no difference are ranked ('pratt') or not (the default).",
         default=None,
     )
+    adjust: bool | None = shared(EffectTest, "adjust")
 
 
 class Regression(Options):

@@ -5,20 +5,24 @@ A reader asks by name, and gives what an earlier version lacks its earlier meani
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from ame_sql.data.codebook import Codebook, Covariate
+import numpy as np
+
+from ame_sql.data.codebook import Chunk, Codebook, Covariate
 from ame_sql.data.levels import Bins
 from ame_sql.data.responses import Outcome
 from ame_sql.data.units import Arms
 from ame_sql.db.database import Database
 from ame_sql.db.values import Array, Name, Record, Sql
 from ame_sql.design import balance
-from ame_sql.design.design import DesignSpec, Round, Stop
+from ame_sql.design.design import DesignSpec, Round, Stop, Strata
 from ame_sql.estimation import effects
 from ame_sql.estimation.aipw import EFFECT_COLUMNS
+from ame_sql.models import terms as models
 from ame_sql.policy.learn import VALUE_COLUMNS
 from ame_sql.policy.rules import Branch, Decision, Linear, Term, Test
 from ame_sql.settings.registry import REGISTRY
@@ -223,13 +227,16 @@ def _write_match(run: MatchRun) -> Record:
             "inexact": sorted(spec.inexact),
             "overlapping": spec.overlapping,
             "estimands": list(spec.estimands),
+            "strata": run.strata and _write_strata(run.strata, spec.book),
         },
     }
 
 
 def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRun:
     columns, design = json.loads(row["columns"]), json.loads(row["design"])
-    book, outcome = Codebook([_read_covariate(c) for c in design["book"]]), design["outcome"]
+    outcome, strata = design["outcome"], design.get("strata")
+    covariates = [_read_covariate(c) for c in design["book"]]
+    book = Codebook(covariates, strata and _read_covariate(strata["field"]))
     if "inexact" not in design:  # format 1
         fruitful = (each.dropped for each in rounds if any(each.matched or ()))
         design["inexact"] = {c.name for c in book.binned}.union(*fruitful)
@@ -273,7 +280,7 @@ def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRu
             origin=outcome["origin"],
             variance=outcome["variance"],
         ),
-        strata=None,
+        strata=strata and _read_strata(strata, book),
         hidden_imbalance=header["details"].pop("hidden_imbalance", []),
         withheld=header["details"].pop("withheld", None),
     )
@@ -316,6 +323,99 @@ def _read_covariate(stored: Record) -> Covariate:
         place=stored["place"],
         word=stored["word"],
         shift=stored["shift"],
+    )
+
+
+def _write_strata(strata: Strata, book: Codebook) -> Record:
+    assert book.strata
+    return {
+        "field": _write_covariate(book.strata),
+        "score": _write_formula(strata.score),
+        "cuts": list(strata.cuts),
+        "covariates": list(strata.covariates),
+    }
+
+
+def _read_strata(stored: Record, book: Codebook) -> Strata:
+    return Strata(_read_formula(stored["score"], book), stored["cuts"], stored["covariates"])
+
+
+def _write_formula(formula: models.Formula) -> Record:
+    """Covariates are known by their place in the codebook. JSON has null for what is not finite."""
+
+    def finite(value: float) -> float | None:
+        return float(value) if math.isfinite(value) else None
+
+    def cells(of: models.Factor) -> Record:
+        if isinstance(of, models.Steps):
+            return {"place": of.place, "cuts": list(of.cuts)}
+        if isinstance(of, models.WholeNumbers):
+            return {"place": of.place, "size": of.size, "lowest": of.lowest}
+        merged = None if of.merged is None else of.merged.tolist()
+        return {"place": of.place, "size": of.size, "merged": merged}
+
+    def ramp(of: models.Ramp) -> Record:
+        return {
+            **{"place": of.place, "low": finite(of.low), "high": finite(of.high)},
+            **{"center": of.center, "spread": of.spread},
+            "by_code": None if of.by_code is None else list(map(finite, of.by_code)),
+        }
+
+    return {
+        "intercept": formula.intercept,
+        "lookups": [
+            {"places": [c.place for c in chunk.covariates], "table": table}
+            for chunk, table in formula.lookups
+        ],
+        "curves": [
+            {
+                "place": curve.place,
+                "pieces": [
+                    {"end": finite(end), "intercept": intercept, "slope": slope}
+                    for end, intercept, slope in curve.pieces
+                ],
+            }
+            for curve in formula.curves
+        ],
+        "products": [
+            {"cells": list(map(cells, t.cells)), "ramps": list(map(ramp, t.ramps)), "table": table}
+            for t, table in formula.products
+        ],
+    }
+
+
+def _read_formula(stored: Record, book: Codebook) -> models.Formula:
+    def end(value: float | None, sign: int = 1) -> float:
+        return sign * math.inf if value is None else value
+
+    def cells(of: Record) -> models.Factor:
+        if "cuts" in of:
+            return models.Steps(of["place"], of["cuts"])
+        if "lowest" in of:
+            return models.WholeNumbers(of["place"], of["lowest"], of["size"])
+        return models.Cells(of["place"], of["size"], of["merged"] and np.array(of["merged"]))
+
+    def ramp(of: Record) -> models.Ramp:
+        span = end(of["low"], -1), end(of["high"])
+        by_code = of["by_code"] and np.array(of["by_code"], dtype=float)
+        return models.Ramp(of["place"], *span, of["center"], of["spread"], by_code)
+
+    def curve(of: Record) -> models.Curve:
+        pieces = [(end(p["end"]), p["intercept"], p["slope"]) for p in of["pieces"]]
+        return models.Curve(of["place"], pieces)
+
+    def product(of: Record) -> models.Term:
+        return models.Term(tuple(map(cells, of["cells"])), tuple(map(ramp, of["ramps"])))
+
+    return models.Formula(
+        book=book,
+        intercept=stored["intercept"],
+        lookups=[
+            (Chunk([book.covariates[place] for place in each["places"]]), each["table"])
+            for each in stored["lookups"]
+        ],
+        curves=[curve(each) for each in stored["curves"]],
+        products=[(product(each), each["table"]) for each in stored["products"]],
     )
 
 

@@ -38,9 +38,9 @@ class StoredMatch:
     run: MatchRun
     given: Any  # a source to read in place of the run's own
 
-    def design(self, by: str) -> tuple[Design, dict[int, Label]]:
-        """The design, its groups split by a column or by "iteration"; and the subgroups' labels."""
-        values, labels = (None, {}) if by == "iteration" else self._subgroups(by)
+    def design(self, by: str | None) -> tuple[Design, dict[int, Label]]:
+        """The design, whole or split by a column or by "iteration"; and the subgroups' labels."""
+        values, labels = self._subgroups(by) if by and by != "iteration" else (None, {})
         spec = self.run.spec
         memberships = self.db.sql(
             "result/memberships",
@@ -50,6 +50,7 @@ class StoredMatch:
             id=Column("id", spec.id_kind, _UNIT_ID),
             salt=salt(self.run.seed),
             values=values,
+            by_iteration=by == "iteration",
             texts=list(labels),
         )
         names = {**dict(enumerate(labels.values(), 1)), 0: None} if values else {}

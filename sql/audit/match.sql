@@ -1,8 +1,9 @@
 {# A finished match as one SELECT of the source's own columns. People read it, so it is commented.
    The rounds are rows, not text, so that the query is as deep for thousands of them as for two. #}
+{% import "macros/keys.sql" as keys %}
 {% import "macros/values.sql" as values %}
 {% from "macros/units.sql" import drawn %}
-{% macro names(prefix=""|safe) %}{% for c in covariates %}{{ prefix }}{{ c.column.ref }}{% if not loop.last %}, {% endif %}{% endfor %}{% endmacro %}
+{% macro names(prefix=""|safe) %}{% for c in covariates %}{{ prefix }}{{ c.column.ref }}{% if not loop.last %}, {% endif %}{% endfor %}{% if strata %}, {{ prefix }}propensity_stratum{% endif %}{% endmacro %}
 {% macro is_a_number(x) %}CAST({{ x }} AS {{ engine.double }}) <> CAST('NaN' AS {{ engine.double }}){% endmacro %}
 {% macro has_outcome() %}
 {% if not outcome %}TRUE
@@ -11,6 +12,13 @@
 {%- else %}coalesce(rtrim(CAST({{ outcome.ref }} AS {{ engine.text }}), concat({% for code in spaces %}chr({{ code }}){% if not loop.last %}, {% endif %}{% endfor %})) <> '', FALSE)
 {%- endif %}
 {% endmacro %}
+{% macro code(covariate, c, texts) %}
+{% set value = values.category(c) %}
+CASE WHEN {{ value }} IS NULL{% if not c.bins and c.column.kind in ("float", "decimal") %} OR NOT {{ is_a_number(c.column.ref) }}{% endif %} THEN {{ covariate.null_code }} ELSE
+{%- if texts|length > 24 and c.column.kind in ("text", "other", "integer") %} coalesce({{ engine.place_among(values.as_text(value), texts) }}, 0)
+{%- else %} CASE {{ value }}{% for text in texts %} WHEN {{ text|text }} THEN {{ loop.index }}{% else %} WHEN NULL THEN 0{% endfor %} ELSE 0 END
+{%- endif %} END
+{%- endmacro %}
 {% set is_new %}(pool.is_new AND NOT pool.is_grouped){% endset %}
 {# `around` may shield the text on either side of the relation from dbt. #}
 {% call around() %}
@@ -40,6 +48,33 @@ covariate_sets AS {{ engine.materialized }}(
     FROM rounds
 ),
 
+{% if strata %}
+-- What the propensity score reads. Each k holds levels' numbers as bit fields, with 0 for a level
+-- that the match never saw. Each r is a measure, less its origin.
+score_inputs AS (
+    SELECT *
+{%- for word in words %},
+        CAST(0 AS bigint)
+{%- for covariate, c, texts in scored if covariate.word == word +%}
+            + CAST({{ code(covariate, c, texts) }} AS bigint) * {{ 2 ** covariate.shift }}
+{%- endfor %} AS k{{ word }}
+{%- endfor %}
+{%- for covariate, c, _ in scored if c.bins %},
+        {{ values.binned_number(c) }} - {{ c.bins.origin }} AS r{{ covariate.place }}
+{%- endfor +%}
+    FROM source_rows
+    {{ engine.evaluate_once() }}
+),
+
+-- The propensity score that was learned. The units of a group share its stratum in every round.
+scored_rows AS (
+    SELECT *,
+        {{ keys.formula(strata.score) }} AS log_odds
+    FROM score_inputs
+    {{ engine.evaluate_once() }}
+),
+
+{% endif %}
 -- Each unit's arm and categories. NaN is missing, and text compares bytewise.
 coded_units AS (
     SELECT unit_id,
@@ -52,6 +87,9 @@ coded_units AS (
         {{ c.column.ref }},
 {% endif %}
 {% endfor %}
+{% if strata %}
+        {{ keys.stratum("log_odds"|name, strata.cuts) }} AS propensity_stratum,
+{% endif %}
         {{ values.recode(values.comparable(treatment.ref, treatment.kind), arms.items()) }} AS treated,
         {{ has_outcome() }} AS has_outcome,
 {% if cuts %}
@@ -59,7 +97,7 @@ coded_units AS (
         coalesce({{ values.draw(id, salt) }}, 0) AS draw,
 {% endif %}
         row_number() OVER (ORDER BY {{ values.sortable(id.ref, id.kind) }}) AS id_rank
-    FROM source_rows
+    FROM {% if strata %}scored_rows{% else %}source_rows{% endif +%}
 ),
 
 screened_units AS (
@@ -114,6 +152,9 @@ pools AS (
 {% endif %}
         WINDOW alike AS (
             PARTITION BY
+{% if strata %}
+                pool.propensity_stratum,
+{% endif %}
 {% for c in covariates %}
                 {%+ if c.column.name in droppable %}CASE WHEN uses.{{ c.column.ref }} THEN pool.{{ c.column.ref }} END{% else %}pool.{{ c.column.ref }}{% endif %}{% if not loop.last %},{% endif +%}
 {% endfor %}

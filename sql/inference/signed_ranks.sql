@@ -1,9 +1,9 @@
 {# The sums behind the signed-rank test or, with `listed`, the ranks themselves. Differences are
    counted in steps, so that rounding error breaks no tie. Ties share their mean rank. #}
 WITH sizes AS (
-    SELECT floor(abs(difference) / {{ resolution }} + {{ 0.5 }}) AS size,
+    SELECT floor(abs(difference + {{ shift }}) / {{ resolution }} + {{ 0.5 }}) AS size,
         count(*) AS n_pairs,
-        count(CASE WHEN difference > 0 THEN 1 END) AS n_positive
+        count(CASE WHEN difference + {{ shift }} > 0 THEN 1 END) AS n_positive
     FROM {{ contrasts }}
     GROUP BY 1
 ),

@@ -1,9 +1,9 @@
 {# The memberships of a stored match, with each group split by subgroup, so that a unit is compared
-   only with units of its own. Without `values`, the subgroups are the iterations. #}
+   only with units of its own. #}
 {% import "macros/keys.sql" as keys %}
 {% import "macros/values.sql" as read %}
 {% set subgroup %}
-{% if not values %}coalesce(iteration, 0)
+{% if by_iteration %}coalesce(iteration, 0)
 {%- elif texts %}coalesce({{ engine.place_among("text"|name, texts) }}, 0)
 {%- else %}0
 {%- endif %}

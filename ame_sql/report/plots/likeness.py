@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FuncFormatter
 
-from ame_sql.design.balance import ADEQUATE, TOLERABLE
+from ame_sql.db.values import Record
+from ame_sql.design.balance import ADEQUATE, TOLERABLE, imbalance_of
 from ame_sql.report.data import ReportData
 from ame_sql.report.plots import canvas as c
 
 
 def balance(data: ReportData) -> c.Plot:
-    """A row for each covariate, at its worst level."""
+    """A row for each covariate at its worst level, and for each imbalance that no one level shows.
+    The solid dot is what the verdict is on."""
     worst: dict[str, tuple[float, float]] = {}
-    for row in data.summaries["balance"]:
-        gaps = np.abs(np.array([row["smd_before"], row["smd_after"]], dtype=float))
+    for row in [*data.summaries["balance"], *data.run.hidden_imbalance]:
+        gaps = np.abs(np.array([row.get("smd_before"), _judged(row)], dtype=float))
         worst[row["covariate"]] = tuple(np.fmax(gaps, worst.get(row["covariate"], np.nan)))
     # Those left most unbalanced are never the ones cut.
     kept = sorted(worst, key=lambda name: tuple(-np.nan_to_num(worst[name][::-1])))[: c.MOST_ROWS]
@@ -39,6 +41,14 @@ def balance(data: ReportData) -> c.Plot:
     axes.tick_params(axis="y", pad=8)
     c.legend(axes)
     return figure
+
+
+def _judged(row: Record) -> float | None:
+    """Among many levels the verdict allows for chance, so the dot stays in the verdict's band."""
+    size = imbalance_of(row)
+    return size and min(
+        size, {"adequate": ADEQUATE, "tolerable": TOLERABLE}.get(row["verdict"], size)
+    )
 
 
 def overlap(data: ReportData) -> c.Plot:

@@ -11,7 +11,6 @@ from ame_sql.report.plots import canvas as c
 from ame_sql.report.summary import WHOM
 from ame_sql.report.text import decimals
 
-_UNCORRECTED = "This is of the difference before correction, which is not the estimate."
 _REACH = 4  # SDs; a few far groups must not squeeze the rest into a line
 
 
@@ -80,8 +79,6 @@ def sensitivity(data: ReportData) -> c.Plot:
     axes.set(xlabel="Hidden bias (Gamma)", ylabel="One-sided p-value", xlim=(1, top))
     ceiling = max(2 * level, bounds.p_upper.max())
     axes.set_ylim(-0.02 * ceiling, 1.04 * ceiling)
-    if found.notes:
-        c.footnote(figure, _UNCORRECTED)
     c.legend(axes)
     return figure
 
