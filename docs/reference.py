@@ -10,7 +10,7 @@ import ame_sql
 from ame_sql.cli.main import SECTIONS, commands
 from ame_sql.inference.sensitivity import Sensitivity
 from ame_sql.inference.significance import Significance
-from ame_sql.inference.time_to_event import Survival
+from ame_sql.inference.survival import Survival
 from ame_sql.results.learned import Policy, Scores
 from ame_sql.results.repeats import Comparison, Shuffles
 from ame_sql.settings import METHODS, Settings, Simulation

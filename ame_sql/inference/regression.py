@@ -15,8 +15,7 @@ from ame_sql.design.balance import level_text
 from ame_sql.design.profiles import Variable, weighted_rows
 from ame_sql.errors import InputError, require
 from ame_sql.estimation.intervals import interval
-from ame_sql.inference import clusters
-from ame_sql.inference.sets import Ints, Sets
+from ame_sql.inference.sets import Ints, Sets, choose_clusters, cluster_notes, cluster_numbers
 from ame_sql.models.features import Feature, Features
 from ame_sql.settings.inference import Regression
 
@@ -67,7 +66,7 @@ def regress(
     treatment, missing = sets.settings["treatment"], sets.settings["missing"]
     rows = weighted_rows(sets.db, units, variables, with_outcome=True)
     names, x, back = regressors(rows, treatment, variables, marks_nulls=missing == "level")
-    y, weight, group = rows["outcome"], rows["weight"], clusters.numbered(rows["group_id"])
+    y, weight, group = rows["outcome"], rows["weight"], cluster_numbers(rows["group_id"])
     if not np.ptp(y):
         raise InputError(f"The outcome {sets.outcome.name!r} is constant among the matched units.")
     is_logit = sets.outcome.type == "binary" and options.model != "linear"
@@ -78,7 +77,7 @@ def regress(
         fit, notes = _conditional(y, x[:, 1:], group, names), list[str]()
     else:
         check_independent(names, x, "among the matched units")
-        by, notes = clusters.choose(rows["group_id"], weight, sets.is_overlapping)
+        by, notes = choose_clusters(rows["group_id"], weight, sets.is_overlapping)
         by, notes = (options.cluster, []) if options.cluster else (by, notes)
         cluster = group if by == "group" else np.arange(len(y))
         if not cluster.any() or len(y) <= len(names):
@@ -86,7 +85,7 @@ def regress(
                 "There are too few clusters or units to estimate the errors. Use test, or name "
                 "fewer covariates."
             )
-        notes += clusters.warnings(cluster, weight)
+        notes += cluster_notes(cluster, weight)
         data, shift = ((y - origin) / scale, x, weight, cluster), origin
         if options.model == "linear":
             fit = _linear(*data)

@@ -219,3 +219,41 @@ class Sets:
     @cached_property
     def _weights(self) -> Record:
         return self.db.record("inference/weights", units=(self.uncorrected or self).units)
+
+
+# What robust errors are clustered by.
+
+
+_FEW_CLUSTERS = 30  # with fewer effective clusters, a sandwich is too small too often
+
+
+def cluster_numbers(group: Floats) -> Ints:
+    return np.unique(group, return_inverse=True)[1]
+
+
+def _effective_count(cluster: Ints, weight: Floats) -> float:
+    """As many equal clusters would be as informative."""
+    sizes = np.bincount(cluster, weight)
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
+
+
+def choose_clusters(group: Floats, weight: Floats, is_overlapping: bool) -> tuple[str, list[str]]:
+    """By "group", or by "unit" with the reason why."""
+    if is_overlapping:
+        return "unit", ["The groups overlap, so errors are clustered by unit."]
+    if not np.ptp(group):  # a lone cluster's residuals sum to zero, and so would its error
+        return "unit", ["There is one group, so errors are clustered by unit."]
+    # Leaving small groups unclustered would lose their pairing, and gain few clusters.
+    count = _effective_count(cluster_numbers(group), weight)
+    if count < _FEW_CLUSTERS and len(group) >= 10 * count:
+        return "unit", ["The groups are few and large, so errors are clustered by unit."]
+    return "group", []
+
+
+def cluster_notes(cluster: Ints, weight: Floats) -> list[str]:
+    if (count := _effective_count(cluster, weight)) >= _FEW_CLUSTERS - 1e-6:
+        return []
+    return [
+        f"The robust errors rest on {count:.0f} effective cluster(s), and may be too small. "
+        "Prefer test, which needs no approximation."
+    ]

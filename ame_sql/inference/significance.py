@@ -12,8 +12,8 @@ from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError
 from ame_sql.estimation.intervals import interval
 from ame_sql.inference import bounds
+from ame_sql.inference.bounds import SignedRanks, hodges_lehmann, normal_tail
 from ame_sql.inference.sets import Cells, Sets
-from ame_sql.inference.signed_ranks import SignedRanks, hodges_lehmann, normal_tail
 from ame_sql.settings.inference import EffectTest
 
 _DRAWS = 9_999

@@ -18,10 +18,11 @@ from ame_sql.design import balance, profiles
 from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError
 from ame_sql.estimation import effects
-from ame_sql.inference import balance_tests, regression, time_to_event
+from ame_sql.inference import balance_tests, regression
 from ame_sql.inference.sensitivity import Sensitivity, sensitivity
 from ame_sql.inference.sets import Sets
 from ame_sql.inference.significance import Significance, test_effect
+from ame_sql.inference.survival import Survival, analyse
 from ame_sql.methods.given import LACK_AN_ARM
 from ame_sql.report import audit, dbt
 from ame_sql.report.data import ReportData
@@ -242,11 +243,11 @@ class Result(BaseResult[MatchRun]):
         with self._tested(asked.adjust) as sets:
             return sensitivity(sets, asked)
 
-    def _survival(self, asked: declared.TimeToEvent) -> time_to_event.Survival:
+    def _survival(self, asked: declared.TimeToEvent) -> Survival:
         """Kaplan-Meier curves, marginal and stratified Cox models, and log-rank tests."""
         with self._sets() as sets:
             variables = self._stored(sets.db).variables([asked.time, asked.event], "time or event")
-            return time_to_event.analyse(sets, variables, asked)
+            return analyse(sets, variables, asked)
 
     balance = as_method(declared.Balance, _balance)
     balance_tests = as_method(declared.Described, _balance_tests)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
 from ame_sql.report.plots.kinds import check_matplotlib
-from ame_sql.report.repeats import CAVEAT, describe_designs, describe_runs
+from ame_sql.report.summary import CAVEAT, describe_designs, describe_runs
 from ame_sql.results.base import FilePath, check_picture, jsonable, saved
 from ame_sql.runner.comparing import FIGURES
 from ame_sql.runner.shuffling import Runs

@@ -24,9 +24,8 @@ from ame_sql.design.design import DesignSpec, make_design
 from ame_sql.design.profiles import Variable, outcome_label
 from ame_sql.errors import InputError, listing
 from ame_sql.estimation.effects import Estimate, estimate
-from ame_sql.inference import clusters
-from ame_sql.inference.survival import kaplan_meier, marginal_cox
-from ame_sql.inference.time_to_event import checked_events, checked_times
+from ame_sql.inference.sets import choose_clusters, cluster_numbers
+from ame_sql.inference.survival import checked_events, checked_times, kaplan_meier, marginal_cox
 from ame_sql.methods.distance.solvers.problem import Ints, Pairs
 from ame_sql.methods.distance.space import Arm, Constraints, Space, check_numba, priority_of
 from ame_sql.settings.registry import REGISTRY
@@ -228,12 +227,12 @@ class FollowUp:
             return figures, np.full((2, len(self.grid)), np.nan)
         rows, group = np.searchsorted(self.places, members["member"]), members["centre"]
         is_centre = members["member"] == group
-        numbers = clusters.numbered(group)
+        numbers = cluster_numbers(group)
         # As in `units`: the others of a group share its centre's weight, and average 1 overall.
         lent = (~is_centre).sum() / is_centre.sum() / (np.bincount(numbers)[numbers] - 1)
         weight = np.where(is_centre, 1, lent)
         data = self.time[rows], self.event[rows], is_centre == focal_arm, weight
-        by, _ = clusters.choose(group, weight, is_overlapping=False)
+        by, _ = choose_clusters(group, weight, is_overlapping=False)
         with suppress(InputError):  # an arm without events has curves, but no hazard ratio
             fit = marginal_cox(*data, numbers if by == "group" else None)
             figures = dict(

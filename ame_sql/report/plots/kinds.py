@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from importlib import import_module
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ame_sql.errors import InputError, listing, require
@@ -17,7 +16,8 @@ FORMATS = (".png", ".svg", ".pdf")
 
 
 class Kind(NamedTuple):
-    module: str  # which has a function of the kind's name
+    """The function of its name in `match` draws it."""
+
     question: str
     reading: str  # how to read it, for someone who is not a statistician
     methods: tuple[str, ...] = ()  # none for all
@@ -26,27 +26,23 @@ class Kind(NamedTuple):
 
 KINDS = {
     "balance": Kind(
-        "likeness",
         "Are the compared units alike?",
         "Each row is a covariate. The further right its dot, the more the treated and the controls "
         "differ on it. A good match brings every solid dot into the green band.",
     ),
     "overlap": Kind(
-        "likeness",
         "Were there similar units to compare?",
         "The score sums up how much a unit looks like the treated. Where one side has units and "
         "the other has few, there is little to compare, and units go unmatched.",
         ("nearest", "optimal"),
     ),
     "match_quality": Kind(
-        "rounds",
         "How close are the matches?",
         "Units are matched on every covariate where that is possible, and then on fewer. The more "
         "of them stand to the left, the closer the matches.",
         ("flame", "dame", "exact"),
     ),
     "sensitivity": Kind(
-        "outcomes",
         "Could something unmeasured explain it?",
         "Gamma is how many times greater one unit's odds of treatment might be than its match's, "
         "for reasons not in the data. Once the solid line passes 0.05, chance could explain the "
@@ -54,7 +50,6 @@ KINDS = {
         compares_outcomes=True,
     ),
     "cate_density": Kind(
-        "outcomes",
         "How much do the groups differ?",
         "Each group gives its own difference between treated and controls (its CATE), and the "
         "line marks the average effect. Much of the spread is the noise of small groups, so it "
@@ -62,21 +57,18 @@ KINDS = {
         compares_outcomes=True,
     ),
     "cate_by_size": Kind(
-        "outcomes",
         "Do the large groups agree?",
         "Small groups scatter widely by chance. Large ones should settle near the line; one that "
         "stays far from it may be a kind of unit that responds differently.",
         compares_outcomes=True,
     ),
     "dropped": Kind(
-        "rounds",
         "Which covariates were given up?",
         "Each round matches the units that are left, without some covariates. Those that matter "
         "least go first.",
         ("flame", "dame"),
     ),
     "pe": Kind(
-        "rounds",
         "What did giving them up cost?",
         "The upper line rises when a round goes without a covariate that matters. The bars show "
         "how much of the remaining pool each round matched.",
@@ -113,7 +105,9 @@ def draw(data: ReportData, kind: str) -> Plot:
             f"This result has {listing(applicable(data), len(KINDS))}."
         )
     check_matplotlib()
-    figure: Plot = getattr(import_module(f"{__package__}.{KINDS[kind].module}"), kind)(data)
+    from ame_sql.report.plots import match
+
+    figure: Plot = getattr(match, kind)(data)
     return figure
 
 

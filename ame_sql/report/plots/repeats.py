@@ -12,7 +12,7 @@ from PIL import Image
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError
 from ame_sql.report.plots import canvas as c
-from ame_sql.report.repeats import design_name
+from ame_sql.report.summary import design_name
 from ame_sql.report.text import percent
 from ame_sql.runner.shuffling import Runs
 
