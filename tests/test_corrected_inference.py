@@ -8,6 +8,7 @@ from scipy.special import expit
 
 import ame_sql
 from tests.support import printed
+from tests.test_package import restore
 
 
 def confounded(size=2, groups=300, *, binary=False, effect=0.0, seed=0):
@@ -71,6 +72,28 @@ def test_bounds_in_pairs_are_those_of_any_groups(duck, monkeypatch):
     assert result.sensitivity().bounds.to_numpy() == pytest.approx(paired.bounds.to_numpy())
 
 
+def test_flame_on_a_skewed_confounder_promises_no_gain(duck):
+    random, n = np.random.default_rng(0), 4_000
+    size = random.normal(size=n)
+    data = pd.DataFrame({"id": range(n), "prior": np.exp(4 + size), "city": np.arange(n) % 3})
+    data["treated"] = (random.random(n) < expit(size - 1)) * 1
+    data["outcome"] = data.prior + random.normal(0, 10, n)
+    result = ame_sql.flame(data, covariates=["prior", "city"], bins={"prior": 3}, stratify=False)
+    effect = result.effects().iloc[0]
+    assert effect.unadjusted > 10
+    assert result.test().estimate == pytest.approx(effect.estimate)
+    value = result.policy(cost=5).value().set_index("policy")
+    assert value.ci_low["rule"] <= 0
+    assert value.ci_high["treat all"] < 0
+
+
+def test_a_result_in_format_1_is_corrected_from_its_tables(duck):
+    restore(duck, "nearest")
+    result = ame_sql.load("old", db=duck.db)
+    assert result.test(adjust=False).estimate == pytest.approx(result.effects().unadjusted[0])
+    assert result.sensitivity(adjust=True).test == "mean_difference"
+
+
 def test_adjust_corrects_a_match_that_was_run_without(duck):
     data = confounded(groups=50)
     estimate = adopt(duck, data).effects().estimate[0]
@@ -80,13 +103,6 @@ def test_adjust_corrects_a_match_that_was_run_without(duck):
 def test_sets_that_agree_exactly_get_the_classical_tests(duck):
     result = adopt(duck, confounded(groups=50).assign(x=lambda d: d.g % 7))
     assert result.sensitivity().test == "signed_rank"
-
-
-def test_a_policy_does_not_pay_for_what_only_the_confounder_did(duck):
-    value = adopt(duck, confounded()).policy(cost=0.5).value()
-    gains = value.set_index("policy")
-    assert gains.ci_low["rule"] <= 0
-    assert gains.ci_low["treat all"] < -0.5 < gains.ci_high["treat all"]
 
 
 def test_conditional_logit_uses_the_sets_of_one_arm(engine):

@@ -90,8 +90,8 @@ def test_the_love_plot_shows_each_covariate_at_its_worst_level(flame):
     names = [label.get_text() for label in figure.axes[0].get_yticklabels()]
     worst = flame.balance().set_index("covariate").filter(like="smd").abs().groupby(level=0).max()
     assert sorted(names) == list(worst.index)
-    for when in ("before", "after"):
-        assert list(line(figure, when).get_xdata()) == list(worst[f"smd_{when}"][names])
+    for when, column in (("before", "smd_before"), ("after", "smd_matched")):
+        assert list(line(figure, when).get_xdata()) == list(worst[column][names])
 
 
 def test_the_sensitivity_curve_crosses_its_level_at_the_critical_gamma(flame):
@@ -154,7 +154,9 @@ def test_a_plot_that_does_not_apply_names_those_that_do(flame, data):
 
 def test_the_report_gives_the_finding_and_whom_it_describes(engine, tmp_path):
     data, options = study("lalonde")
-    match(engine, data, "nearest", order="largest", into="jobs", **options)
+    match(
+        engine, data, "nearest", order="largest", propensity_model="linear", into="jobs", **options
+    )
     result = ame_sql.load("jobs", engine.db)
     page, row = Page(result.report(tmp_path / "new" / "r.html").read_text()), effect(result)
     assert row.ci_low < 0 < row.ci_high
@@ -191,14 +193,13 @@ def test_every_kind_of_result_has_a_report(data, tmp_path, outcome, options, exp
     assert re.search(expected, Page(result._repr_html_()).text)  # closed, so it reads no table
 
 
-def test_the_report_does_not_vouch_for_bounds_on_an_uncorrected_difference(data, tmp_path):
+def test_the_report_weighs_hidden_bias_on_the_corrected_outcomes(data, tmp_path):
     frame = data.assign(g=data.id % 50, outcome=data.outcome + 20 * data.x1)
     with ame_sql.from_groups(frame, group="g", covariates=["x1", "x2"]) as result:
-        assert result.sensitivity().critical_gamma > 2
+        found, raw = result.sensitivity(), result.sensitivity(adjust=False)
         page = Page(result.report(tmp_path / "r.html").read_text())
-    assert "Hidden bias could not be weighed reliably" in page.text
-    assert "would withstand" not in page.text
-    assert sum("before correction" in image for image in page.images) == 1
+    assert str(found) in page.text
+    assert found.critical_gamma > 2 * raw.critical_gamma
 
 
 def test_a_report_finds_the_bounds_once_even_where_groups_might_overlap(engine, tmp_path, caplog):
