@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 
 import ame_sql
 from ame_sql.cli.main import commands
+from ame_sql.estimation.correction import Correction
 
 DATA = Path(__file__).parent / "data"
 ROOT = Path(__file__).parents[1]
@@ -110,6 +112,20 @@ def match(engine, data, method="flame", **options):
     if method in ("nearest", "optimal"):
         check_design(result, data)
     return result
+
+
+@contextmanager
+def corrections():
+    """A list of the corrections that are fitted meanwhile."""
+    made, fit = [], Correction.of
+
+    def recorded(*arguments, **options):
+        made.append(fit(*arguments, **options))
+        return made[-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Correction, "of", recorded)
+        yield made
 
 
 def study(name):

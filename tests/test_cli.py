@@ -51,12 +51,12 @@ def test_the_summary_says_who_matched_on_what_and_with_what_effect():
     done = cli("flame", DATA / "ame_data.csv", "--covariates", ",".join(COVARIATES), *options)
     summary = " ".join(done.stdout.split())
     for part in (
-        "ATT: 2.519 (95% interval 2.367 to 2.672, p < 0.001); unadjusted 2.559",
+        "ATT: 2.492 (95% interval 2.338 to 2.646, p < 0.001); unadjusted 2.559",
         "It describes the 391 matched treated units: 92.7%",
         "matched 391 418 unmatched 31 60",
         "cohort (assumed pre-treatment)",
         "6, dropping cohort 3 68 63 1.9166 5, dropping student",
-        "0.166 (tolerable), for tenure = 4",
+        "0.167 (tolerable), for tenure = 4",
     ):
         assert part in summary
 
@@ -135,12 +135,14 @@ def test_a_long_run_on_a_terminal_shows_a_progress_bar():
     assert run.returncode == 0
 
 
-def test_propensity_prints_the_coefficients_of_a_stored_match(engine):
+@pytest.mark.parametrize(("model", "last"), [(None, "tenure in [3, inf)"), ("linear", "tenure")])
+def test_propensity_prints_the_coefficients_of_a_stored_match(engine, model, last):
     source = engine.put("data", read())
-    stored = ame_sql.nearest(source, db=engine.db, covariates=["region", "tenure"], into="m")
+    options = {"covariates": ["region", "tenure"], "propensity_model": model}
+    stored = ame_sql.nearest(source, db=engine.db, into="m", **options)
     rows = printed("propensity", "m", "--db", engine.db)["propensity"]
     assert rows == stored.propensity().to_dict("records")
-    assert rows[-1]["term"] == "tenure"
+    assert rows[-1]["term"] == last
 
 
 def test_users_text_cannot_steer_the_terminal():

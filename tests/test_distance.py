@@ -17,6 +17,7 @@ from tests.support import assert_same, effect, main_groups, match, pairs_of, rea
 
 SYNTH, ROLES = study("synth")
 LALONDE, LALONDE_ROLES = study("lalonde")
+LINEAR = {"propensity_model": "linear"}
 
 
 def logits(result):
@@ -43,7 +44,8 @@ def test_a_table_larger_than_the_sample_gets_the_whole_table_s_fit(engine, monke
         }
     )
     treated = random.random(20_000) < 1 / (1 + np.exp(3 - data.age / 20 - (data.shop > "c")))
-    result = match(engine, data.assign(id=data.index, treated=treated), "nearest", outcome=None)
+    units = data.assign(id=data.index, treated=treated)
+    result = match(engine, units, "nearest", outcome=None, **LINEAR)
     x = data.assign(
         gap=data.spend.isna(), spend=data.spend.fillna(0), joined=data.joined.astype("int64")
     )
@@ -58,22 +60,54 @@ def test_a_table_larger_than_the_sample_gets_the_whole_table_s_fit(engine, monke
 def test_collinear_and_constant_covariates_change_no_score(engine):
     data = SYNTH.assign(total=SYNTH.x1 + 2 * SYNTH.x2, copy=SYNTH.g, one=1.5)
     covariates = [*ROLES["covariates"], "total", "copy", "one"]
-    result = match(engine, data, "nearest", **ROLES | {"covariates": covariates})
+    result = match(engine, data, "nearest", **ROLES | LINEAR | {"covariates": covariates})
     np.testing.assert_allclose(logits(result), read("synth_scores.csv").logit, atol=1e-7)
     assert "collinear: 'total', 'copy=b', 'copy=c'" in " ".join(str(result).split())
 
 
 def test_separation_is_named_and_gives_finite_scores(engine):
     rare = SYNTH.assign(g=SYNTH.g.mask((SYNTH.treat == 0) & (SYNTH.id < 30), "z"))
-    result = match(engine, rare, "nearest", **ROLES)
+    result = match(engine, rare, "nearest", **ROLES | LINEAR)
     assert "(separation)" in str(result)
     assert logits(result).abs().max() < 8
     assert effect(result).matched_share > 0.8
     result.close()
-    apart = match(engine, SYNTH.assign(x5=SYNTH.x5 + 5 * SYNTH.treat), "nearest", **ROLES)
+    apart = match(engine, SYNTH.assign(x5=SYNTH.x5 + 5 * SYNTH.treat), "nearest", **ROLES | LINEAR)
     assert "(separation)" in str(apart)
     assert "No units matched" in str(apart)
     assert "No overlap on 'x5'" in str(apart)
+
+
+def test_the_default_score_s_coefficients_are_in_the_covariates_own_units(engine):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"age": random.normal(40, 10, 4000), "g": random.choice(list("abc"), 4000)})
+    truth = (data.age - 40) / 20 + (data.g == "c") - 1
+    data = data.assign(id=data.index, treated=random.logistic(size=4000) < truth)
+    result = match(engine, data, "nearest", outcome=None)
+    fitted = result.propensity().set_index("term")
+    assert abs(fitted.coefficient["g=c"] - 1) < 3 * fitted.std_error["g=c"] < 0.3
+
+    def column(term):
+        if term.startswith("g="):
+            return data.g == term[2:]
+        return data.age.clip(*map(float, term[8:-1].split(","))) if "[" in term else data[term]
+
+    x = pd.DataFrame({term: column(term) for term in fitted.index[1:]}, dtype=float)
+    rebuilt = fitted.coefficient["(mean log odds)"] + (x - x.mean()) @ fitted.coefficient[1:]
+    np.testing.assert_allclose(rebuilt, logits(result), atol=1e-4)  # knots are shown to 6 digits
+
+
+def test_the_default_score_follows_a_bend_and_a_product():
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.integers(2, size=(4000, 2)), columns=["a", "b"])
+    data["x"] = random.normal(size=4000)
+    truth = data.x.abs() + 1.5 * (data.a ^ data.b) - 2.5
+    data["treated"] = random.logistic(size=4000) < truth
+    default, linear = (
+        ame_sql.nearest(data, covariates="all", outcome=None, **model) for model in ({}, LINEAR)
+    )
+    assert (logits(default) - truth).std() < 0.25 < 0.9 < (logits(linear) - truth).std()
+    assert default.propensity().term.str.contains("a.* x b").any()
 
 
 def test_a_classifier_scores_every_unit_in_batches(engine, monkeypatch):
@@ -103,7 +137,7 @@ def test_the_user_s_score_is_used_as_given(engine):
     result = match(engine, data, "nearest", score="own", **ROLES | {"covariates": "all"})
     assert list(result.units().score) == list(data.own)
     assert "own" not in set(result.balance().covariate)
-    assert main_groups(result) == main_groups(ame_sql.nearest(SYNTH, **ROLES))
+    assert main_groups(result) == main_groups(ame_sql.nearest(SYNTH, **ROLES | LINEAR))
 
 
 @settings(max_examples=15)
@@ -198,7 +232,7 @@ def test_too_few_controls_are_dealt_out_in_rounds(engine):
 
 
 def test_a_caliper_s_estimate_says_whom_it_describes(engine):
-    result = match(engine, LALONDE, "nearest", order="largest", **LALONDE_ROLES)
+    result = match(engine, LALONDE, "nearest", order="largest", **LALONDE_ROLES | LINEAR)
     assert "It describes the 117 matched treated units: 63.2%" in str(result)
     assert len(result.units().query("treated and status == 'unmatched'")) == 68
     assert list(result.effects().estimand) == ["ATT"]
@@ -321,7 +355,9 @@ def test_a_number_covariate_gives_subgroups_of_its_values(engine):
 
 def test_categories_that_look_like_numbers_get_dummies():
     data = SYNTH.assign(zip=pd.Categorical(SYNTH.id % 3 * 100), store=SYNTH.id % 120)
-    result = ame_sql.nearest(data, **ROLES | {"covariates": ["x1", "zip"]}, exact=["store"])
+    result = ame_sql.nearest(
+        data, **ROLES | LINEAR | {"covariates": ["x1", "zip"]}, exact=["store"]
+    )
     assert list(result.propensity().term) == ["(intercept)", "x1", "zip=100", "zip=200"]
 
 

@@ -19,7 +19,7 @@ def cases(reference):
 @pytest.mark.parametrize("name", PROPENSITY)
 def test_the_propensity_model_is_glm_s(engine, name):
     (data, roles), expected = study(name), PROPENSITY[name]
-    result = match(engine, data, "nearest", **roles)
+    result = match(engine, data, "nearest", propensity_model="linear", **roles)
     fitted = result.propensity()
     terms = [term.replace("=", "").replace("(i", "(I") for term in fitted.term]
     assert dict(zip(terms, fitted.coefficient, strict=True)) == pytest.approx(
@@ -44,6 +44,7 @@ def test_greedy_matching_is_matchit_s(engine, name, case):
         engine,
         data,
         "nearest",
+        propensity_model="linear",
         distance=given["distance"].split("_")[0],
         order=given["m.order"].replace("data", "id"),
         ratio=given["ratio"],
@@ -80,6 +81,7 @@ def test_greedy_matching_is_matchit_s(engine, name, case):
 def test_optimal_matching_reaches_the_least_total(engine, name, case):
     (data, roles), expected = study(name), OPTIMAL[name][case]
     options = {"full": True} if expected["method"] == "full" else {"ratio": expected["ratio"]}
+    options["propensity_model"] = "linear"
     result = match(
         engine, data, "optimal", distance=expected["distance"], caliper=None, **options, **roles
     )

@@ -10,8 +10,7 @@ from scipy import stats
 import ame_sql
 from ame_sql.models.features import Features
 from benchmarks.coverage import one_draw
-from tests.oracle import one_hot
-from tests.support import COVARIATES, assert_same, effect, match, read
+from tests.support import COVARIATES, assert_same, corrections, effect, match, read
 
 DATA, HOLDOUT = read(), read("ame_holdout.csv")
 SYNTH = read("synth.csv").rename(columns={"treat": "treated", "y": "outcome"})
@@ -48,20 +47,22 @@ def test_a_lone_pair_has_an_estimate_and_no_interval(engine):
 
 
 @pytest.mark.parametrize("replace", [False, True])
-def test_the_correction_subtracts_the_holdout_s_linear_model(engine, replace):
-    result = match(engine, DATA, holdout=HOLDOUT, replace=replace, epsilon=2)
-    x = one_hot(pd.concat([DATA, HOLDOUT]), COVARIATES)
+def test_the_correction_subtracts_the_matched_units_model(engine, replace):
+    with corrections() as made:
+        result = match(engine, DATA, holdout=HOLDOUT, replace=replace, epsilon=2)
+    (correction,) = made
+    sample = correction.review.sample
     members = result.members().merge(DATA, left_on="unit_id", right_on="id")
+    assert sorted(sample.y) == sorted(members.drop_duplicates("id").outcome)
     effects = {}
     for other in (0, 1):
-        rows = (HOLDOUT.treated == other).to_numpy()
-        fitted = x[:900] @ np.linalg.lstsq(x[900:][rows], HOLDOUT.outcome[rows], rcond=1e-10)[0]
-        members["residual"] = members.outcome - fitted[members.id - 1]
+        fitted = dict(zip(sample.y, correction.models(0)[other].predict(sample), strict=True))
+        members["residual"] = members.outcome - members.outcome.map(fitted)
         means = members[members.treated == other].groupby("group_id").residual.mean()
         targets = members[members.is_main & (members.treated != other)]
         effects[other] = (targets.residual - targets.group_id.map(means)) * (1 - 2 * other)
     expected = [effects[0].mean(), pd.concat(effects.values()).mean(), effects[1].mean()]
-    assert list(result.effects().estimate) == pytest.approx(expected, abs=2e-4)
+    assert list(result.effects().estimate) == pytest.approx(expected, rel=1e-9)
     assert abs(effect(result).estimate - effect(result).unadjusted) > 0.01
 
 

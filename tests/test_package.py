@@ -11,6 +11,24 @@ import pytest
 import ame_sql
 from tests.support import DATA, ROOT, check_invariants, read
 
+# What 0.2.0 gives for the results in data/format_1.
+UNADJUSTED_BY_PLAN = {
+    "dame": [
+        *(2.48925089, 2.41453307, 2.34860559),
+        *(2.20972889, 2.01185774, 1.90302860),
+        *(3.41059689, 3.21256193, 2.95951725),
+    ],
+    "nearest": [2.83025589, 0.87907860, 3.13481931],
+}
+UNADJUSTED_ERRORS_BY_PLAN = {
+    "dame": [
+        *(0.320383, 0.470179, 0.646970),
+        *(0.480227, 0.427061, 0.463204),
+        *(0.382813, 0.314177, 0.316294),
+    ],
+    "nearest": [0.947861, 0.969989, 0.931463],
+}
+
 
 def test_a_wheel_runs_flame_outside_the_checkout(tmp_path):
     build = [
@@ -63,8 +81,12 @@ def test_a_result_in_format_1_opens_whole(engine, method):
     assert result.run().format_version[0] == 1
     assert list(result.effects().estimate) == stored["estimates"]
     by_plan = result.effects(by="plan")
-    assert list(by_plan.estimate) == pytest.approx(stored["estimates_by_plan"])
-    assert list(by_plan.std_error) == pytest.approx(stored["errors_by_plan"])
+    assert list(by_plan.unadjusted) == pytest.approx(UNADJUSTED_BY_PLAN[method])
+    errors = UNADJUSTED_ERRORS_BY_PLAN[method]
+    assert list(by_plan.unadjusted_std_error) == pytest.approx(errors, abs=1e-6)
+    # The correction is refitted, so it moves, but by less than either fit's standard error.
+    moved = (by_plan.estimate - stored["estimates_by_plan"]).abs()
+    assert (moved < by_plan.std_error.clip(upper=stored["errors_by_plan"])).all()
     assert len(result.matched_data()) == (result.units().status == "matched").sum()
     assert "It describes the" in str(result)
 

@@ -43,25 +43,46 @@ def test_load_refuses_what_it_cannot_read(engine):
         ame_sql.load("promo", db=engine.db)
 
 
-def test_every_statement_is_logged_and_no_matching_row_is_fetched(engine, caplog, monkeypatch):
-    ame_sql.simulate(20_000, db=engine.db, into="data")
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("flame", {"stratify": True}), ("exact", {}), ("nearest", {"replace": True})],
+)
+def test_every_statement_is_logged_and_what_is_fetched_is_bounded(
+    engine, caplog, monkeypatch, method, options
+):
+    for size in (
+        "design.review._ROWS_PER_ARM",
+        "design.review._ROWS_IF_EXACT",
+        "methods.ame.strata._ROWS_PER_ARM",
+        "methods.distance.scores._ROWS_PER_ARM",
+        "data.bins._SAMPLE_ROWS",
+    ):
+        monkeypatch.setattr(f"ame_sql.{size}", 400)
     fetched = []
 
     def counting(fetch, size):
         def counted(*arguments, **values):
             rows = fetch(*arguments, **values)
-            fetched.append(size(rows))
+            fetched[-1].append(size(rows))
             return rows
 
         return counted
 
-    for name, size in (("records", len), ("frame", len), ("arrays", lambda a: len(a["treated"]))):
+    sizes = {"records": len, "frame": len, "arrays": lambda a: max(map(len, a.values()))}
+    for name, size in sizes.items():
         monkeypatch.setattr(Database, name, counting(getattr(Database, name), size))
     caplog.set_level(logging.DEBUG, "ame_sql.sql")
-    ame_sql.flame("data", db=engine.db, covariates="all")
-    assert max(fetched) == 2000  # the holdout
-    assert sum(fetched) < 2600
-    assert any(r.getMessage().startswith("-- ame/patterns: 0.") for r in caplog.records)
+    for rows in (5000, 20_000):
+        fetched.append([])
+        source = engine.put(f"data{rows}", ame_sql.simulate(rows, covariates=5))
+        holdout = {"holdout": 800 / rows} if method == "flame" else {}
+        getattr(ame_sql, method)(
+            source, db=engine.db, covariates="all", **options | holdout
+        ).close()
+    small, large = fetched
+    assert max(large) < 900  # about 400 of each arm
+    assert sum(large) < 1.1 * sum(small)
+    assert any(r.getMessage().startswith("-- design/sample: 0.") for r in caplog.records)
 
 
 def test_group_of_and_cate(engine):

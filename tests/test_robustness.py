@@ -58,15 +58,31 @@ def test_few_orders_are_each_run_once_and_agree_with_nearest():
     data = pd.DataFrame({"treated": [1] * 4 + [0] * 6, "p": score})
     data = data.assign(x=generator.normal(size=10), outcome=generator.normal(size=10))
     options = {"covariates": ["x"], "score": "p", "caliper": None, "max_distance": 0.1}
-    shuffles = ame_sql.shuffle(data.assign(id=range(10)), runs=24, **options)
-    expected = []
+    shuffles, plain = (
+        ame_sql.shuffle(data.assign(id=range(10)), runs=24, adjust=adjust, **options)
+        for adjust in (True, False)
+    )
+
+    def gap(result, rows):
+        matched = rows[rows.id.isin(result.members().unit_id)]
+        return matched.groupby("treated").x.mean().diff()[1]
+
+    expected, gaps = [], []
     for turns in permutations(range(4)):
         ordered = data.assign(id=[*turns, *range(4, 10)])
-        with ame_sql.nearest(ordered, order="id", **options) as result:
+        with ame_sql.nearest(ordered, order="id", adjust=False, **options) as result:
             expected.append(figures_of(result))
+            gaps.append(gap(result, ordered))
     expected = pd.DataFrame(expected)
     assert expected.n_unmatched.nunique() > 1
-    pd.testing.assert_frame_equal(shuffles.runs[list(expected)], expected, rtol=1e-9)
+    pd.testing.assert_frame_equal(plain.runs[list(expected)], expected, rtol=1e-9)
+    # On so few rows the correction is a line in x. Every run takes the reference run's slope.
+    with ame_sql.nearest(data.assign(id=range(10)), **options) as result:
+        row = effect(result)
+        slope = (row.unadjusted - row.estimate) / gap(result, data.assign(id=range(10)))
+    assert abs(slope) > 0.01
+    corrected = expected.unadjusted - slope * np.array(gaps)
+    assert list(shuffles.runs.estimate) == pytest.approx(list(corrected), rel=1e-9)
     assert shuffles.is_exhaustive
     assert "all 24 order" in str(shuffles)
     assert not ame_sql.shuffle(data, runs=23, **options).is_exhaustive
@@ -172,7 +188,7 @@ def test_each_row_of_a_comparison_is_that_design_run_alone(engine):
         with method(**options, **own) as result:
             columns = [*FIGURES, "matched_share"]
             assert dict(table.loc[name, columns]) == pytest.approx(dict(effect(result)[columns]))
-            assert table.max_smd[name] == pytest.approx(result.balance().smd_after.abs().max())
+            assert table.max_smd[name] == pytest.approx(result.balance().smd_matched.abs().max())
     axes = comparison.plot().axes[0]
     assert [label.get_text() for label in axes.get_yticklabels()] == list(alone)
     assert [each.get_xdata()[0] for each in axes.lines if each.get_marker() == "o"] == list(

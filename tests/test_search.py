@@ -26,8 +26,8 @@ DATA, HOLDOUT = read(), read("ame_holdout.csv")
             "no_covariates_left",
         ),
         ({"covariates": ["plan"]}, "all_matched"),
-        ({"epsilon": 1e9}, "all_treated_matched"),
-        ({"treated_value": 0, "epsilon": 1e9}, "all_control_matched"),
+        ({"epsilon": 1e9, "stratify": False}, "all_treated_matched"),
+        ({"treated_value": 0, "epsilon": 1e9, "stratify": False}, "all_control_matched"),
     ],
 )
 def test_each_stop_records_its_reason(engine, options, reason):
