@@ -74,7 +74,7 @@ def test_every_statement_is_logged_and_what_is_fetched_is_bounded(
     caplog.set_level(logging.DEBUG, "ame_sql.sql")
     for rows in (5000, 20_000):
         fetched.append([])
-        source = engine.put(f"data{rows}", ame_sql.simulate(rows, covariates=5))
+        ame_sql.simulate(rows, covariates=5, db=engine.db, into=(source := f"data{rows}"))
         holdout = {"holdout": 800 / rows} if method == "flame" else {}
         getattr(ame_sql, method)(
             source, db=engine.db, covariates="all", **options | holdout
