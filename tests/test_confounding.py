@@ -64,8 +64,11 @@ def errors_off(result):
     return abs(effect(result).estimate - EFFECT) / effect(result).std_error
 
 
-@pytest.mark.parametrize("table", [store, numbered_store, segment, xor])
-def test_flame_finds_the_effect_that_the_published_rule_misses(engine, table):
+@pytest.mark.parametrize(
+    ("table", "confounder"),
+    [(store, "store"), (numbered_store, "store"), (segment, "f0 x f1.*"), (xor, "f0 x f1")],
+)
+def test_flame_finds_the_effect_that_the_published_rule_misses(engine, table, confounder):
     with match(engine, table()) as result:
         assert errors_off(result) < 3
         assert effect(result).matched_share > 0.7
@@ -73,8 +76,16 @@ def test_flame_finds_the_effect_that_the_published_rule_misses(engine, table):
     options = {"db": engine.db, "covariates": "all"} | PUBLISHED
     with ame_sql.flame("data", **options) as result:
         assert errors_off(result) > 3
-    with pytest.raises(ame_sql.GateError, match="above max_smd"):
+    with pytest.raises(ame_sql.GateError, match=f"'{confounder}' is .* above max_smd"):
         ame_sql.flame("data", max_smd=0.1, **options)
+
+
+def test_chance_among_many_levels_fails_neither_the_verdict_nor_the_gate():
+    random, data = flags(3000, 3)
+    data["store"] = random.integers(300, size=3000).astype(str)
+    data = finish(random, data, -1, data.f0)  # a randomised trial
+    assert set(ame_sql.flame(data, covariates="all").balance().verdict) == {"adequate"}
+    ame_sql.flame(data, covariates="all", max_smd=0.1)
 
 
 @pytest.mark.parametrize("table", [store, numbered_store, segment, xor])
