@@ -30,6 +30,7 @@ class Outcome:
     classes: Sequence[str] = ()  # of a multi-class outcome, whose `y` indexes this list
     origin: float = 0.0  # subtracted before summing, so that a large mean costs no precision
     variance: float = 0.0
+    column: str = "y"  # that holds its values in a design
 
     def targets(self, y: NDArray[np.float64]) -> NDArray[np.float64]:
         """A column for each class, or the one centred outcome."""

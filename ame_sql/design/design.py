@@ -60,6 +60,7 @@ class Design:
     rows: Table
     members: Table
     groups: Table
+    outcomes: Sequence[str] = ("y",)  # the columns that outcomes ride along in
 
     def discard(self) -> None:
         for table in {self.rows, self.members, self.groups}:
@@ -72,17 +73,22 @@ def make_design(
     memberships: Sql,
     key: Sequence[int],
     carried: Sequence[str] = (),
+    further: Sequence[str] = (),
 ) -> Design:
     """`memberships` has the columns of the macro `passed_on`, `iteration`, `is_main`, and a group's
     key as g<n> for each n of `key`: first the words of the values that it shares, then any other
-    number that tells it apart. `carried` names further columns for `members` to keep."""
+    number that tells it apart. `carried` names other columns for `members` to keep, and `further`
+    any outcomes besides `y`."""
     table = db.create("design/memberships", select=memberships)
     values: Record = {"memberships": table, "spec": spec, "key": key}
     groups = db.create("design/groups", **values)
-    members = db.create("design/members", groups=groups, carried=carried, **values)
+    outcomes = ["y", *further]
+    members = db.create("design/members", groups=groups, carried=[*outcomes, *carried], **values)
     db.discard(table)
-    rows = db.create("design/rows", members=members, spec=spec) if spec.overlapping else members
-    return Design(db, spec, rows, members, groups)
+    rows = members
+    if spec.overlapping:
+        rows = db.create("design/rows", members=members, spec=spec, outcomes=outcomes)
+    return Design(db, spec, rows, members, groups, outcomes)
 
 
 class Strata(NamedTuple):
@@ -123,4 +129,4 @@ class Matching:
 
 def stored_columns(units: Units) -> list[str]:
     """The memberships' columns that only the stored tables need."""
-    return ["is_usable", "iteration", *(f"kept{at}" for at in range(len(units.columns.keep)))]
+    return ["iteration", *(f"kept{at}" for at in range(len(units.columns.keep)))]

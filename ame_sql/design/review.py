@@ -9,13 +9,15 @@ from typing import Self
 
 import numpy as np
 
-from ame_sql.data.sample import Floats, Sample, unpack
+from ame_sql.data.responses import Outcome
+from ame_sql.data.sample import Arrays, Floats, Sample, unpack
+from ame_sql.data.units import Arms
 from ame_sql.db.values import Record
 from ame_sql.design.balance import verdict
 from ame_sql.design.design import TARGETS, Design, DesignSpec
 from ame_sql.models.interactions import fit_with_products
 from ame_sql.models.ridge import Fit, Matrix, fit_logistic, treated_share_terms
-from ame_sql.models.terms import Cells, Ints, Term, main_terms, rows_to_fit
+from ame_sql.models.terms import Cells, Term, main_terms, rows_to_fit
 
 _LOTS = 2**24
 _ROWS_PER_ARM = 60_000
@@ -34,38 +36,34 @@ class Review:
     design: Design
     estimand: str
     sample: Sample
-    comparison_weight: Floats
-    subgroup: Ints
-    rates: tuple[float, ...]  # the share of each arm that was sampled
-    mean: float  # about that of the outcome, over all the matched rows
-    variance: float
+    columns: Arrays  # see sql/design/sample.sql
+    totals: Record  # see sql/design/matched.sql
 
     @classmethod
     def of(cls, design: Design, estimand: str) -> Self:
         db, spec = design.db, design.spec
-        totals = db.record("design/matched", rows=design.rows)
-        sizes = totals["control"], totals["treated"]
+        totals = db.record("design/matched", design=design)
         most = rows_to_fit(spec.book, _ROWS_PER_ARM) if spec.inexact else _ROWS_IF_EXACT
-        drawn = [_LOTS * most // max(size, most) for size in sizes]
-        found = db.arrays(
-            "design/sample", rows=design.rows, book=spec.book, lots=_LOTS, drawn=drawn
-        )
+        drawn = [_LOTS * most // max(totals[arm], most) for arm in ("control", "treated")]
+        found = db.arrays("design/sample", design=design, lots=_LOTS, drawn=drawn)
         order = np.lexsort([found["y"], found["subgroup"], found["draw"]])
         found = {name: column[order] for name, column in found.items()}
-        sample = unpack(found, spec.book)
-        # Rounded, since their last digits follow the rows' order.
-        variance = float(f"{totals['variance'] or 0:.6g}")
+        # A sum's last digits follow the order of its rows, which must not move the fit.
+        found["comparison_weight"] = np.round(found["comparison_weight"], 12)
+        return cls(design, estimand, unpack(found, spec.book), found, totals)
+
+    def centred(self, outcome: Outcome) -> Outcome:
+        """With about the matched units' mean as its origin, and their variance."""
+        if outcome.classes:
+            return outcome
+        variance = float(f"{self.totals[f'variance_{outcome.column}'] or 0:.6g}")
         step = 2.0 ** (math.frexp(math.sqrt(variance))[1] - 4)
-        return cls(
-            design,
-            estimand,
-            sample,
-            np.round(found["comparison_weight"], 12),  # its last digits follow the rows' order
-            found["subgroup"],
-            tuple(n / max(size, 1) for n, size in zip(sample.sizes, sizes, strict=True)),
-            round((totals["mean"] or 0) / step) * step,
-            variance,
-        )
+        origin = round((self.totals[f"mean_{outcome.column}"] or 0) / step) * step
+        return replace(outcome, origin=origin, variance=variance)
+
+    def rate(self, arm: int) -> float:
+        """The share of an arm that was sampled."""
+        return self.sample.sizes[arm] / max(int(self.totals[Arms._fields[arm]]), 1)
 
     @property
     def spec(self) -> DesignSpec:
@@ -88,7 +86,10 @@ class Review:
     def weights(self) -> Floats:
         """The estimand's, averaging 1 in each arm."""
         arm, targets = self.sample.treated.astype(int), np.array(TARGETS[self.estimand])
-        weights = targets[arm] + targets[1 - arm] * self.comparison_weight
+        weights = (
+            targets[arm] * self.columns["matched"]
+            + targets[1 - arm] * self.columns["comparison_weight"]
+        )
         return np.asarray(
             weights * (np.bincount(arm) / np.maximum(np.bincount(arm, weights), 1e-300))[arm]
         )

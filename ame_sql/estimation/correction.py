@@ -15,8 +15,8 @@ The last term is the prior variance of the imbalance that the penalties leave un
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Self
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,9 @@ from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Floats
 from ame_sql.design.design import TARGETS
 from ame_sql.design.review import Review
-from ame_sql.models.interactions import fit_with_products
-from ame_sql.models.ridge import Fit, Matrix, fit_linear
-from ame_sql.models.terms import Model, Term
+from ame_sql.models.interactions import Search
+from ame_sql.models.ridge import Fit, fit_linear
+from ame_sql.models.terms import Ints, Model, Term
 
 
 class Cost(NamedTuple):
@@ -42,87 +42,127 @@ class _ArmFit:
     model: Model
     fit: Fit
     squares: Floats  # each row's squared residual, as it would be had the fit not seen that row
-    others: Matrix  # the other arm's rows, in this fit's columns
 
 
-@dataclass(frozen=True)
-class Correction:
-    review: Review
-    fits: Sequence[Sequence[_ArmFit]]  # [column of the outcome][arm]
+class _Arm:
+    """One arm of the sample, with all that its fits to several outcomes share."""
 
-    @classmethod
-    def of(cls, review: Review, outcome: Outcome) -> Self:
-        terms = [*review.terms, *review.share_terms(), *review.products]
-        return cls(
-            review, [_fit_arms(review, terms, y) for y in outcome.targets(review.sample.y).T]
+    def __init__(self, review: Review, arm: int) -> None:
+        self._review, self.rows = review, review.sample.treated == arm
+        self.sample = review.sample[self.rows]
+        self.matched, self.compared, self.subgroup, draw = (
+            review.columns[name][self.rows]
+            for name in ("matched", "comparison_weight", "subgroup", "draw")
         )
+        self.unit = np.cumsum(np.diff(draw, prepend=draw[:1]) != 0)  # it may be in many subgroups
+        self.weights = np.ones(len(self.sample))  # for an arm that stands in for no unit
+        if any(TARGETS[name][1 - arm] for name in review.spec.estimands) and self.compared.any():
+            self.weights = self.compared / self.compared[self.compared > 0].mean()
+        self._searches: dict[tuple[Term, ...], Search] = {}
+        self._indices: dict[Term, tuple[Ints, Floats]] = {}
+
+    def fit(self, terms: tuple[Term, ...], y: Floats, base: Model) -> tuple[_ArmFit, list[Term]]:
+        """What `y` has beyond the `base` model; and the products that this needed."""
+        if terms not in self._searches:
+            covariates = self._review.spec.book.covariates if self._review.inexact else []
+            self._searches = dict(list(self._searches.items())[:1])  # the plain terms recur
+            self._searches[terms] = Search(terms, covariates, self.sample)
+        left = y[self.rows] - base.intercept
+        for term, table in base.coefficients.items():
+            index, multiplier = self._evaluated(term)
+            left = left - table[index] * multiplier
+        fit = partial(fit_linear, y=left, weights=self.weights)
+        found, products = self._searches[terms].fit(fit, self.weights)
+        squares = found.residuals**2 / (1 - found.system.leverages())
+        return _ArmFit(base.plus(found.model), found, squares), products
+
+    def means(self, terms: Sequence[Term], weights: Floats) -> Floats:
+        """Each column's weighted mean, as `Matrix` lays them out."""
+        rows = np.flatnonzero(weights)
+        weights = weights[rows]
+        sums = [
+            np.bincount(index[rows], weights * multiplier[rows], term.size)
+            for term, (index, multiplier) in zip(terms, map(self._evaluated, terms), strict=True)
+        ]
+        return np.asarray(np.concatenate([[weights.sum()], *sums]) / weights.sum())
+
+    def _evaluated(self, term: Term) -> tuple[Ints, Floats]:
+        if term not in self._indices:
+            self._indices[term] = term.index(self.sample), term.multiplier(self.sample)
+        return self._indices[term]
+
+
+class Correction:
+    """Each arm's model of each column of the outcomes. The larger arm gives the shape, and the
+    smaller only its departure from that."""
+
+    def __init__(self, review: Review, outcomes: Sequence[Outcome]) -> None:
+        self.review, self._arms = review, [_Arm(review, arm) for arm in (0, 1)]
+        shared = (*review.terms, *review.share_terms(), *review.products)
+        sizes, targets = review.sample.sizes, TARGETS[review.estimand]
+        order = sorted((0, 1), key=lambda arm: (-sizes[arm], targets[arm]))
+        self._fits: list[dict[int, _ArmFit]] = []
+        for outcome in outcomes:
+            for y in outcome.targets(review.columns[outcome.column]).T:
+                first, products = self._arms[order[0]].fit(shared, y, Model(0.0, {}))
+                second, _ = self._arms[order[1]].fit((*shared, *products), y, first.model)
+                self._fits.append(dict(zip(order, (first, second), strict=True)))
+        self._gap, self._pull = lru_cache(8)(self._find_gap), lru_cache(4)(self._find_pull)
 
     def models(self, column: int) -> list[Model]:
-        return [arm.model for arm in self.fits[column]]
+        return [self._fits[column][arm].model for arm in (0, 1)]
 
     def relevant(self) -> frozenset[int]:
-        """The covariates that clearly bear on the outcome."""
-        return frozenset().union(*(arm.fit.relevant(0.001) for arms in self.fits for arm in arms))
+        """The covariates that clearly bear on an outcome."""
+        return frozenset().union(*(fit.relevant(0.001) for fit in self._every_fit()))
 
     def matters(self, term: Term) -> bool:
-        """Might the outcome depend on this many-level covariate or product?"""
-        return any(term.places in arm.fit.significant(0.01) for arms in self.fits for arm in arms)
+        """Might an outcome depend on this many-level covariate or product?"""
+        return any(term.places in fit.significant(0.01) for fit in self._every_fit())
 
     def cost(
         self, column: int, arm: int, subgroup: int, a: float, b: float, share: float, lone: float
     ) -> Cost:
-        """For an arm whose weights are a + b * comparison_weight. `share` of the estimand's units
-        are of the other arm, and `lone` of this arm's units have no companion in their group."""
-        review, own = self.review, self.fits[column][arm]
-        is_own, system, rate = review.sample.treated == arm, own.fit.system, review.rates[arm]
-        rows, others = (
-            np.flatnonzero(review.subgroup[side] == subgroup) for side in (is_own, ~is_own)
-        )
-        compared = review.comparison_weight[is_own][rows]
-        u = a + b * compared
-        if not (seen := u**2 @ own.fit.residuals[rows] ** 2) and not (
-            share and len(others) and compared.any()
-        ):
-            return Cost()
-        is_inexact, is_used = system.matrix.involving(review.inexact), np.isfinite(system.penalties)
+        """For an arm whose weights are a * matched + b * comparison_weight. `share` of the
+        estimand's units are of the other arm, and `lone` of this arm's are alone in their group."""
+        side, own, rate = self._arms[arm], self._fits[column][arm], self.review.rate(arm)
+        system = own.fit.system
+        u = (a * side.matched + b * side.compared) * (side.subgroup == subgroup)
+        seen, plain = float(u**2 @ own.fit.residuals**2), float(u**2 @ own.squares)
         # Fitting what a group shares takes nothing from its spread, only from a lone unit's.
-        used, is_dense = system.freedom(), np.arange(len(is_used)) < len(system.gram)
-        exposed = used @ np.where(is_inexact, 1, lone * is_dense) / used.sum()
-        plain = float(u**2 @ own.squares[rows])
-        factor = 1 + rate * exposed * (plain / seen - 1) if seen else 1.0
-        if not (share and review.inexact and len(others) and compared.any()):
+        used, exposure = system.freedom(), system.matrix.involving(self.review.inexact) * 1.0
+        exposure[1 : len(system.gram)] = np.maximum(exposure[1 : len(system.gram)], lone)
+        factor = 1 + rate * (used @ exposure) / used.sum() * (plain / seen - 1) if seen else 1.0
+        if not share or not self.review.inexact:
             return Cost(factor)
-        gap = own.others.sums(np.full(len(others), 1 / len(others)), others)
-        gap = share * is_inexact * (gap - system.matrix.sums(compared / compared.sum(), rows))
-        pull = system.solve(gap)
-        d = system.weights * system.matrix.times(pull)
-        parts = d**2 * own.squares
-        change = parts.sum() + 2 * (u * d[rows]) @ own.squares[rows]
-        leftover = own.fit.noise * float(system.penalties[is_used] @ pull[is_used] ** 2)
+        d, leftover = self._pull(column, arm, subgroup)
+        d, leftover = share * d, share**2 * leftover
+        parts = np.bincount(side.unit, d * np.sqrt(own.squares)) ** 2
+        change = parts.sum() + 2 * (u * own.squares) @ np.bincount(side.unit, d)[side.unit]
         if change < 0 and plain:  # as a share, so that the variance stays positive
             return Cost(factor * max(0.0, 1 + change * rate / plain), leftover, len(d))
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
         freedom = parts.sum() ** 2 / (parts @ parts) if parts @ parts else 1.0
         return Cost(factor, max(change, 0.0) + leftover, max(1.0, freedom))
 
+    def _find_pull(self, column: int, arm: int, subgroup: int) -> tuple[Floats, float]:
+        """d and the last term of the variance, for a share of 1."""
+        fit = self._fits[column][arm].fit
+        matrix, penalties = fit.system.matrix, fit.system.penalties
+        gap = self._gap(tuple(matrix.terms), arm, subgroup) * matrix.involving(self.review.inexact)
+        pull, is_used = fit.system.solve(gap), np.isfinite(penalties)
+        leftover = fit.noise * float(penalties[is_used] @ pull[is_used] ** 2)
+        return fit.system.weights * matrix.times(pull), leftover
 
-def _fit_arms(review: Review, terms: Sequence[Term], y: Floats) -> list[_ArmFit]:
-    """The larger arm gives the shape, and the smaller only its departure from that."""
-    sample, covariates = review.sample, review.spec.book.covariates if review.inexact else []
-    arms, base, fits = sample.arms(), Model(0.0, {}), {}
-    for arm in sorted((0, 1), key=lambda arm: (-len(arms[arm]), TARGETS[review.estimand][arm])):
-        own, weights = arms[arm], _fitting_weights(review, arm)
-        fit = partial(fit_linear, y=y[sample.treated == arm] - base.predict(own), weights=weights)
-        found, products = fit_with_products(fit, terms, covariates, own, weights)
-        terms, base = [*terms, *products], base.plus(found.model)
-        squares = found.residuals**2 / (1 - found.system.leverages())
-        fits[arm] = _ArmFit(base, found, squares, Matrix(found.system.matrix.terms, arms[1 - arm]))
-    return [fits[0], fits[1]]
+    def _find_gap(self, terms: tuple[Term, ...], arm: int, subgroup: int) -> Floats:
+        own, other = self._arms[arm], self._arms[1 - arm]
+        compared, matched = (
+            own.compared * (own.subgroup == subgroup),
+            other.matched * (other.subgroup == subgroup),
+        )
+        if not (compared.any() and matched.any()):  # the sample has missed a small subgroup
+            return np.zeros(1)
+        return np.asarray(other.means(terms, matched) - own.means(terms, compared))
 
-
-def _fitting_weights(review: Review, arm: int) -> Floats:
-    """Equal, for an arm that stands in for no unit of any estimand."""
-    weights = review.comparison_weight[review.sample.treated == arm]
-    if not any(TARGETS[name][1 - arm] for name in review.spec.estimands) or not weights.any():
-        return np.ones(len(weights))
-    return np.asarray(weights / weights[weights > 0].mean())
+    def _every_fit(self) -> list[Fit]:
+        return [arm.fit for arms in self._fits for arm in arms.values()]

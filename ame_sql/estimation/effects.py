@@ -10,8 +10,10 @@ comes from the residuals of its group; see sql/estimation/groups.sql.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from ame_sql.data.responses import Outcome
@@ -35,70 +37,14 @@ COLUMNS = {
     "n_treated": int,
     "n_control": int,
     "matched_share": float,
+    "outcome": str,
+    **dict.fromkeys(["lift", "lift_low", "lift_high", "total", "raw_difference"], float),
+    "p_adjusted": float,
+    "run_id": str,
 }
 
 
-@dataclass(frozen=True)
-class Estimate:
-    outcome: Outcome  # with the matched units' mean and variance
-    effects: Mapping[int, list[Record]]  # by subgroup, for those in which any unit matched
-    groups: Table | None = None  # with each one's `cate` and `cate_variance`
-    correction: Correction | None = None
-    withheld: str | None = None  # why there is no estimate
-
-
-def estimate(
-    design: Design,
-    outcome: Outcome,
-    *,
-    estimand: str,
-    adjust: bool,
-    eligible: Sequence[int] | None = None,
-    review: Review | None = None,
-    like: Estimate | None = None,
-) -> Estimate:
-    """A row for each estimand, `estimand` first, and each class of the outcome.
-
-    `matched_share` is of the `eligible` rows of each arm, or else of each subgroup's own. A design
-    whose subgroups are repeats of one match takes its correction from an estimate `like` it.
-    """
-    db, book = design.db, design.spec.book
-    if not design.groups.rows:
-        return Estimate(outcome, {})
-    if like:
-        outcome, correction = like.outcome, like.correction
-    else:
-        review = review or Review.of(design, estimand)
-        if not outcome.classes:
-            outcome = replace(outcome, origin=review.mean, variance=review.variance)
-        correction = Correction.of(review, outcome) if adjust and all(review.sample.sizes) else None
-        if apart := review.separating(correction.relevant if correction else frozenset):
-            return Estimate(outcome, {}, withheld=_NO_OVERLAP.format(listing(apart)))
-
-    columns = range(len(outcome.classes) or 1)
-    formulas = [[m.formula(book) for m in correction.models(c)] for c in columns if correction]
-    values: Record = {"design": design, "outcome": outcome, "columns": columns}
-    values["series"] = range(len(columns) * (2 if correction else 1))
-    groups = db.create("estimation/groups", formulas=formulas, targets=TARGETS[estimand], **values)
-    totals = db.records("estimation/totals", groups=groups, formulas=formulas, **values)
-    sums = {(row["subgroup"], row["treated"]): row for row in totals}
-    sizes = [] if eligible else db.records("estimation/sizes", rows=design.rows)
-    counts = {(row["subgroup"], row["treated"]): row["n_rows"] for row in sizes}
-    estimands = sorted(design.spec.estimands, key=lambda name: name != estimand)
-    effects = {}
-    for subgroup in sorted({subgroup for subgroup, _ in sums}):
-        arms = _Arms(
-            [sums[subgroup, arm] for arm in (0, 1)], outcome, correction, 0 if like else subgroup
-        )
-        effects[subgroup] = [
-            row
-            for name in estimands
-            for row in arms.effects(name, eligible or [counts[subgroup, arm] for arm in (0, 1)])
-        ]
-    return Estimate(outcome, effects, groups, correction)
-
-
-class _Mean(NamedTuple):
+class Mean(NamedTuple):
     """One arm's weighted mean outcome, less the outcome's origin."""
 
     value: float
@@ -108,7 +54,7 @@ class _Mean(NamedTuple):
     def variance(self) -> float:
         return sum(variance for variance, _ in self.variances)
 
-    def with_floor(self) -> "_Mean":
+    def with_floor(self) -> "Mean":
         """A share that never varied is not certain: allow one event and one non-event more, as
         Agresti and Caffo do."""
         (variance, freedom), *others = self.variances
@@ -119,67 +65,229 @@ class _Mean(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Arms:
-    """One subgroup's sums; see sql/estimation/totals.sql."""
+class Contrast:
+    """The two arms' means of one outcome, for one estimand in one subgroup. Controls are first."""
 
-    sums: Sequence[Record]
+    estimand: str
     outcome: Outcome
-    correction: Correction | None
-    subgroup: int
+    outcome_class: str | None
+    corrected: Sequence[Mean]
+    plain: Sequence[Mean]
+    raw: Sequence[float | None]  # before matching
+    has_error: bool  # not if the only group has an arm of one unit
+    rows: Sequence[int]
+    size: int | None  # the units that it describes, where a total over them has a meaning
+    matched_share: float
 
-    def effects(self, estimand: str, eligible: Sequence[int]) -> list[Record]:
-        targets, matched = TARGETS[estimand], [int(arm["n_matched"]) for arm in self.sums]
-        if not (size := targets[0] * matched[0] + targets[1] * matched[1]):
-            return []
-        share = size / (targets[0] * eligible[0] + targets[1] * eligible[1])
-        counts = {"n_control": matched[0], "n_treated": matched[1], "matched_share": share}
-        rows = [
-            {
-                "estimand": estimand,
-                "outcome_class": label,
-                **counts,
-                **self._effect(targets, size, at),
-            }
-            for at, label in enumerate(self.outcome.classes or [None])
-        ]
-        return [{name: row.get(name) for name in COLUMNS} for row in rows]
-
-    def _effect(self, targets: Sequence[int], size: int, column: int) -> Record:
-        outcome = self.outcome
+    def row(self) -> Record:
+        outcome, means = self.outcome, self.corrected
         rounding = 1e-13 * math.sqrt(outcome.variance or 1)
 
         def beyond_rounding(value: float) -> float:
             return value if abs(value) > rounding else 0.0
 
-        means = plain = [self._mean(targets, size, column, arm, column) for arm in (0, 1)]
-        is_corrected = bool(self.correction and self.correction.review.inexact)
+        effect = beyond_rounding(means[1].value - means[0].value)
+        control, treated = (mean.value + outcome.origin for mean in means)
+        row = dict.fromkeys(COLUMNS) | {
+            "estimand": self.estimand,
+            "outcome": outcome.name,
+            "outcome_class": self.outcome_class,
+            "estimate": effect,
+            "unadjusted": beyond_rounding(self.plain[1].value - self.plain[0].value),
+            "mean_control": control,
+            "mean_treated": treated,
+            "n_control": self.rows[0],
+            "n_treated": self.rows[1],
+            "matched_share": self.matched_share,
+            "lift": effect / control if beyond_rounding(control) else None,
+            "total": self.size and effect * self.size,
+        }
+        if self.raw[0] is not None and self.raw[1] is not None:
+            row["raw_difference"] = beyond_rounding(self.raw[1] - self.raw[0])
+        if not self.has_error:
+            return row
+        error, freedom = beyond_rounding(_error(means)), _freedom(means)
+        critical, (v0, v1) = critical_value(freedom), (mean.variance for mean in means)
+        row |= interval(effect, error, freedom) | {"unadjusted_std_error": _error(self.plain)}
+        # Fieller's interval for a ratio, which has no bounds if the denominator may be zero.
+        if (room := control**2 - critical**2 * v0) > 0 and row["lift"] is not None:
+            margin = critical * math.sqrt(treated**2 * v0 + room * v1)
+            row["lift_low"], row["lift_high"] = (
+                (treated * control + m) / room - 1 for m in (-margin, margin)
+            )
+        if outcome.type != "continuous" and min(control, treated) > 1e-12:
+            ratio = row["risk_ratio"] = treated / control
+            factor = math.exp(min(critical * math.sqrt(v0 / control**2 + v1 / treated**2), 700))
+            row["risk_ratio_low"], row["risk_ratio_high"] = ratio / factor, ratio * factor
+        return row
+
+
+@dataclass(frozen=True)
+class Estimate:
+    outcomes: Sequence[Outcome]  # with the matched units' means and variances
+    contrasts: Mapping[int, list[Contrast]]  # by subgroup, for those in which any unit matched
+    groups: Table | None = None  # with each one's `cate` and `cate_variance`, of the first outcome
+    correction: Correction | None = None
+    withheld: str | None = None  # why there is no estimate
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.outcomes[0]
+
+    @cached_property
+    def effects(self) -> dict[int, list[Record]]:
+        return {at: [each.row() for each in own] for at, own in self.contrasts.items()}
+
+
+def estimate(
+    design: Design,
+    *outcomes: Outcome,
+    estimand: str,
+    adjust: bool,
+    eligible: Sequence[int] | None = None,
+    review: Review | None = None,
+    like: Estimate | None = None,
+) -> Estimate:
+    """A contrast for each estimand, `estimand` first, and each outcome or class of one.
+
+    `matched_share` is of the `eligible` rows of each arm, or else of each subgroup's own. A design
+    whose subgroups are repeats of one match takes its correction from an estimate `like` it.
+    """
+    db, book = design.db, design.spec.book
+    if not design.groups.rows:
+        return Estimate(outcomes, {})
+    if like:
+        outcomes, correction = tuple(like.outcomes), like.correction
+    else:
+        review = review or Review.of(design, estimand)
+        outcomes = tuple(map(review.centred, outcomes))
+        correction = Correction(review, outcomes) if adjust and all(review.sample.sizes) else None
+        if apart := review.separating(correction.relevant if correction else frozenset):
+            return Estimate(outcomes, {}, withheld=_NO_OVERLAP.format(listing(apart)))
+
+    columns = [(each, at) for each in outcomes for at in range(len(each.classes) or 1)]
+    places = range(len(columns))
+    values: Record = {
+        "design": design,
+        "columns": places,
+        "series": range(len(columns) * (2 if correction else 1)),
+        "formulas": [[m.formula(book) for m in correction.models(c)] for c in places if correction],
+    }
+    groups = db.create(
+        "estimation/groups",
+        targets_of=columns,
+        targets=TARGETS[estimand],
+        has_cates=not outcomes[0].classes,
+        **values,
+    )
+    after = _by_arm(db.records("estimation/totals", groups=groups, **values))
+    before = _by_arm(db.records("estimation/sizes", design=design, columns=columns))
+    estimands = sorted(design.spec.estimands, key=lambda name: name != estimand)
+    contrasts = {}
+    for subgroup in sorted(after):
+        sums = _Sums(
+            after[subgroup], before[subgroup], columns, correction, 0 if like else subgroup
+        )
+        found = [sums.contrast(name, column, eligible) for column in places for name in estimands]
+        contrasts[subgroup] = sorted(filter(None, found), key=lambda c: estimands.index(c.estimand))
+    return Estimate(outcomes, contrasts, groups, correction)
+
+
+def ratio(
+    name: str, top: Contrast, bottom: Contrast, gap: Contrast, typical: float
+) -> Contrast | None:
+    """The effect on top / bottom, by the delta method. `gap` is of top - typical * bottom, whose
+    variance gives their covariance without cancellation. None if an arm's denominator is zero."""
+
+    def quotient(t: Mean, b: Mean, g: Mean) -> Mean:
+        denominator = b.value + bottom.outcome.origin
+        value = (t.value + top.outcome.origin) / denominator
+        shift, limit = value - typical, math.sqrt(g.variance * b.variance)
+        covariance = (t.variance - g.variance - typical**2 * b.variance) / (2 * typical)
+        variance = (
+            g.variance - 2 * shift * max(-limit, min(covariance, limit)) + shift**2 * b.variance
+        )
+        scale = variance / denominator**2 / (g.variance or math.inf)
+        return Mean(value, [(part * scale, freedom) for part, freedom in g.variances])
+
+    if any(
+        abs(m.value + bottom.outcome.origin) < 1e-300 for m in (*bottom.corrected, *bottom.plain)
+    ):
+        return None
+    raw = [
+        None
+        if t is None or b is None or not b + bottom.outcome.origin
+        else (t + top.outcome.origin) / (b + bottom.outcome.origin)
+        for t, b in zip(top.raw, bottom.raw, strict=True)
+    ]
+    return replace(
+        gap,
+        outcome=Outcome(name, "continuous", variance=typical**2),
+        corrected=list(map(quotient, top.corrected, bottom.corrected, gap.corrected)),
+        plain=list(map(quotient, top.plain, bottom.plain, gap.plain)),
+        raw=raw,
+        size=None,
+    )
+
+
+def with_adjusted_p(rows: Sequence[Record], run_id: str) -> list[Record]:
+    """Holm's adjustment over the rows of each estimand."""
+    adjusted: list[Record] = [row | {"run_id": run_id, "p_adjusted": None} for row in rows]
+    for estimand in TARGETS:
+        family = [r for r in adjusted if r["estimand"] == estimand and r["p_value"] is not None]
+        least = 0.0
+        for rank, row in enumerate(sorted(family, key=lambda row: row["p_value"])):
+            least = row["p_adjusted"] = max(least, min(1.0, (len(family) - rank) * row["p_value"]))
+    return adjusted
+
+
+def _by_arm(rows: Sequence[Record]) -> dict[int, dict[int, Record]]:
+    subgroups: dict[int, dict[int, Record]] = defaultdict(dict)
+    for row in rows:
+        subgroups[row["subgroup"]][row["treated"]] = row
+    return subgroups
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """One subgroup's sums by arm: of sql/estimation/totals.sql, and of sizes.sql."""
+
+    after: Mapping[int, Record]
+    before: Mapping[int, Record]
+    columns: Sequence[tuple[Outcome, int]]  # each outcome, once for each of its classes
+    correction: Correction | None
+    subgroup: int
+
+    def contrast(
+        self, estimand: str, column: int, eligible: Sequence[int] | None
+    ) -> Contrast | None:
+        targets, arms, (outcome, place) = TARGETS[estimand], (0, 1), self.columns[column]
+        if not (size := sum(targets[arm] * int(self.after[arm]["n_matched"]) for arm in arms)):
+            return None
+        before = [self.before.get(arm, {}) for arm in arms]
+        eligible = eligible or [arm.get("n_rows", 0) for arm in before]
+        means = plain = [self._mean(targets, size, column, arm, column) for arm in arms]
         if self.correction:
-            means = [self._corrected(targets, size, column, arm, is_corrected) for arm in (0, 1)]
+            means = [self._corrected(self.correction, targets, size, column, arm) for arm in arms]
+            plain = plain if self.correction.review.inexact else means
         if outcome.type != "continuous":
             means, plain = ([mean.with_floor() for mean in each] for each in (means, plain))
-        effect = beyond_rounding(means[1].value - means[0].value)
-        risks = [mean.value + outcome.origin for mean in means]
-        figures = {
-            "estimate": effect,
-            "unadjusted": beyond_rounding(plain[1].value - plain[0].value),
-            "mean_control": risks[0],
-            "mean_treated": risks[1],
-        }
-        if any(arm["n_without_variance"] for arm in self.sums):
-            return figures  # no standard error: the only group has an arm of one unit
-        error, freedom = beyond_rounding(_error(means)), _freedom(means)
-        figures |= interval(effect, error, freedom)
-        figures["unadjusted_std_error"] = _error(plain) if is_corrected else error
-        if outcome.type != "continuous" and min(risks) > 1e-12:
-            ratio = figures["risk_ratio"] = risks[1] / risks[0]
-            spread = math.sqrt(sum(m.variance / p**2 for m, p in zip(means, risks, strict=True)))
-            factor = math.exp(min(critical_value(freedom) * spread, 700))
-            figures["risk_ratio_low"], figures["risk_ratio_high"] = ratio / factor, ratio * factor
-        return figures
+        return Contrast(
+            estimand=estimand,
+            outcome=outcome,
+            outcome_class=outcome.classes[place] if outcome.classes else None,
+            corrected=means,
+            plain=plain,
+            raw=[arm.get(f"mean{column}") for arm in before],
+            has_error=not any(self.after[arm]["n_without_variance"] for arm in arms),
+            rows=[int(self.after[arm]["n_rows"]) for arm in arms],
+            size=size,
+            matched_share=size / sum(targets[arm] * eligible[arm] for arm in arms),
+        )
 
-    def _mean(self, targets: Sequence[int], size: int, column: int, arm: int, series: int) -> _Mean:
+    def _mean(self, targets: Sequence[int], size: int, column: int, arm: int, series: int) -> Mean:
         """The mean of an outcome column, with the variance that `series` gives it."""
-        sums, a, b = self.sums[arm], targets[arm], targets[1 - arm]
+        sums, a, b = self.after[arm], targets[arm], targets[1 - arm]
 
         def squared(name: str) -> float:
             matched, crossed, compared = (
@@ -189,28 +297,27 @@ class _Arms:
 
         total = a * sums[f"mean{column}_matched"] + b * sums[f"mean{column}_compared"]
         variance = max(0.0, squared(f"variance{series}"))
-        return _Mean(total / size, [(variance, max(1.0, 1 / squared("n") - 1))])
+        return Mean(total / size, [(variance, max(1.0, 1 / squared("n") - 1))])
 
     def _corrected(
-        self, targets: Sequence[int], size: int, column: int, arm: int, is_corrected: bool
-    ) -> _Mean:
+        self, correction: Correction, targets: Sequence[int], size: int, column: int, arm: int
+    ) -> Mean:
         """The mean that this arm would have with the covariates of the units it stands in for."""
-        assert self.correction
-        own, other, a, b = self.sums[arm], self.sums[1 - arm], targets[arm], targets[1 - arm]
-        residuals = (len(self.outcome.classes) or 1) + column
+        own, other, a, b = self.after[arm], self.after[1 - arm], targets[arm], targets[1 - arm]
+        residuals = len(self.columns) + column
         value, ((variance, freedom),) = self._mean(targets, size, column, arm, residuals)
-        if is_corrected:
+        if correction.review.inexact:
             value += b * (other[f"other{column}_matched"] - own[f"own{column}_compared"]) / size
         share, lone = b * other["n_matched"] / size, own["lone_share"]
-        cost = self.correction.cost(column, arm, self.subgroup, a / size, b / size, share, lone)
-        return _Mean(value, [(variance * cost.factor, freedom), (cost.added, cost.freedom)])
+        cost = correction.cost(column, arm, self.subgroup, a / size, b / size, share, lone)
+        return Mean(value, [(variance * cost.factor, freedom), (cost.added, cost.freedom)])
 
 
-def _error(means: Sequence[_Mean]) -> float:
+def _error(means: Sequence[Mean]) -> float:
     return math.sqrt(sum(mean.variance for mean in means))
 
 
-def _freedom(means: Sequence[_Mean]) -> float:
+def _freedom(means: Sequence[Mean]) -> float:
     """The smaller arm's degrees of freedom, combined with the model's by Satterthwaite's rule."""
     own, *others = zip(*(mean.variances for mean in means), strict=True)
     parts = [

@@ -21,6 +21,38 @@ _ROWS_PER_CELL = 15
 _MOST_WORK = 3e9  # rows times pairs of columns, in a round
 
 
+class Search:
+    """A sample's terms and the candidates for products, which serve any number of fits."""
+
+    def __init__(
+        self, terms: Sequence[Term], covariates: Sequence[Covariate], sample: Sample
+    ) -> None:
+        self._terms, self._sample, self._matrix = terms, sample, Matrix(terms, sample)
+        parts = list(factors(covariates, sample))
+        width = sum(part.size for part in parts)
+        self._rows = slice(max(2_000, int(_MOST_WORK / (width or 1) ** 2)))
+        self._singles = (
+            _Columns(parts, sample[self._rows], centred=True) if len(parts) > 1 else None
+        )
+
+    def fit(self, fit: Callable[[Matrix], Fit], weights: Floats) -> tuple[Fit, list[Term]]:
+        """The fit of the terms and of the products that it needs; and those products."""
+        fitted, products, singles = fit(self._matrix), list[Term](), self._singles
+        for _ in range(_ROUNDS):
+            if not singles or not fitted.residuals.any():
+                break
+            scores = (weights * fitted.residuals)[self._rows]
+            candidates = _tested(singles, singles, scores)
+            if products:
+                known = _Columns(products, self._sample[self._rows], centred=False)
+                candidates += _tested(known, singles, scores)
+            if not (found := _chosen(candidates, [*self._terms, *products], len(self._sample))):
+                break
+            products = [p for p in products if not any(_contains(new, p) for new in found)] + found
+            fitted = fit(Matrix([*self._terms, *products], self._sample))
+        return fitted, products
+
+
 def fit_with_products(
     fit: Callable[[Matrix], Fit],
     terms: Sequence[Term],
@@ -28,26 +60,7 @@ def fit_with_products(
     sample: Sample,
     weights: Floats,
 ) -> tuple[Fit, list[Term]]:
-    """The fit of `terms` and of the products that it needs; and those products."""
-    fitted, products = fit(Matrix(terms, sample)), list[Term]()
-    parts = list(factors(covariates, sample))
-    if len(parts) < 2 or not fitted.residuals.any():
-        return fitted, products
-    width = sum(part.size for part in parts)
-    rows = slice(max(2_000, int(_MOST_WORK / width**2)))
-    seen = sample[rows]
-    singles = _Columns(parts, seen, centred=True)
-    for _ in range(_ROUNDS):
-        scores = (weights * fitted.residuals)[rows]
-        candidates = _tested(singles, singles, scores)
-        if products:
-            candidates += _tested(_Columns(products, seen, centred=False), singles, scores)
-        found = _chosen(candidates, [*terms, *products], len(sample))
-        if not found:
-            break
-        products = [p for p in products if not any(_contains(new, p) for new in found)] + found
-        fitted = fit(Matrix([*terms, *products], sample))
-    return fitted, products
+    return Search(terms, covariates, sample).fit(fit, weights)
 
 
 class _Columns:
@@ -56,11 +69,12 @@ class _Columns:
     def __init__(self, terms: Sequence[Term], sample: Sample, *, centred: bool) -> None:
         blocks = []
         for term in terms:
-            block = term.columns(sample).astype(np.float32)
+            block = term.columns(sample)
             block = block[block.any(axis=1)] if block.any() else block[:1]
             block = block[1:] if centred and len(block) == 2 else block  # one mirrors the other
             blocks.append(block - block.mean(axis=1, keepdims=True) * centred)
         self.terms, self.values = terms, np.concatenate(blocks)
+        self.squares = self.values**2
         self.sizes = np.array([len(block) for block in blocks])
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.freedom = np.maximum(self.sizes - centred, 1)
@@ -73,7 +87,7 @@ def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[flo
     scores = (scores / (np.abs(scores).max() or 1)).astype(np.float32)
     variances = (scores**2 + np.mean(scores**2)) / 2  # a cell without events still has some
     sums = (first.values * scores) @ second.values.T
-    squares = sums**2 / ((first.values**2 * variances) @ (second.values**2).T + 1e-20)
+    squares = sums**2 / ((first.squares * variances) @ second.squares.T + 1e-20)
     totals = np.add.reduceat(np.add.reduceat(squares, first.starts, 0), second.starts, 1)
     freedom = np.outer(first.freedom, second.freedom)
     statistics = totals * freedom / np.outer(first.sizes, second.sizes)

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ame_sql.data.sample import Floats, Sample
-from ame_sql.models.terms import Cells, Ints, Model, Term
+from ame_sql.models.terms import Cells, Model, Term
 
 _MOST_COLUMNS = 1_500  # past this, the widest categories are treated as random effects too
 _PRIOR_SHARE = 4.0  # the prior variance of all covariates' effects together, over the outcome's
@@ -34,10 +34,14 @@ class Matrix:
         ends = np.cumsum([1, *(term.size for term in self.terms)])
         self.spans = {term: slice(*ends[at : at + 2]) for at, term in enumerate(self.terms)}
         self.dense, self.width = np.zeros((1 + width, len(sample))), int(ends[-1])
-        self.dense[0], rows = 1, np.arange(len(sample))
+        self.dense[0] = 1
         for term in self.fixed:
-            self.dense[self.spans[term].start + term.index(sample), rows] = term.multiplier(sample)
+            own = self.dense[self.spans[term]]
+            own[:] = np.equal.outer(np.arange(term.size), term.index(sample))
+            if term.ramps or term.shape is not None:
+                own *= term.multiplier(sample)
         self.levels = {term: term.index(sample) for term in self.random}
+        self._latest: tuple[Floats, Floats] | None = None  # weights, and their Gram matrix
 
     @property
     def terms(self) -> list[Term]:
@@ -56,16 +60,19 @@ class Matrix:
             total += coefficients[self.spans[term]][levels]
         return np.asarray(total)
 
-    def sums(self, weights: Floats, rows: Ints | slice = slice(None)) -> Floats:
-        """Each column's weighted sum over some rows."""
-        by_level = [np.bincount(at[rows], weights, term.size) for term, at in self.levels.items()]
-        return np.concatenate([self.dense[:, rows] @ weights, *by_level])
+    def sums(self, weights: Floats) -> Floats:
+        """Each column's weighted sum."""
+        by_level = [np.bincount(at, weights, term.size) for term, at in self.levels.items()]
+        return np.concatenate([self.dense @ weights, *by_level])
 
     def gram(self, weights: Floats) -> Floats:
+        if self._latest and self._latest[0] is weights:
+            return self._latest[1]
         gram = np.zeros((len(self.dense),) * 2)
         for start in range(0, len(weights), 4096):
             part = self.dense[:, start : start + 4096] * np.sqrt(weights[start : start + 4096])
             gram += part @ part.T
+        self._latest = weights, gram
         return gram
 
     def model(self, coefficients: Floats) -> Model:
@@ -96,8 +103,12 @@ class System:
 
     @cached_property
     def _by_level(self) -> Floats:
-        diagonal = self.matrix.sums(self.weights) + self.penalties + 1e-300
-        return np.asarray(1 / diagonal[len(self.gram) :])
+        return np.asarray(1 / (self._level_weights + self.penalties[len(self.gram) :] + 1e-300))
+
+    @cached_property
+    def _level_weights(self) -> Floats:
+        sums = (np.bincount(at, self.weights, t.size) for t, at in self.matrix.levels.items())
+        return np.concatenate([[], *sums])
 
     def solve(self, right: Floats) -> Floats:
         """By conjugate gradients, which the dense inverse alone ends in one step."""
@@ -135,7 +146,7 @@ class System:
 
     def freedom(self) -> Floats:
         """The degrees of freedom that each column uses."""
-        by_level = self._by_level * self.matrix.sums(self.weights)[len(self.gram) :]
+        by_level = self._by_level * self._level_weights
         return np.concatenate([np.sum(self.inverse * self.gram, axis=0), by_level])
 
 

@@ -132,8 +132,8 @@ class Term:
         return np.asarray(math.prod((r.of(sample) for r in self.ramps), start=np.ones(len(sample))))
 
     def columns(self, sample: Values) -> Floats:
-        """[cell, row]"""
-        columns = np.zeros((self.size, len(sample)))
+        """[cell, row], in single precision."""
+        columns = np.zeros((self.size, len(sample)), dtype=np.float32)
         columns[self.index(sample), np.arange(len(sample))] = self.multiplier(sample)
         return columns
 

@@ -11,7 +11,7 @@ from ame_sql.design.balance import Sums, check_gates
 from ame_sql.design.design import Matching
 from ame_sql.design.review import Review
 from ame_sql.errors import listing
-from ame_sql.estimation.effects import Estimate, estimate
+from ame_sql.estimation.effects import Estimate, estimate, with_adjusted_p
 from ame_sql.settings import Settings
 from ame_sql.settings.common import missing_notes
 from ame_sql.settings.registry import REGISTRY
@@ -75,7 +75,7 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
     )
     summaries = {
         "iterations": write_rounds(matching.rounds, sums.matched),
-        "effects": found.effects.get(0, []) if found else [],
+        "effects": with_adjusted_p(found.effects.get(0, []), run.run_id) if found else [],
         "balance": balance,
     }
     return Product(run, summaries, _large_tables(run, matching, sums, found))

@@ -1,5 +1,8 @@
 {# Where groups overlap: each row of each subgroup once, with its comparison weights summed. #}
-SELECT subgroup, row_id, min(draw) AS draw, min(treated) AS treated, min(y) AS y,
+SELECT subgroup, row_id, min(draw) AS draw, min(treated) AS treated,
+{% for column in outcomes %}
+    min({{ column|name }}) AS {{ column|name }},
+{% endfor %}
 {% for word in spec.book.words %}
     min(k{{ word }}) AS k{{ word }},
 {% endfor %}

@@ -20,7 +20,7 @@ CASE
     END
 {%- endmacro %}
 WITH predicted AS (
-    SELECT group_id, subgroup, treated, comparison_weight, is_main, y
+    SELECT group_id, subgroup, treated, comparison_weight, is_main{% for column in design.outcomes %}, {{ column|name }}{% endfor %}
 {%- for models in formulas %}
 {% set column = loop.index0 %}
 {%- for model in models %},
@@ -34,9 +34,9 @@ WITH predicted AS (
 series AS (
     SELECT *
 {%- for column in columns %},
-        {{ unit.target(outcome, column) }} AS s{{ column }}
+        {{ unit.target(*targets_of[column]) }} AS s{{ column }}
 {%- if formulas %},
-        {{ unit.target(outcome, column) }}
+        {{ unit.target(*targets_of[column]) }}
             - CASE treated WHEN 1 THEN prediction{{ column }}_1 ELSE prediction{{ column }}_0 END AS s{{ columns|length + column }}
 {%- endif %}
 {%- endfor +%}
@@ -92,12 +92,14 @@ SELECT group_id, subgroup,
     {{ variance(s, arm) }} AS variance{{ s }}_{{ arm }},
 {% endfor %}
 {% endfor %}
-{% if columns|length == 1 and formulas and design.spec.inexact %}
-    mean0_1 - mean0_0
-        - ({{ targets[1] }} * n1 * (other0_1 - mean0_0 + mean1_0) + {{ targets[0] }} * n0 * (mean0_1 - mean1_1 - other0_0))
-        / ({{ targets[1] }} * n1 + {{ targets[0] }} * n0) AS cate,
-    spread1_1 / n1 + spread1_0 / n0 AS cate_variance
-{% elif columns|length == 1 %}
+{% if has_cates and formulas and design.spec.inexact %}
+{% set residual = columns|length %}
+    mean0_1 - mean0_0 - (
+        {{ targets[1] }} * n1 * (other0_1 - mean0_0 + mean{{ residual }}_0)
+        + {{ targets[0] }} * n0 * (mean0_1 - mean{{ residual }}_1 - other0_0)
+    ) / ({{ targets[1] }} * n1 + {{ targets[0] }} * n0) AS cate,
+    spread{{ residual }}_1 / n1 + spread{{ residual }}_0 / n0 AS cate_variance
+{% elif has_cates %}
     mean0_1 - mean0_0 AS cate,
     spread0_1 / n1 + spread0_0 / n0 AS cate_variance
 {% else %}

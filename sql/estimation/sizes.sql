@@ -1,2 +1,10 @@
-{# The rows of each subgroup and arm that could have been matched. #}
-SELECT subgroup, treated, count(*) AS n_rows FROM {{ rows }} WHERE in_pool GROUP BY subgroup, treated
+{# For each subgroup and arm, before matching: the rows that could have been matched, and the mean
+   of each outcome. #}
+{% import "macros/units.sql" as unit %}
+SELECT subgroup, treated, count(CASE WHEN in_pool THEN 1 END) AS n_rows
+{%- for outcome, place in columns %},
+    avg({{ unit.target(outcome, place) }}) AS mean{{ loop.index0 }}
+{%- endfor +%}
+FROM {{ design.members }}
+WHERE is_usable AND is_main IS NOT FALSE
+GROUP BY subgroup, treated

@@ -52,6 +52,7 @@ variances AS (
         coalesce(sum(n * compared * compared * variance{{ s }}), 0) AS variance{{ s }}_squared,
 {% endfor %}
         count(CASE WHEN matched + compared > 0 AND variance0 IS NULL THEN 1 END) AS n_without_variance,
+        CAST(sum(n) AS bigint) AS n_rows,
         CAST(sum(n * matched) AS bigint) AS n_matched,
         sum(n * matched * compared) AS n_crossed,
         sum(n * compared * compared) AS n_squared

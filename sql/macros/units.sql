@@ -27,8 +27,8 @@ unit_id AS row_id, unit_id, draw, treated, y, {{ keys.coded(units.book) }},
 
 {# One column of the outcome: the indicator of a class, or the centred value. #}
 {% macro target(outcome, place) %}
-{% if outcome.classes %}CAST(CASE WHEN y = {{ place }} THEN 1 ELSE 0 END AS {{ engine.double }})
-{%- else %}(y - {{ outcome.origin }})
+{% if outcome.classes %}CAST(CASE WHEN {{ outcome.column|name }} = {{ place }} THEN 1 ELSE 0 END AS {{ engine.double }})
+{%- else %}({{ outcome.column|name }} - {{ outcome.origin }})
 {%- endif %}
 {% endmacro %}
 
@@ -36,3 +36,6 @@ unit_id AS row_id, unit_id, draw, treated, y, {{ keys.coded(units.book) }},
 {% macro distinct_draw(units) %}
 {% if units.place == "place" %}((draw & 2147483647) << 32) + place{% else %}draw{% endif %}
 {% endmacro %}
+
+{# Is a row of a design's `rows` in any group? #}
+{% macro grouped(spec) %}{% if spec.overlapping %}n_groups > 0{% else %}group_id IS NOT NULL{% endif %}{% endmacro %}
