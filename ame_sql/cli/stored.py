@@ -164,11 +164,7 @@ def draw(prefix: str, db: str | None, path: str) -> None:
 
 READING = [
     show,
-    _method(
-        "effects",
-        "Print the effects of a stored result, overall or by subgroup.",
-        Option(["--by"], metavar="NAME", help="A column, or 'iteration'."),
-    ),
+    _analysis("effects"),
     _method("cate", "Print the CATE of a unit's main group.", Argument(["id"]), output=_print_cate),
     _method(
         "group_of",

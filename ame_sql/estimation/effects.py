@@ -177,7 +177,7 @@ def estimate(
         "estimation/groups",
         targets_of=columns,
         targets=TARGETS[estimand],
-        has_cates=not outcomes[0].classes,
+        classes=outcomes[0].classes,
         **values,
     )
     after = _by_arm(db.records("estimation/totals", groups=groups, **values))
@@ -194,7 +194,7 @@ def estimate(
 
 
 def ratio(
-    name: str, top: Contrast, bottom: Contrast, gap: Contrast, typical: float
+    name: str, typical: float, top: Contrast, bottom: Contrast, gap: Contrast
 ) -> Contrast | None:
     """The effect on top / bottom, by the delta method. `gap` is of top - typical * bottom, whose
     variance gives their covariance without cancellation. None if an arm's denominator is zero."""
@@ -280,7 +280,7 @@ class _Sums:
             plain=plain,
             raw=[arm.get(f"mean{column}") for arm in before],
             has_error=not any(self.after[arm]["n_without_variance"] for arm in arms),
-            rows=[int(self.after[arm]["n_rows"]) for arm in arms],
+            rows=[int(self.after[arm]["n_matched" if targets[arm] else "n_rows"]) for arm in arms],
             size=size,
             matched_share=size / sum(targets[arm] * eligible[arm] for arm in arms),
         )

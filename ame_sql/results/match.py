@@ -13,11 +13,12 @@ from ame_sql.data.levels import spelling
 from ame_sql.db import store
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
-from ame_sql.db.values import Kind, Name, Record
+from ame_sql.db.values import Kind, Name, Record, free_names
 from ame_sql.design import balance, profiles
+from ame_sql.design.balance import level_text
 from ame_sql.design.design import TARGETS
 from ame_sql.errors import InputError
-from ame_sql.estimation import effects
+from ame_sql.estimation.effects import COLUMNS, estimate
 from ame_sql.inference import balance_tests, regression
 from ame_sql.inference.sensitivity import Sensitivity, sensitivity
 from ame_sql.inference.sets import Sets
@@ -29,16 +30,18 @@ from ame_sql.report.data import ReportData
 from ame_sql.report.page import report_html, summary_html
 from ame_sql.report.plots.kinds import PlotKind, draw
 from ame_sql.report.summary import summarize
-from ame_sql.results.base import BaseResult, FilePath, by_subgroup, check_report, saved, typed
+from ame_sql.results.base import BaseResult, FilePath, check_report, saved, typed
 from ame_sql.results.learned import Policy
 from ame_sql.runner import life_cycle
-from ame_sql.runner.matching import effects_by
+from ame_sql.runner.questions import SEGMENT_COLUMNS, answer
 from ame_sql.settings import inference as declared
-from ame_sql.settings.options import NAME, as_method, choice, whole
+from ame_sql.settings.effects import Effects
+from ame_sql.settings.options import as_method, choice, whole
 from ame_sql.settings.policy import Rule
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import places_of
 from ame_sql.store import export
+from ame_sql.store.format import select_rows
 from ame_sql.store.reading import StoredMatch
 from ame_sql.store.record import MatchRun
 from ame_sql.store.tables import Finished
@@ -85,20 +88,26 @@ class Result(BaseResult[MatchRun]):
             raise InputError("This match did not fit a logistic propensity model.")
         return typed({"term": str, "coefficient": float, "std_error": float}, terms)
 
-    def effects(self, by: str | None = None) -> pd.DataFrame:
-        """The effect on the matched units: overall, by "iteration", or by a column's values.
-
-        Within a subgroup, a unit is compared only with members of its group who share its value.
-        """
-        if by is None:
+    def _effects(self, asked: Effects) -> pd.DataFrame:
+        """A row for each estimand, outcome or ratio, and segment; by default, the stored table."""
+        if asked == Effects():
             return self._summary("effects")
-        by, rows = NAME.check("by", by), []
-        if self._run.withheld:
-            raise InputError(self._run.withheld)
-        if self._run.outcome:
-            with self._home.open() as db:
-                rows = effects_by(self._stored(db), by)
-        return by_subgroup(by, effects.COLUMNS, rows)
+        with self._home.open(write=asked.into is not None) as db:
+            rows, guard = answer(self._stored(db), asked)
+            segments = free_names(asked.by or (), list(SEGMENT_COLUMNS))
+            columns = dict.fromkeys(segments, object) | (SEGMENT_COLUMNS if segments else COLUMNS)
+            rows = [row | dict(zip(segments, row["segment"], strict=True)) for row in rows]
+            if asked.into is not None:
+                name = store.claim(db, asked.into)
+                (self._guard | guard).check_table(db, name)
+                texts = [
+                    row | {n: None if row[n] is None else level_text(row[n]) for n in segments}
+                    for row in rows
+                ]
+                db.replace(name, select_rows(db, columns | dict.fromkeys(segments, str), texts))
+        return typed(columns, rows)
+
+    effects = as_method(Effects, _effects)
 
     # Units and groups
 
@@ -116,13 +125,14 @@ class Result(BaseResult[MatchRun]):
         if self._run.withheld:
             raise InputError(self._run.withheld)
         with self._home.open() as db:
-            _, unit = _find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
+            text, unit = _find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
             if unit["group_id"] is None or not outcome.classes:
                 return None if unit["cate"] is None else float(unit["cate"])
-            found = db.records(
-                "result/class_cates", tables=self._home.names, group_id=unit["group_id"]
-            )
-        return dict.fromkeys(outcome.classes, 0.0) | {row["outcome"]: row["cate"] for row in found}
+            design, run = self._stored(db).design(), self._run
+            found = estimate(design, outcome, estimand=run.estimand, adjust=run.settings["adjust"])
+            tables = {"members": design.members, "groups": found.groups}
+            group = db.record("result/class_cates", id=text, kind=run.spec.id_kind, **tables)
+        return {label: group[f"cate{at}"] for at, label in enumerate(outcome.classes)}
 
     def best_groups(self, n: int = 10) -> pd.DataFrame:
         """The groups that agree on the most covariates; among those, the most precise."""
@@ -360,7 +370,7 @@ class Result(BaseResult[MatchRun]):
         adjust = run.settings["adjust"] if adjust is None else adjust
         with self._sets() as sets:
             if adjust and run.spec.inexact and not sets.is_overlapping:
-                yield sets.with_correction(self._stored(sets.db).design(None)[0])
+                yield sets.with_correction(self._stored(sets.db).design())
             else:
                 yield sets
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ame_sql.data.codebook import Chunk
 from ame_sql.data.units import Units, fingerprint, read_units
-from ame_sql.db.values import Record, Sql, free_names
+from ame_sql.db.values import Sql, free_names
 from ame_sql.design.balance import Sums, check_gates
 from ame_sql.design.design import Matching
 from ame_sql.design.review import Review
@@ -17,7 +17,6 @@ from ame_sql.settings.common import missing_notes
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.source import ROW_NUMBER, Source
 from ame_sql.store.format import UNIT_COLUMNS, write_rounds
-from ame_sql.store.reading import StoredMatch
 from ame_sql.store.record import ColumnsRead, MatchRun, Product, Run
 
 log = logging.getLogger("ame_sql.progress")
@@ -79,21 +78,6 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         "balance": balance,
     }
     return Product(run, summaries, _large_tables(run, matching, sums, found))
-
-
-def effects_by(match: StoredMatch, by: str) -> list[Record]:
-    """The effects within each value of a column, or within each iteration."""
-    run, (design, labels) = match.run, match.design(by)
-    assert run.outcome
-    eligible = None if labels else run.eligible
-    found = estimate(
-        design, run.outcome, estimand=run.estimand, adjust=run.settings["adjust"], eligible=eligible
-    )
-    return [
-        {"subgroup": labels[subgroup] if labels else subgroup, **row}
-        for subgroup in labels or found.effects
-        for row in found.effects.get(subgroup, ())
-    ]
 
 
 def _large_tables(

@@ -15,7 +15,7 @@ from ame_sql.data.units import check_ids, salt
 from ame_sql.db.values import Column, Name, Record, Sql, Table, nested
 from ame_sql.design.design import Design, arms_of, make_design
 from ame_sql.errors import InputError, listing
-from ame_sql.estimation.effects import Contrast, estimate, ratio, with_adjusted_p
+from ame_sql.estimation.effects import COLUMNS, Contrast, estimate, ratio, with_adjusted_p
 from ame_sql.settings import Roles
 from ame_sql.settings.common import check_outcomes
 from ame_sql.settings.effects import Effects
@@ -23,6 +23,7 @@ from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import open_source, places_of
 from ame_sql.store.reading import StoredMatch
 
+SEGMENT_COLUMNS = COLUMNS | {"p_heterogeneity": float}
 _FIELD_BITS = 11  # of one column's code in a segment's number
 
 
@@ -61,7 +62,11 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
     names = list(dict.fromkeys([*wanted, *(n for p in (asked.ratios or {}).values() for n in p)]))
     if not names:
         return Answers([], Guard())
-    own = [name for name in names if asked.source is None and run.outcome and places_of(name, [run.outcome.name])]
+    own = [
+        name
+        for name in names
+        if asked.source is None and run.outcome and places_of(name, [run.outcome.name])
+    ]
     columns = {name: "y" if name in own else f"y{at}" for at, name in enumerate(names)}
     values, guard = _read(match, asked, {n: c for n, c in columns.items() if n not in own})
     by_iteration = tuple(asked.by or ()) == ("iteration",)
@@ -84,7 +89,9 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
     for name, column in columns.items():
         check_outcomes(name, counts[f"{column}_missing"], missing_outcome, "matched units")
         limits.check_magnitude(name, counts[f"{column}_largest"])
-        outcomes[name] = Outcome(name, "continuous" if counts[f"{column}_not_binary"] else "binary", column=column)
+        outcomes[name] = Outcome(
+            name, "continuous" if counts[f"{column}_not_binary"] else "binary", column=column
+        )
         if name in own and run.outcome:
             outcomes[name] = replace(run.outcome, name=name)
 
@@ -106,7 +113,9 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
     return Answers(_with_heterogeneity(answers) if asked.by else answers, guard)
 
 
-def _read(match: StoredMatch, asked: Effects, wanted: Mapping[str, str]) -> tuple[list[_Values], Guard]:
+def _read(
+    match: StoredMatch, asked: Effects, wanted: Mapping[str, str]
+) -> tuple[list[_Values], Guard]:
     """By table, the outcomes besides the match's own."""
     db, run, guard = match.db, match.run, Guard()
     id = Column("id", run.spec.id_kind, Name("unit_id"))
@@ -117,22 +126,36 @@ def _read(match: StoredMatch, asked: Effects, wanted: Mapping[str, str]) -> tupl
     if asked.source is None:
         found = match.further_columns(list(wanted), "outcomes")
     elif run.columns.id is None:
-        raise InputError("source needs an id, and the units were known by row number. Match with an id.")
+        raise InputError(
+            "source needs an id, and the units were known by row number. Match with an id."
+        )
     else:
         first, *rest = wanted
-        roles = Roles(source=asked.source, id=run.columns.id, treatment=first, outcome=first, covariates=[first, *rest])
+        roles = Roles(
+            source=asked.source,
+            id=run.columns.id,
+            treatment=first,
+            outcome=first,
+            covariates=[first, *rest],
+        )
         source = open_source(db, asked.source, roles)
         id, guard = source.column(run.columns.id, "source"), Guard.of(source, asked.source)
         columns = [source.column(name, "outcomes") for name in wanted]
         rows = source.select([id, *columns])
         check_ids(db, rows, id, id.ref)
         found = [(rows, column) for column in columns]
-    as_text = id.kind != run.spec.id_kind and not (id.is_number and replace(id, kind=run.spec.id_kind).is_number)
+    as_text = id.kind != run.spec.id_kind and not (
+        id.is_number and replace(id, kind=run.spec.id_kind).is_number
+    )
     tables: dict[Name | Sql, dict[str, tuple[Column, Codes | None]]] = defaultdict(dict)
     for (name, alias), (table, column) in zip(wanted.items(), found, strict=True):
         tables[table][alias] = column, _yes_or_no(match, table, replace(column, name=name))
     return [
-        _Values(nested(db.sql("questions/values", rows=t, id=id, outcomes=own, as_text=as_text)), list(own), as_text)
+        _Values(
+            nested(db.sql("questions/values", rows=t, id=id, outcomes=own, as_text=as_text)),
+            list(own),
+            as_text,
+        )
         for t, own in tables.items()
     ], guard
 
@@ -142,7 +165,9 @@ def _yes_or_no(match: StoredMatch, rows: Name | Sql, column: Column) -> Codes | 
     if column.is_number:
         return None
     tally = Tally(match.db, rows, [Category(column)])
-    levels = tally.levels(column) if tally.rows and tally.distinct(column) <= limits.CLASSES else None
+    levels = (
+        tally.levels(column) if tally.rows and tally.distinct(column) <= limits.CLASSES else None
+    )
     codes = {level.text: truth_of(level.label) for level in levels or () if level.text.strip()}
     if tally.rows and (levels is None or None in codes.values()):
         raise InputError(
@@ -198,7 +223,9 @@ def _design(
     values: Record = {"rows": rows, "needed": sorted(batch[0].needed)}
     if segments:
         arms = sorted({arm for name in spec.estimands for arm in arms_of(name)})
-        borrowers = db.create("questions/borrowers", members=match.tables["members"], arms=arms, **values)
+        borrowers = db.create(
+            "questions/borrowers", members=match.tables["members"], arms=arms, **values
+        )
     further = list(dict.fromkeys(o.column for q in batch for o in q.outcomes if o.column != "y"))
     ratios = [question for question in batch if question.typical]
     memberships = db.sql(
@@ -207,7 +234,9 @@ def _design(
         book=spec.book,
         overlapping=spec.overlapping,
         further=further,
-        gaps={q.outcomes[2].column: (*(o.column for o in q.outcomes[:2]), q.typical) for q in ratios},
+        gaps={
+            q.outcomes[2].column: (*(o.column for o in q.outcomes[:2]), q.typical) for q in ratios
+        },
         borrowers=borrowers if borrowers and borrowers.rows else None,
         by_iteration=by_iteration,
         **values,
@@ -234,10 +263,19 @@ def _contrasts(
         raise InputError(found.withheld)
     for subgroup, contrasts in found.contrasts.items():
         for question in batch:
-            parts = [[c for c in contrasts if c.outcome.column == o.column] for o in question.outcomes]
+            parts = [
+                [c for c in contrasts if c.outcome.column == o.column] for o in question.outcomes
+            ]
             for own in zip(*parts, strict=True):
-                if contrast := ratio(question.name, *own, typical=question.typical) if question.typical else own[0]:
-                    yield subgroup, replace(contrast, outcome=replace(contrast.outcome, name=question.name))
+                if (
+                    contrast := ratio(question.name, question.typical, *own)
+                    if question.typical
+                    else own[0]
+                ):
+                    yield (
+                        subgroup,
+                        replace(contrast, outcome=replace(contrast.outcome, name=question.name)),
+                    )
 
 
 def _codes(number: int, segments: Sequence[_Segmenting]) -> list[int]:
@@ -262,10 +300,16 @@ def _with_heterogeneity(rows: list[Record]) -> list[Record]:
     for row in rows:
         families[row["estimand"], row["outcome"], row["outcome_class"]].append(row)
     for family in families.values():
-        known = [row for row in family if row["std_error"] and min(row["n_treated"], row["n_control"]) > 2]
+        known = [
+            row
+            for row in family
+            if row["std_error"] and min(row["n_treated"], row["n_control"]) > 2
+        ]
         p_value, k = None, len(known)
         if k > 1:
-            estimates, errors = (np.array([row[n] for row in known]) for n in ("estimate", "std_error"))
+            estimates, errors = (
+                np.array([row[n] for row in known]) for n in ("estimate", "std_error")
+            )
             freedom = np.array([min(row["n_treated"], row["n_control"]) - 1 for row in known])
             shares = errors**-2 / np.sum(errors**-2)
             spread = np.sum(((estimates - shares @ estimates) / errors) ** 2) / (k - 1)

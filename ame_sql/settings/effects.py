@@ -64,7 +64,9 @@ class Questions(Options):
         if len(self.by or ()) > MOST_SEGMENT_COLUMNS:
             raise InputError(f"by names over {MOST_SEGMENT_COLUMNS} columns. Name fewer.")
         if len(self.outcomes or ()) + len(self.ratios or ()) > MOST_OUTCOMES:
-            raise InputError(f"outcomes and ratios name over {MOST_OUTCOMES}. Ask for fewer at once.")
+            raise InputError(
+                f"outcomes and ratios name over {MOST_OUTCOMES}. Ask for fewer at once."
+            )
 
 
 class Effects(Questions):
@@ -74,6 +76,8 @@ class Effects(Questions):
         SOURCE, "A table, query, file or frame with the id and the outcomes.", default=None
     )
     missing_outcome: MissingOutcome | None = option(
-        CHOICE, "What a NULL outcome, or no row in source, means. Default: as in the match.", default=None
+        CHOICE,
+        "What a NULL outcome, or no row in source, means. Default: as in the match.",
+        default=None,
     )
     into: str | None = option(NAME, "A [schema.]table to store the rows in, too.", default=None)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Literal
 
+from ame_sql.settings.effects import Effects
 from ame_sql.settings.options import (
     CHOICE,
     FLAG,
@@ -176,6 +177,7 @@ class TimeToEvent(Options):
 
 
 ANALYSES: dict[str, type[Options]] = {
+    "effects": Effects,
     "balance": Balance,
     "balance_tests": Described,
     "sample_sizes": SampleSizes,

@@ -38,23 +38,17 @@ class StoredMatch:
     run: MatchRun
     given: Any  # a source to read in place of the run's own
 
-    def design(self, by: str | None) -> tuple[Design, dict[int, Label]]:
-        """The design, whole or split by a column or by "iteration"; and the subgroups' labels."""
-        values, labels = self._subgroups(by) if by and by != "iteration" else (None, {})
-        spec = self.run.spec
+    def design(self) -> Design:
+        run = self.run
         memberships = self.db.sql(
             "result/memberships",
             tables=self.tables,
-            spec=spec,
-            outcome=self.run.outcome,
-            id=Column("id", spec.id_kind, _UNIT_ID),
-            salt=salt(self.run.seed),
-            values=values,
-            by_iteration=by == "iteration",
-            texts=list(labels),
+            spec=run.spec,
+            outcome=run.outcome,
+            id=Column("id", run.spec.id_kind, _UNIT_ID),
+            salt=salt(run.seed),
         )
-        names = {**dict(enumerate(labels.values(), 1)), 0: None} if values else {}
-        return make_design(self.db, spec, memberships, range(2)), names
+        return make_design(self.db, run.spec, memberships, [0])
 
     def reopen(self) -> tuple[Source, Roles]:
         """The source, with the roles that the run resolved."""
@@ -140,7 +134,7 @@ class StoredMatch:
         declared = [*categorical, *self.run.settings["categorical"]]
         found = {name: self._stored(name, bool(places_of(name, declared))) for name in names}
         rest = [name for name in names if not found[name]]
-        columns = self._further_columns(rest, option)
+        columns = self.further_columns(rest, option)
         for name, (table, column) in zip(rest, columns, strict=True):
             found[name] = [self._plain(name, table, column, option, declared)]
         return [variable for name in names for variable in found[name][: 2 if with_bins else 1]]
@@ -196,7 +190,7 @@ class StoredMatch:
         labels, texts = [level.label for level in levels], [level.text for level in levels]
         return Variable(name, table, column=column, labels=labels, texts=texts)
 
-    def _further_columns(self, names: Sequence[str], option: str) -> list[tuple[Name, Column]]:
+    def further_columns(self, names: Sequence[str], option: str) -> list[tuple[Name, Column]]:
         """Each a kept column, or else the source's, in a table that has `unit_id`."""
         units, kept = self.units_with(names), self.run.columns.keep
         stored = {c.name: c for c in self.db.columns(units)} if kept and names else {}
@@ -212,7 +206,7 @@ class StoredMatch:
                 found[name] = table, replace(column, ref=Name(f"kept{place}"))
         return [found[name] for name in names]
 
-    def _subgroups(self, by: str) -> tuple[Table, dict[str, Label]]:
+    def subgroups(self, by: str) -> tuple[Table, dict[str, Label]]:
         """Each unit's value as text, and the label of each text, in order."""
         db, book, template = self.db, self.run.spec.book, "result/subgroup_values"
         for covariate in (book.covariates[place] for place in places_of(by, book.names)[:1]):
@@ -223,7 +217,7 @@ class StoredMatch:
                 template, rows=self.tables["codes"], id=_UNIT_ID, covariate=covariate
             )
             return values, {str(code): label for code, label in enumerate(covariate.labels, 1)}
-        ((rows, column),) = self._further_columns([by], "by")
+        ((rows, column),) = self.further_columns([by], "by")
         values = db.create(template, rows=rows, id=_UNIT_ID, covariate=None, column=column)
         found = db.records("result/subgroups", values=values, most=limits.SUBGROUPS)
         return values, subgroup_labels(replace(column, name=by), [row["text"] for row in found])

@@ -107,6 +107,10 @@ class MatchRun(Run):
         return str(self.settings["estimand"])
 
     @property
+    def outcome_names(self) -> list[str]:
+        return [self.outcome.name] if self.outcome else []
+
+    @property
     def n_missing(self) -> int:
         return self.n_rows - sum(self.usable)
 

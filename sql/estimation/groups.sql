@@ -19,6 +19,15 @@ CASE
             - coalesce(spread{{ s }}_{{ 1 - arm }} / n{{ 1 - arm }}, 0)
     END
 {%- endmacro %}
+{% set is_corrected = formulas and design.spec.inexact %}
+{% macro cate(c) -%}
+mean{{ c }}_1 - mean{{ c }}_0
+{%- if is_corrected %} - (
+        {{ targets[1] }} * n1 * (other{{ c }}_1 - mean{{ c }}_0 + mean{{ columns|length + c }}_0)
+        + {{ targets[0] }} * n0 * (mean{{ c }}_1 - mean{{ columns|length + c }}_1 - other{{ c }}_0)
+    ) / ({{ targets[1] }} * n1 + {{ targets[0] }} * n0)
+{%- endif %}
+{%- endmacro %}
 WITH predicted AS (
     SELECT group_id, subgroup, treated, comparison_weight, is_main{% for column in design.outcomes %}, {{ column|name }}{% endfor %}
 {%- for models in formulas %}
@@ -92,19 +101,16 @@ SELECT group_id, subgroup,
     {{ variance(s, arm) }} AS variance{{ s }}_{{ arm }},
 {% endfor %}
 {% endfor %}
-{% if has_cates and formulas and design.spec.inexact %}
-{% set residual = columns|length %}
-    mean0_1 - mean0_0 - (
-        {{ targets[1] }} * n1 * (other0_1 - mean0_0 + mean{{ residual }}_0)
-        + {{ targets[0] }} * n0 * (mean0_1 - mean{{ residual }}_1 - other0_0)
-    ) / ({{ targets[1] }} * n1 + {{ targets[0] }} * n0) AS cate,
-    spread{{ residual }}_1 / n1 + spread{{ residual }}_0 / n0 AS cate_variance
-{% elif has_cates %}
-    mean0_1 - mean0_0 AS cate,
-    spread0_1 / n1 + spread0_0 / n0 AS cate_variance
-{% else %}
+{% for column in columns if classes %}
+    {{ cate(column) }} AS cate{{ column }},
+{% endfor %}
+{% set s = columns|length if is_corrected else 0 %}
+{% if classes %}
     CAST(NULL AS {{ engine.double }}) AS cate,
     CAST(NULL AS {{ engine.double }}) AS cate_variance
+{% else %}
+    {{ cate(0) }} AS cate,
+    spread{{ s }}_1 / n1 + spread{{ s }}_0 / n0 AS cate_variance
 {% endif %}
 FROM groups
 JOIN subgroups USING (subgroup)

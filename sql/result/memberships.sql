@@ -1,13 +1,6 @@
-{# The memberships of a stored match, with each group split by subgroup, so that a unit is compared
-   only with units of its own. #}
+{# The memberships of a stored match. #}
 {% import "macros/keys.sql" as keys %}
 {% import "macros/values.sql" as read %}
-{% set subgroup %}
-{% if by_iteration %}coalesce(iteration, 0)
-{%- elif texts %}coalesce({{ engine.place_among("text"|name, texts) }}, 0)
-{%- else %}0
-{%- endif %}
-{% endset %}
 WITH units AS (
     SELECT unit_id, CASE WHEN treated THEN 1 ELSE 0 END AS treated,
 {% if outcome.classes %}
@@ -24,10 +17,7 @@ memberships AS (
 )
 SELECT unit_id AS row_id, unit_id, coalesce({{ read.draw(id, salt) }}, 0) AS draw, treated, y,
     {{ keys.coded(spec.book) }}, TRUE AS is_usable, TRUE AS in_pool, iteration, is_main,
-    group_id AS g0, {{ subgroup }} AS g1, {{ subgroup }} AS subgroup
+    group_id AS g0, 0 AS subgroup
 FROM units
 JOIN {{ tables.codes }} AS codes USING (unit_id)
-{% if values %}
-JOIN {{ values }} AS subgroups USING (unit_id)
-{% endif %}
 LEFT JOIN memberships USING (unit_id)
