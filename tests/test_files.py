@@ -244,7 +244,7 @@ def test_parquet_files_must_agree_on_the_columns_used(tmp_path, rows):
         rows(tmp_path, ["only"])
 
 
-@pytest.mark.parametrize("below", ["", "/day=1", "/*/*.parquet"])
+@pytest.mark.parametrize("below", ["/day=1", "/*/*.parquet"])
 def test_the_files_of_a_delta_table_are_refused(tmp_path, below):
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "day=1").mkdir()

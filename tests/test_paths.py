@@ -68,5 +68,8 @@ def test_the_files_of_a_lake_table_are_refused(tmp_path, kind, marker, given):
         file.touch()
     pd.DataFrame({"x": 1, "treated": [1, 0], "outcome": [3, 1]}).to_parquet(file)
     (tmp_path / "link").symlink_to(table / "data")
-    with pytest.raises(InputError, match=f"lake/t is an? {kind} table.*current rows"):
+    message = f"lake/t is an? {kind} table.*current rows"
+    if given == "lake/t" and kind != "Hudi":  # its own library is asked, and finds an empty log
+        message = f"Could not read the {kind} table .*lake/t"
+    with pytest.raises(InputError, match=message):
         ame_sql.exact(tmp_path / given, covariates=["x"])

@@ -209,7 +209,7 @@ def test_the_files_of_a_delta_table_are_not_taken_for_its_rows(spark, tmp_path):
     (tmp_path / "day=1").mkdir()
     DATA.to_parquet(tmp_path / "day=1" / "part.parquet")
     for below in ("", "/day=1", "/*/*.parquet", "/day=1/part.parquet"):
-        for scheme in ("", "file://"):
+        for scheme in ("", "file://") if below else ("file://",):  # a folder here is read here
             with pytest.raises(InputError, match="include deleted rows"):
                 ame_sql.exact(f"{scheme}{tmp_path}{below}", db=spark.db, **FEW)
 

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
@@ -32,8 +33,27 @@ MissingOutcome = Literal["error", "drop", "zero"]
 FileFormat = Literal["parquet", "csv"]
 DecimalMark = Literal[".", ","]
 
-SOURCE_HELP = "A table or view, a SELECT query, a file or glob, or a frame."
-SOURCE = Kind("a table, query, file or frame", lambda v: v is not None and not is_number(v))
+
+class WebUrl(str):
+    """A URL without its login and query, which may be secret. Only requests use the `whole`."""
+
+    whole: str
+
+
+def hide_secrets(source: Any) -> Any:
+    if isinstance(source, WebUrl) or not isinstance(source, str):
+        return source
+    if not (parts := re.match(r"(https?://)(?:[^/?#]*@)?([^?#]*)", source)):
+        return source
+    url = WebUrl(parts[1] + parts[2])
+    url.whole = source
+    return url
+
+
+SOURCE_HELP = "A table or view, a SELECT query, a file, folder, glob or URL, or a frame."
+SOURCE = Kind(
+    "a table, query, file or frame", lambda v: v is not None and not is_number(v), hide_secrets
+)
 DATABASE = Kind("a URL, file or connection", lambda v: not is_number(v), metavar="URL|FILE")
 TEXTS = replace(NAMES, expected="a list of texts", metavar="TEXT,...")
 DB_HELP = (
@@ -134,6 +154,14 @@ class Roles(Options):
         default=None,
     )
     sheet: str | None = option(NAME, "The sheet of an xlsx file to read.", default=None)
+    column_names: OptionalNames = option(
+        NAMES, "The names of all the columns of a CSV file that has no header.", default=None
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if hasattr(self, "holdout"):
+            object.__setattr__(self, "holdout", hide_secrets(self.holdout))
 
     @property
     def bins_by_column(self) -> Mapping[str, Any]:

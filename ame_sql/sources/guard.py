@@ -11,6 +11,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Name
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.sources.files.paths import check_not_lake, would_read
+from ame_sql.sources.files.remote import is_url
 from ame_sql.sources.source import Source, kind_of, open_source
 
 _UNKNOWN = (
@@ -33,7 +34,7 @@ class Guard:
         """`source` was opened from `given`."""
         db = source.db
         if source.kind == "file":
-            return cls(paths=frozenset([source.label]))
+            return cls() if is_url(source.label) else cls(paths=frozenset([source.label]))
         is_frame = source.kind == "frame" and source.is_local
         inputs = db.inputs_of_frame(given) if is_frame else db.inputs_of(source.relation)
         if is_frame or db.local() is db:  # Spark has a lake table's own reader
@@ -47,6 +48,8 @@ class Guard:
     @classmethod
     def of_name(cls, name: str | os.PathLike[str], target: Any) -> Self:
         """For a file, table or query whose inputs no run recorded."""
+        if is_url(name):  # which no writer takes
+            return cls()
         if (kind := kind_of(name)) == "file":
             return cls(paths=frozenset([os.path.abspath(os.path.expanduser(name))]))
         try:

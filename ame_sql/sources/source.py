@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,18 +11,21 @@ from ame_sql.db.duck import local_duckdb
 from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, refuse_credentials, suggestion
 from ame_sql.settings import Roles, Settings
-from ame_sql.sources.files import open_files
+from ame_sql.settings.common import hide_secrets
+from ame_sql.sources.files import labelled, open_files
 from ame_sql.sources.files.cells import Usage
 from ame_sql.sources.files.paths import find_files, looks_like_file, parquet_for_cluster
+from ame_sql.sources.files.remote import find_remote, is_url
 from ame_sql.sources.frames import readable
 
 SourceKind = Literal["table", "query", "file", "frame"]
 ROW_NUMBER = Column("row number", "integer", Name("row_number"))
 _FILE_OPTIONS = {
-    "encoding": ("CSV", "JSON"),
+    "encoding": ("CSV", "JSON", *labelled.FORMATS),
     "decimal": ("CSV", "JSON", "xlsx"),
-    "na_values": ("CSV", "JSON", "xlsx"),
+    "na_values": ("CSV", "JSON", "xlsx", *labelled.FORMATS),
     "sheet": ("xlsx",),
+    "column_names": ("CSV",),
 }
 _QUERY = re.compile(r"(\s|--[^\n]*\n|/\*.*?\*/|\()*(select|with|from|values)[\s(*]", re.I | re.S)
 
@@ -44,6 +47,7 @@ class Source:
     hint: str = ""  # why a file's column may not be found under its name
     meanings: Mapping[Name, Record] = field(default_factory=dict)  # see `cells.interpreted`
     as_written: "Source | None" = None  # a file, with its columns of no role left uninterpreted
+    narrowed: Callable[[Sequence[str]], Name] | None = None  # `relation`, with just some columns
 
     @property
     def _is_steady(self) -> bool:
@@ -89,7 +93,10 @@ class Source:
     def query(self, columns: Iterable[Column]) -> Sql:
         aliases = {column.ref: self.originals.get(column.ref) for column in columns}
         reader = self.db.local() if self.is_local and not self.is_copy else self.db
-        return reader.sql("data/source", relation=self.relation, aliases=aliases)
+        relation = self.relation
+        if self.narrowed and not self.is_copy:
+            relation = self.narrowed([column.name for column in aliases.values() if column])
+        return reader.sql("data/source", relation=relation, aliases=aliases)
 
     def __str__(self) -> str:
         return f"the {self.kind}" if self.kind in ("query", "frame") else self.label
@@ -116,6 +123,10 @@ def open_source(
     """`roles` say how to read a file, and which names its header has.
 
     With `is_format_1`, a file is read as it was for a result of that format."""
+    is_members = source is not getattr(roles, "source", source) and source is getattr(
+        roles, "members", None
+    )
+    source = hide_secrets(source)
     if isinstance(source, str | os.PathLike):
         refuse_credentials(os.fspath(source), "The source")
     kind = kind_of(source)
@@ -129,9 +140,8 @@ def open_source(
         if db.reads_parquet and (found := parquet_for_cluster(os.fspath(source))):
             label, paths, folder = found
             return _describe(db, kind, label, db.read_parquet(paths, folder), rescans=True)
-        path = os.path.abspath(os.path.expanduser(source))
+        path = source if is_url(source) else os.path.abspath(os.path.expanduser(source))
         roles = roles or Roles(source=source, covariates=["all"])
-        is_members = source is not roles.source and source is getattr(roles, "members", None)
         return _open_files(db, path, Usage(roles, is_members, is_format_1))
     if kind == "query":
         text = re.sub(r";[\s;]*(--[^\n]*\s*)*$", "", source.strip())
@@ -157,8 +167,9 @@ def check_file_options(settings: Roles) -> None:
     for option, formats in _FILE_OPTIONS.items():
         if getattr(settings, option) is None:
             continue
-        sources = (settings.source, settings.other_source())
-        if not any(kind_of(s) == "file" and find_files(s).format in formats for s in sources):
+        files = (s for s in (settings.source, settings.other_source()) if kind_of(s) == "file")
+        found = (find_remote(each) if is_url(each) else find_files(each) for each in files)
+        if not any(each.format in (*formats, "zip") for each in found):
             raise InputError(
                 f"{option} applies only to {' or '.join(formats)} files. Leave it out."
             )
@@ -168,7 +179,7 @@ def _open_files(db: Database, path: str, usage: Usage) -> Source:
     table = open_files(local_duckdb(db), path, usage)
     rescans = table.rescans and db.local() is db
 
-    def describe(relation: Sql) -> Source:
+    def describe(relation: Name | Sql) -> Source:
         return _describe(
             db, "file", path, relation, rescans=rescans, is_local=True, names=table.names
         )
@@ -179,6 +190,8 @@ def _open_files(db: Database, path: str, usage: Usage) -> Source:
         problems={source.columns[index].ref: text for index, text in table.problems.items()},
         meanings={source.columns[index].ref: each for index, each in table.meanings.items()},
         hint=table.hint,
+        categories=frozenset(c.ref for c in source.columns if c.name in table.categories),
+        narrowed=table.narrowed,
         as_written=describe(table.as_written) if table.as_written else None,
     )
 

@@ -1,36 +1,136 @@
 """Files as sources. The local DuckDB reads them, whichever engine does the matching."""
 
+import zipfile
+from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from ame_sql.db.duck import DuckDB
 from ame_sql.db.values import Sql
-from ame_sql.errors import DatabaseError, InputError
+from ame_sql.errors import DatabaseError, InputError, listing
+from ame_sql.settings import Roles
+from ame_sql.sources.files import labelled
 from ame_sql.sources.files.cells import Usage, type_cells
-from ame_sql.sources.files.paths import Files, find_files, verbatim
-from ame_sql.sources.files.readers import read_csv, read_irregular_csv, read_json, read_workbook
-from ame_sql.sources.files.table import FileTable, align
+from ame_sql.sources.files.lakes import read_lake
+from ame_sql.sources.files.paths import (
+    LAKES,
+    Files,
+    check_not_lake,
+    common_format,
+    find_files,
+    format_of,
+    is_litter,
+    verbatim,
+)
+from ame_sql.sources.files.readers import (
+    read_csv,
+    read_irregular_csv,
+    read_json,
+    read_workbook,
+    scratch_file,
+)
+from ame_sql.sources.files.remote import find_remote, is_url
+from ame_sql.sources.files.table import FileTable, InputFile, align, is_among
 
 _READERS = {"CSV": read_csv, "JSON": read_json, "xlsx": read_workbook}
 
 
 def open_files(db: DuckDB, pattern: str, usage: Usage) -> FileTable:
-    """A file, glob or folder as one relation."""
-    found = find_files(pattern)
+    """A file, glob or folder, here or at a URL, as one relation."""
+    if not is_url(pattern):
+        return _read(db, pattern, find_files(pattern), usage)
+    remote = find_remote(pattern)
+    if not remote.names:
+        return read_lake(db, remote.format, pattern.rstrip("/"))
+    return _read_copy(db, pattern, remote.download(scratch_file(db)), remote.root, usage)
+
+
+def _read(db: DuckDB, pattern: str, found: Files, usage: Usage) -> FileTable:
+    if found.format in LAKES:
+        return read_lake(db, found.format, found.paths[0].as_posix())
+    if found.format in ("zip", *labelled.FORMATS):
+        return _read_converted(db, pattern, found, usage)
     try:
         if found.format == "Parquet":
             return _read_parquet(db, found)
-        files = [_READERS[found.format](db, path, usage.roles) for path in found.paths]
+        files = _read_cells(db, found, _READERS[found.format], usage.roles)
         if found.format == "CSV":
             # DuckDB takes only regular CSV, and a failed scan would abort an open transaction.
             side = DuckDB(db.connection.cursor(), is_ours=True)
             with closing(side), suppress(DatabaseError), side.work():
                 return type_cells(side, files, found.format, usage)
             # Going row by row, we mend the rest or name the line.
-            files = [read_irregular_csv(db, path, usage.roles) for path in found.paths]
+            files = _read_cells(db, found, read_irregular_csv, usage.roles)
         return type_cells(db, files, found.format, usage)
     except DatabaseError as error:
         raise InputError(f"Could not read {pattern} as {found.format}: {error.reason}") from None
+
+
+def _read_cells(
+    db: DuckDB, found: Files, read: Callable[[DuckDB, Path, Roles], InputFile], roles: Roles
+) -> list[InputFile]:
+    """Each file, with a column for each key=value folder that names none of its own."""
+    files = []
+    for path in found.paths:
+        file, values = read(db, path, roles), found.partitions(path)
+        if added := {key: value for key, value in values.items() if not is_among(key, file.names)}:
+            filled = db.sql("files/filled", cells=file.relation, width=len(file.names))
+            relation = db.sql(
+                "files/partition", cells=filled, width=len(file.names), values=[*added.values()]
+            )
+            file = replace(file, names=[*file.names, *added], relation=relation)
+        files.append(file)
+    return files
+
+
+def _read_converted(db: DuckDB, pattern: str, found: Files, usage: Usage) -> FileTable:
+    """Archives are unpacked, and labelled files become Parquet, in a copy of their folders."""
+    root = found.root.parent if found.root.is_file() else found.root
+    folder, paths, categories = scratch_file(db), [], set()
+    for path in found.paths:
+        copy = folder / path.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if found.format == "zip":
+            copy = _unzip(path, copy)
+        else:
+            categories |= labelled.convert(path, copy, usage.roles)
+        paths.append(copy)
+    format = common_format(pattern, paths) if found.format == "zip" else "Parquet"
+    table = _read_copy(db, pattern, Files(paths, format, folder), str(root), usage)
+    return replace(table, categories=table.categories | categories)
+
+
+def _read_copy(db: DuckDB, pattern: str, copy: Files, origin: str, usage: Usage) -> FileTable:
+    """Messages name the originals."""
+
+    def restored(text: str) -> str:
+        return text.replace(str(copy.root), origin)
+
+    try:
+        check_not_lake(copy.paths)
+        table = _read(db, pattern, copy, usage)
+    except InputError as error:
+        raise InputError(restored(str(error))) from None
+    return replace(table, problems={at: restored(text) for at, text in table.problems.items()})
+
+
+def _unzip(path: Path, folder: Path) -> Path:
+    """Unpack an archive, and find its table. A .txt beside another table is taken for notes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            archive.extractall(folder)
+    except Exception as error:  # each method of compression has errors of its own
+        raise InputError(f"Could not unpack {path}: {error}. Give the file inside.") from None
+    names = sorted(each.relative_to(folder) for each in folder.rglob("[!.]*") if each.is_file())
+    tables = [name for name in names if format_of(name.name) and not is_litter(name.parts, "")]
+    tables = [name for name in tables if name.suffix.lower() != ".txt"] or tables
+    if len(tables) != 1:
+        held = listing(map(str, tables or names)) or "nothing"
+        raise InputError(
+            f"{path} must hold one table, but holds {held}. Unpack it, and give a file or a glob."
+        )
+    return folder / tables[0]
 
 
 def _read_parquet(db: DuckDB, files: Files) -> FileTable:

@@ -13,7 +13,7 @@ from ame_sql.db.values import Name, Record, Sql, free_names
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Roles
 from ame_sql.sources.files.readers import SET_ENCODING
-from ame_sql.sources.files.table import FileTable, InputFile, align, folded
+from ame_sql.sources.files.table import FileTable, InputFile, align, folded, is_among
 
 Use = Literal["id", "keep", "covariate", "value", "unused"]
 _MISSING = {"blank", "null", "na", "dash"}
@@ -54,18 +54,18 @@ class Usage:
         ids = [id]
         if self.is_members:
             others = ["group_id", "group", "is_main", getattr(roles, "group", None)]
-            ids = [each for each in header if _is_among(each, [id, "id", "unit_id"])]
-            ids = ids or [each for each in header if not _is_among(each, others)]
-        elif _is_among(name, [*roles.covariates, *roles.exact, *roles.limited()]):
+            ids = [each for each in header if is_among(each, [id, "id", "unit_id"])]
+            ids = ids or [each for each in header if not is_among(each, others)]
+        elif is_among(name, [*roles.covariates, *roles.exact, *roles.limited()]):
             return "covariate"
-        elif _is_among(name, [roles.treatment, roles.outcome, *roles.extras().values()]):
+        elif is_among(name, [roles.treatment, roles.outcome, *roles.extras().values()]):
             return "value"
-        if _is_among(name, ids):
+        if is_among(name, ids):
             return "value" if self.is_format_1 else "id"
-        if _is_among(name, roles.keep):
+        if is_among(name, roles.keep):
             return "keep"
         is_all = tuple(roles.covariates) == ("all",) and not self.is_members
-        return "covariate" if is_all and not _is_among(name, roles.exclude) else "unused"
+        return "covariate" if is_all and not is_among(name, roles.exclude) else "unused"
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Context:
 
     @property
     def is_outcome(self) -> bool:
-        return _is_among(self.name, [self.roles.outcome])
+        return is_among(self.name, [self.roles.outcome])
 
 
 @dataclass(frozen=True)
@@ -134,8 +134,8 @@ def type_cells(db: DuckDB, files: Sequence[InputFile], format: str, usage: Usage
     meanings, problems, kept, lossy = {}, {}, {}, set()
     for at, (index, name) in enumerate(names.items()):
         use, column = uses[index], shapes[index]
-        is_category = _is_among(name, [*roles.categorical, roles.extras().get("group")])
-        is_exact = _is_among(name, roles.exact) and not _is_among(name, roles.bins_by_column)
+        is_category = is_among(name, [*roles.categorical, roles.extras().get("group")])
+        is_exact = is_among(name, roles.exact) and not is_among(name, roles.bins_by_column)
         is_measurable = use == "covariate" and not (is_category or is_exact or usage.is_format_1)
         meaning = _meaning_of(column, Context(name, roles, has_commas, is_measurable, is_category))
         if meaning.type == "double" and is_category:
@@ -191,10 +191,6 @@ def interpreted(
     if not lookups:
         return table
     return db.create("files/interpreted", table=table, columns=db.columns(table), lookups=lookups)
-
-
-def _is_among(name: str, names: Iterable[str | None]) -> bool:
-    return folded(name) in {folded(each) for each in names if each}
 
 
 def _survives(shapes: Shapes, meaning: Meaning, use: Use, format: str) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from itertools import product
 from pathlib import Path
+from urllib.parse import unquote
 
 from ame_sql.errors import InputError, listing
 
@@ -16,15 +17,17 @@ _FORMATS = {
     **{end + gz: name for name, ends in _TEXT.items() for end in ends for gz in ("", ".gz")},
     **dict.fromkeys([".parquet", ".pq"], "Parquet"),
     **dict.fromkeys([".xlsx", ".xlsm"], "xlsx"),
+    **dict.fromkeys([".sas7bdat", ".xpt"], "SAS"),
+    **dict.fromkeys([".sav", ".zsav"], "SPSS"),
+    ".dta": "Stata",
+    ".zip": "zip",
 }
-# Not read, but sure to be files rather than schema.table.
-_FOREIGN = (".xls", ".xlsb", ".ods", ".dta", ".sav", ".sas7bdat", ".rds", ".feather", ".zst")
-_READABLE = "CSV or TSV, Parquet, JSON Lines or xlsx"
-_LAKES = (  # the format, what marks a table's folder, and a package that reads it
-    ("a Delta", "_delta_log", "deltalake"),
-    ("an Iceberg", "metadata/*.metadata.json*", "pyiceberg"),
-    ("a Hudi", ".hoodie", "hudi"),
-)
+_FOREIGN = (".xls", ".xlsb", ".ods", ".rds", ".feather", ".zst")  # not read
+# Sure to be files rather than schema.table, as geo.zip is not.
+_FILE_ENDINGS = (*_FORMATS.keys() - {".zip", ".xpt"}, *_FOREIGN)
+_READABLE = "CSV or TSV, Parquet, JSON Lines, xlsx, Stata, SAS or SPSS"
+# What marks the folder of a lake table.
+LAKES = {"Delta": "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
 
 
 @dataclass(frozen=True)
@@ -32,35 +35,51 @@ class Files:
     paths: Sequence[Path]
     format: str
     root: Path  # the part of the pattern that exists
-    is_partitioned: bool  # in folders named key=value
+
+    def partitions(self, path: Path) -> dict[str, str]:
+        """The values that a file has by lying in folders named key=value."""
+        folders = (name.partition("=") for name in path.relative_to(self.root).parent.parts)
+        return {
+            unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
+            for key, is_pair, value in folders
+            if is_pair
+        }
+
+    @property
+    def is_partitioned(self) -> bool:
+        return any(map(self.partitions, self.paths))
 
 
 def looks_like_file(text: str) -> bool:
-    if text.lower().endswith((*_FORMATS, *_FOREIGN)) or os.path.isfile(text):
+    if text.lower().endswith(_FILE_ENDINGS) or os.path.isfile(text):
         return "." in text or "/" in text
-    return '"' not in text and ("/" in text or os.sep in text)
+    return '"' not in text and ("/" in text or os.sep in text or "*." in text)
 
 
 def find_files(pattern: str) -> Files:
     root, rest = _split(pattern)
+    if not rest and (lake := _lake_named(root)):
+        return Files([root], *lake)
     if root.is_file() and not rest:
         paths = [root]
     else:
         found = glob.glob(rest or "**/*", root_dir=root, recursive=True)
-        paths = sorted(root / name for name in found if not _is_litter(Path(name).parts, rest))
+        paths = sorted(root / name for name in found if not is_litter(Path(name).parts, rest))
         paths = [path for path in paths if path.is_file()]
     check_not_lake(paths)
+    return Files(paths, common_format(pattern, paths), root)
+
+
+def common_format(pattern: str, paths: Sequence[Path]) -> str:
     if not paths:
         raise InputError(f"No file matches {pattern!r}.")
-
     formats = {_format(path): path.name for path in paths}
     if len(formats) > 1:
         raise InputError(
             f"{pattern} holds files of several formats: {listing(formats.values())}. "
             "Give a glob that matches one."
         )
-    is_partitioned = any("=" in str(path.relative_to(root).parent) for path in paths)
-    return Files(paths, next(iter(formats)), root, is_partitioned)
+    return next(iter(formats))
 
 
 def would_read(given: str, path: Path) -> bool:
@@ -68,11 +87,13 @@ def would_read(given: str, path: Path) -> bool:
 
     A glob counts names that begin with `_` or `.`, since DuckDB's own globs read them."""
     root, rest = _split(given)
+    # A writer may replace a link, or write through it.
+    targets = {Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))}
+    if not rest and (lake := _lake_named(root)):
+        return any(_is_same(lake[1], each) for t in targets for each in (t, *t.parents))
     if not root.is_dir():
         return _is_same(root, path)
     pattern = Path(rest or "**/*").parts
-    # A writer may replace a link, or write through it.
-    targets = {Path(os.path.realpath(path.parent), path.name), Path(os.path.realpath(path))}
     for depth in range(len(pattern) + 1):
         above = os.path.join("", *pattern[:depth])
         below = pattern[depth - 1 :] if above.endswith("**") else pattern[depth:]
@@ -82,8 +103,9 @@ def would_read(given: str, path: Path) -> bool:
                 if _is_same(root / name, ancestor):
                     tail = target.relative_to(ancestor).parts
                     names = (*Path(name).parts, *tail)
-                    is_skipped = _is_litter(names, "") or any(n.startswith(".") for n in names)
-                    if _fits(tail, below) and (rest or not is_skipped):
+                    is_skipped = is_litter(names, "") or any(n.startswith(".") for n in names)
+                    is_match = fits([*map(str.casefold, tail)], [*map(str.casefold, below)])
+                    if is_match and (rest or not is_skipped):
                         return True
     return False
 
@@ -93,13 +115,34 @@ def check_not_lake(paths: Iterable[Path]) -> None:
     files = {file for path in paths for file in (path.absolute(), path.resolve())}
     # Only Parquet holds such a table's rows. A CSV that lies beside it is the user's own.
     folders = {f for file in files if file.suffix.lower() == ".parquet" for f in file.parents}
-    for folder, (kind, marker, reader) in product(sorted(folders), _LAKES):
-        if any(folder.glob(marker)):
-            raise InputError(
-                f"{folder} is {kind} table, whose files include deleted rows. "
-                f"Read it with {reader} or Spark and pass the frame, or export its current rows "
-                "as Parquet to another folder."
-            )
+    for folder in sorted(folders):
+        if kind := _lake_at(folder):
+            raise lake_refusal(folder, kind)
+
+
+def lake_refusal(folder: object, kind: str) -> InputError:
+    remedy = (
+        "Read it with hudi or Spark and pass the frame" if kind == "Hudi" else "Give that folder"
+    )
+    return InputError(
+        f"{folder} is {'an' if kind == 'Iceberg' else 'a'} {kind} table, whose files include "
+        f"deleted rows. {remedy}, so that only its current rows are read."
+    )
+
+
+def is_iceberg_metadata(path: str) -> bool:
+    return fnmatch(path, "*/" + LAKES["Iceberg"])
+
+
+def _lake_at(folder: Path) -> str | None:
+    return next((kind for kind, marker in LAKES.items() if any(folder.glob(marker))), None)
+
+
+def _lake_named(path: Path) -> tuple[str, Path] | None:
+    """The format and folder of the lake table that a path stands for."""
+    if is_iceberg_metadata(path.as_posix()):
+        return "Iceberg", path.parents[1]
+    return (kind, path) if path.is_dir() and (kind := _lake_at(path)) else None
 
 
 def parquet_for_cluster(text: str) -> tuple[str, list[str], str | None] | None:
@@ -112,7 +155,9 @@ def parquet_for_cluster(text: str) -> tuple[str, list[str], str | None] | None:
             return None
         literal = [re.sub(r"[][*?{}\\]", r"\\\g<0>", f"file:{each}") for each in files.paths]
         return path, literal, f"file:{files.root}" if files.is_partitioned else None
-    if not text.lower().endswith((*_FORMATS, *_FOREIGN)) or _format(Path(text)) == "Parquet":
+    if text.startswith(("http://", "https://")):
+        return None
+    if not text.lower().endswith((*_FORMATS, *_FOREIGN)) or format_of(text) == "Parquet":
         return text, [text], None
     if is_url:
         raise InputError(f"Only Parquet is read from a URL. Read {text} as a DataFrame first.")
@@ -131,7 +176,7 @@ def _split(pattern: str) -> tuple[Path, str]:
     return root, "" if root == whole else str(whole.relative_to(root))
 
 
-def _is_litter(names: Sequence[str], pattern: str) -> bool:
+def is_litter(names: Sequence[str], pattern: str) -> bool:
     """Spark's markers and unfinished output, and Excel's locks, unless asked for by name."""
     return not pattern.startswith("_") and any(
         name.startswith(("_", "~$")) and "=" not in name for name in names
@@ -145,19 +190,22 @@ def _is_same(one: Path, other: Path) -> bool:
         return os.path.realpath(one) == os.path.realpath(other)
 
 
-def _fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Does a glob match a path, ignoring case? Both are split at their separators."""
+def fits(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Does a glob match a path? Both are split at their separators."""
     if not names or not pattern:
         return not names and not pattern
     if pattern[0] == "**":
-        return len(pattern) == 1 or _fits(names, pattern[1:]) or _fits(names[1:], pattern)
-    return fnmatch(names[0].casefold(), pattern[0].casefold()) and _fits(names[1:], pattern[1:])
+        return len(pattern) == 1 or fits(names, pattern[1:]) or fits(names[1:], pattern)
+    return fnmatch(names[0], pattern[0]) and fits(names[1:], pattern[1:])
+
+
+def format_of(name: str) -> str | None:
+    return next((each for end, each in _FORMATS.items() if name.lower().endswith(end)), None)
 
 
 def _format(path: Path) -> str:
-    for ending, name in _FORMATS.items():
-        if path.name.lower().endswith(ending):
-            return name
+    if name := format_of(path.name):
+        return name
     raise InputError(
         f"Cannot read {path}: its type ({path.suffix or 'no suffix'}) is not supported. "
         f"Save it as {_READABLE}, with that suffix."

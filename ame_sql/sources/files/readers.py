@@ -22,7 +22,7 @@ from ame_sql.db.values import Sql
 from ame_sql.errors import InputError, listing, suggestion
 from ame_sql.settings import Roles
 from ame_sql.sources.files.paths import verbatim
-from ame_sql.sources.files.table import InputFile, folded
+from ame_sql.sources.files.table import InputFile, folded, is_among
 
 SET_ENCODING = "Set encoding to the file's own, such as 'cp1252' for Western European Windows."
 _SEPARATORS = ",;\t|"
@@ -31,7 +31,7 @@ _ROWS_TO_SEARCH = 100  # for the header
 
 class Header(NamedTuple):
     named: int  # how many of the columns asked for it has
-    rows_above: int
+    rows_above: int  # -1 if the names are not from the file
     cells: Sequence[str]
 
     @property
@@ -51,7 +51,7 @@ class Header(NamedTuple):
         if has_number and self.named <= 1:  # a cell of data may well be "treated"
             return (
                 f"The file seems to have no header: {listing(self.names, 5)} looks like data. "
-                "Add a first row that names the columns."
+                "Add a first row that names the columns, or for CSV give them as column_names."
             )
         return ""
 
@@ -74,8 +74,8 @@ def read_csv(db: DuckDB, path: Path, roles: Roles) -> InputFile:
     """DuckDB reads a regular file in place; any other is first copied into one."""
     with _open_text(path, roles.encoding) as text:
         separator, header = _layout(path, text, roles)
-        if _is_native(path, text) and header.rows_above == 0:
-            relation = _scan(db, path, separator, len(header.cells))
+        if _is_native(path, text) and header.rows_above <= 0:
+            relation = _scan(db, path, separator, len(header.cells), header.rows_above == 0)
             return InputFile(path, header.names, relation, separator == ";", header.hint)
     return read_irregular_csv(db, path, roles)
 
@@ -97,8 +97,10 @@ def _copy_rows(db: DuckDB, header: Header, rows: Iterable[Sequence[str]]) -> Sql
     return _scan(db, copy, ",", width)
 
 
-def _scan(db: DuckDB, path: Path, separator: str, width: int) -> Sql:
-    return db.sql("files/csv", path=verbatim(path), separator=separator, width=width)
+def _scan(db: DuckDB, path: Path, separator: str, width: int, has_header: bool = True) -> Sql:
+    return db.sql(
+        "files/csv", path=verbatim(path), separator=separator, width=width, has_header=has_header
+    )
 
 
 def _layout(path: Path, text: TextIOWrapper, roles: Roles) -> tuple[str, Header]:
@@ -115,7 +117,22 @@ def _layout(path: Path, text: TextIOWrapper, roles: Roles) -> tuple[str, Header]
         raise InputError(f"{path} is empty.")
     if "\0" in "".join(header.cells) or header.cells[0].startswith("PK\3\4"):
         raise InputError(f"{path} is not text. Give it the suffix of its real format.")
-    return separator, header
+    names = roles.column_names
+    if not names or sum(is_among(name, header.names) for name in names) > len(names) / 2:
+        return separator, header
+
+    # Without a header, it is the one that gives rows as wide as `column_names`. A comma, which may
+    # also mark decimals, loses a tie.
+    def n_fitting(separator: str) -> int:
+        first = islice(rows(separator), _ROWS_TO_SEARCH)
+        return sum(len(row) >= len(names) and not any(row[len(names) :]) for row in first)
+
+    if not n_fitting(best := max(reversed(_SEPARATORS), key=n_fitting)):
+        raise InputError(
+            f"column_names has {len(names)} names, but a row of {path} has {len(header.cells)} "
+            f"fields: {listing(header.cells, 12)}. Name every column, in order."
+        )
+    return best, Header(len(names), -1, names)
 
 
 def _body(path: Path, text: TextIOWrapper, separator: str, header: Header) -> Iterator[list[str]]:

@@ -1,11 +1,11 @@
 """What is known of each file, and how the columns of several files make one table."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ame_sql.db.values import Record, Sql
+from ame_sql.db.values import Name, Record, Sql
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,15 @@ class InputFile:
 class FileTable:
     """All the files, as a relation of typed columns."""
 
-    relation: Sql
+    relation: Name | Sql
     names: Sequence[str]
     problems: Mapping[int, str]  # by index, why a run may not use that column
     rescans: bool = False
     hint: str = ""
     as_written: Sql | None = None  # the same columns, with those of no role left uninterpreted
     meanings: Mapping[int, Record] = field(default_factory=dict)  # of the keep columns left so
+    categories: frozenset[str] = frozenset()  # the columns that the file says are categories
+    narrowed: Callable[[Sequence[str]], Name] | None = None  # reads only the columns named
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Alignment:
 
 def folded(name: str) -> str:
     return name.strip().casefold()
+
+
+def is_among(name: str, names: Iterable[str | None]) -> bool:
+    return folded(name) in {folded(each) for each in names if each}
 
 
 def align(headers: Mapping[Path, Sequence[str]]) -> Alignment:
