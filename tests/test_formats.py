@@ -393,6 +393,11 @@ def test_a_change_on_the_server_is_seen(publish):
     assert ids(f"{publish()}/d") == [1, 2, 3]
 
 
+def test_a_url_of_another_kind_is_refused_unquoted():
+    with pytest.raises(InputError, match=r"^A URL must begin with s3://[^?]*$"):
+        ids("ftp://127.0.0.1:1/s.csv?key=Xyzzy")
+
+
 def test_wrong_keys_are_refused_unquoted(bucket, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "Xyzzy-Xyzzy")
     fsspec.get_filesystem_class("s3").clear_instance_cache()

@@ -140,6 +140,8 @@ def open_source(
         if db.reads_parquet and (found := parquet_for_cluster(os.fspath(source))):
             label, paths, folder = found
             return _describe(db, kind, label, db.read_parquet(paths, folder), rescans=True)
+        if "://" in os.fspath(source) and not is_url(source):
+            raise InputError("A URL must begin with s3://, https:// or http://. Download the file.")
         path = source if is_url(source) else os.path.abspath(os.path.expanduser(source))
         roles = roles or Roles(source=source, covariates=["all"])
         return _open_files(db, path, Usage(roles, is_members, is_format_1))
