@@ -47,7 +47,7 @@ def test_an_unmatched_unit_moves_nothing(engine, design, column, value, seed, is
             assert result.units().status[0] == "unmatched"
             return {
                 "members": result.members(),
-                "effects": result.effects(),
+                "effects": result.effects().drop(columns=["run_id", "raw_difference"]),
                 "groups": result.groups(),
                 "cates": result.units()[["cate"]],
                 "verdicts": result.balance()[["covariate", "level", "smd_matched", "verdict"]],
