@@ -65,6 +65,8 @@ def main_groups(result):
 def assert_same(first, second, tables=TABLES):
     for table in tables:
         a, b = getattr(first, table)(), getattr(second, table)()
+        if table == "effects":
+            a, b = (each.drop(columns="run_id") for each in (a, b))
         pd.testing.assert_frame_equal(a, b, rtol=1e-9, atol=1e-11, obj=table)
 
 
@@ -117,14 +119,14 @@ def match(engine, data, method="flame", **options):
 @contextmanager
 def corrections():
     """A list of the corrections that are fitted meanwhile."""
-    made, fit = [], Correction.of
+    made, fit = [], Correction.__init__
 
-    def recorded(*arguments, **options):
-        made.append(fit(*arguments, **options))
-        return made[-1]
+    def recorded(correction, *arguments):
+        fit(correction, *arguments)
+        made.append(correction)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Correction, "of", recorded)
+        patch.setattr(Correction, "__init__", recorded)
         yield made
 
 

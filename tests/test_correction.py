@@ -121,7 +121,7 @@ def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, 
     data["outcome"] = 2 * data.x + (data.g == "a") + data.treated + random.normal(size=n)
     with corrections() as made:
         row = effect(match(engine, data, "from_groups", group="set"))
-    sample, fits = made[0].review.sample, made[0].fits[0]
+    sample, fits = made[0].review.sample, made[0]._fits[0]
     rows = data.set_index("outcome", drop=False).loc[sample.y].reset_index(drop=True)
     counts = pd.crosstab(data.set, data.treated)
     ratio = rows.set.map(counts[True] / counts[False]).to_numpy()
