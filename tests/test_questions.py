@@ -111,7 +111,7 @@ def test_later_outcomes_come_from_another_table(engine):
         pd.testing.assert_frame_equal(found[FIGURES], alone.effects()[FIGURES], rtol=1e-7)
     stored = engine.sql("SELECT estimate FROM answers WHERE estimand = 'ATT'")
     assert stored == [(pytest.approx(found.estimate[0]),)]
-    with pytest.raises(InputError, match="later exists.* left alone"):
+    with pytest.raises(InputError, match=r"later exists.* left alone"):
         result.effects(**asked, missing_outcome="zero", into="later")
     with pytest.raises(InputError, match="unique"):
         result.effects(outcomes="visits", source=pd.concat([later, later]))

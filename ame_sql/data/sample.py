@@ -20,6 +20,7 @@ from ame_sql.sources.files.readers import scratch_file
 Floats = NDArray[Any]
 Arrays = Mapping[str, NDArray[Any]]
 _BATCH_CELLS = 5_000_000
+_ROWS_FOR_QUANTILES = 1_000  # of each arm
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,11 @@ class Sample(Values):
         return np.equal(self.codes, [[covariate.null_code] for covariate in book])
 
     def even(self) -> Self:
-        """As many of each arm, so that the smaller has an equal say in a quantile."""
-        size = min(self.sizes) or len(self)
-        return self[
-            np.r_[np.flatnonzero(self.treated)[:size], np.flatnonzero(~self.treated)[:size]]
-        ]
+        """As many of each arm, so that the smaller has an equal say in a quantile.
+        A very small arm is repeated."""
+        size = max(min(self.sizes), min(max(self.sizes), _ROWS_FOR_QUANTILES))
+        arms = (np.flatnonzero(self.treated == arm) for arm in (1, 0))
+        return self[np.concatenate([np.resize(rows, size) for rows in arms if len(rows)])]
 
     def arms(self) -> tuple[Self, Self]:
         return self[~self.treated], self[self.treated]

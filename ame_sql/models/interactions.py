@@ -1,17 +1,17 @@
-"""Finds the products of covariates that a fit's residuals show.
+"""Finds the products and ratios of covariates that a fit's residuals show.
 
 Every pair is tested, so a product is found even where neither covariate has an effect alone, as
 with the XOR of two flags. A product that is found is then tested against every further covariate.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.sample import Floats, Sample
 from ame_sql.models.ridge import Fit, Matrix
-from ame_sql.models.terms import Term, factors
+from ame_sql.models.terms import Ints, Term, factors, ratios
 
 _FALSE_FINDS = 0.05  # expected in a round, where there is nothing to find
 _ROUNDS, _PER_ROUND = 5, 4
@@ -31,6 +31,7 @@ class Search:
         parts = list(factors(covariates, sample))
         width = sum(part.size for part in parts)
         self._rows = slice(max(2_000, int(_MOST_WORK / (width or 1) ** 2)))
+        self._ratios = {term: term.index(sample) for term in ratios(covariates, sample)}
         self._singles = (
             _Columns(parts, sample[self._rows], centred=True) if len(parts) > 1 else None
         )
@@ -43,6 +44,7 @@ class Search:
                 break
             scores = (weights * fitted.residuals)[self._rows]
             candidates = _tested(singles, singles, scores)
+            candidates += _tested_ratios(self._ratios, weights * fitted.residuals)
             if products:
                 known = _Columns(products, self._sample[self._rows], centred=False)
                 candidates += _tested(known, singles, scores)
@@ -102,6 +104,20 @@ def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[flo
         for a, b in np.argwhere(np.triu(is_clear) if first is second else is_clear)
         if not first.terms[a].places & second.terms[b].places
     ]
+
+
+def _tested_ratios(ratios: Mapping[Term, Ints], scores: Floats) -> list[tuple[float, Term]]:
+    """As `_tested`. A ratio that is clear comes before any product, which could only mimic it."""
+    from scipy.special import chdtrc
+
+    found, variances = [], (scores**2 + np.mean(scores**2)) / 2
+    for term, index in ratios.items():
+        statistic = np.sum(
+            np.bincount(index, scores) ** 2 / (np.bincount(index, variances) + 1e-300)
+        )
+        if chdtrc(max(1, term.size - 2), statistic) < _FALSE_FINDS / len(ratios):
+            found.append((round(3 * float(statistic), 1), term))
+    return found
 
 
 def _chosen(candidates: list[tuple[float, Term]], known: Sequence[Term], rows: int) -> list[Term]:

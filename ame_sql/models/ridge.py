@@ -207,7 +207,7 @@ def fit_linear(matrix: Matrix, y: Floats, weights: Floats) -> Fit:
             noise = float(weights @ residuals**2 / weights.sum() * size / (size - used))
     for term in matrix.random:  # its own share of the treated may explain part of it
         variance, shown[term] = _level_variance(matrix, term, residuals, weights)
-        for share in (t for t in matrix.fixed if not t.prior and t.places == term.places):
+        for share in (t for t in matrix.fixed if not t.prior and t.cells == term.cells):
             prior[matrix.spans[share]] = variance
     system, coefficients, residuals = solved()
     if matrix.random:

@@ -7,8 +7,8 @@ evaluated on a sample in Python, and on the packed keys in SQL by the macro `for
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,9 @@ _ROWS_PAST_KNOT = 20
 _MOST_BENDS = 500  # over all measures
 _FEW_VALUES = 6  # a measure with no more is cut between each two, to form products
 _MOST_WHOLE_NUMBERS = 100_000
+_FINE_STEPS, _RATIO_STEPS = 64, 16
+_MOST_IN_RATIOS = 12  # measures
+_HOUR, _DAY = 3_600.0, 86_400.0
 _ROWS_PER_LEVEL = 20
 _MOST_NUMBERS = 12_000_000  # in the matrix of one arm
 _BEND_PRIOR = 0.25  # the prior variance of a ramp's rise, beside that of a level or a line
@@ -46,33 +49,53 @@ class Cells:
         return self.size if self.merged is None else len(self.merged)
 
 
+class Divisor(NamedTuple):
+    """What makes a measure a ratio. Raw values are stored less an origin, so it has both."""
+
+    place: int
+    origin: float
+    numerator_origin: float
+
+
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """The interval between `cuts` that a measure falls in, from 1; 0 for NULL."""
+    """The interval between `cuts` that a measure, or its ratio to another, falls in, from 1.
+    Cell 0 is NULL, and a ratio to what is not positive."""
 
     place: int
     cuts: Sequence[float]
+    divisor: Divisor | None = None
 
     @property
     def size(self) -> int:
         return len(self.cuts) + 2
 
+    def values(self, sample: Values) -> Floats:
+        if not (divisor := self.divisor):
+            return sample.raw[self.place]
+        bottom = sample.raw[divisor.place] + divisor.origin
+        top = sample.raw[self.place] + divisor.numerator_origin
+        return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
+
     def of(self, sample: Values) -> Ints:
-        raw = sample.raw[self.place]
-        return np.where(np.isnan(raw), 0, 1 + np.searchsorted(self.cuts, raw, side="right"))
+        values = self.values(sample)
+        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.cuts, values, side="right"))
 
 
 @dataclass(frozen=True, eq=False)
 class WholeNumbers:
-    """Each whole number from `lowest` as a level, in case the measure is a code such as a store's
-    number. Cell 0 is NULL, and any value out of range."""
+    """Each whole `step` from `lowest` as a level: a day, or a code such as a store's number. In a
+    cycle, such as the days of the week, they repeat. Cell 0 is NULL, and any value out of range."""
 
     place: int
     lowest: float
     size: int
+    step: float = 1.0
+    is_cycle: bool = False
 
     def of(self, sample: Values) -> Ints:
-        cells = np.floor(np.nan_to_num(sample.raw[self.place] - self.lowest, nan=-1) + 1.5)
+        steps = np.floor((sample.raw[self.place] - self.lowest) / self.step + 0.5)
+        cells = 1 + np.nan_to_num(steps % (self.size - 1) if self.is_cycle else steps, nan=-1)
         return np.where((cells > 0) & (cells < self.size), cells, 0).astype(np.intp)
 
 
@@ -110,7 +133,8 @@ class Term:
 
     @property
     def places(self) -> frozenset[int]:
-        return frozenset(factor.place for factor in (*self.cells, *self.ramps))
+        divisors = (f.divisor for f in self.cells if isinstance(f, Steps) and f.divisor)
+        return frozenset(f.place for f in (*self.cells, *self.ramps, *divisors))
 
     @property
     def size(self) -> int:
@@ -163,7 +187,14 @@ class Term:
         cells = np.unravel_index(index, [factor.size for factor in self.cells] or 1)
         for factor, cell in zip(self.cells, map(int, cells), strict=False):
             covariate = book.covariates[factor.place]
-            if cell and isinstance(factor, Steps):
+            if isinstance(factor, Steps) and factor.divisor:
+                parts.append(
+                    f"{covariate.name} / {book.covariates[factor.divisor.place].name} in interval {cell}"
+                )
+            elif cell and isinstance(factor, WholeNumbers):
+                unit = f"on weekday {cell}" if factor.step == _DAY else f"at hour {cell - 1}"
+                parts.append(f"{covariate.name} {unit}")
+            elif cell and isinstance(factor, Steps):
                 parts.append(
                     between(factor.place, *[-math.inf, *factor.cuts, math.inf][cell - 1 : cell + 1])
                 )
@@ -178,7 +209,7 @@ class Term:
 
 def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
     """Each level, and a piecewise-linear curve of each measure, with knots at the sample's
-    quantiles. Whole numbers may be amounts or codes, so they get both."""
+    quantiles. A measure also gets fine levels, which count only where the data clearly show them."""
     measures = {c.place: found for c in covariates if (found := _measure(c, sample))}
     quantiles: Sequence[float] = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
     quantiles = quantiles if len(measures) <= _MOST_BENDS / 2 else ()
@@ -189,7 +220,8 @@ def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
         if c.place in measures:
             terms += _curve(c.place, *measures[c.place], quantiles)
         if c.bins and c.place in measures:
-            terms += _whole_numbers(c.place, measures[c.place][0])
+            values = measures[c.place][0]
+            terms += [*_cycles(c, values), *_fine_levels(c, values)]
     return terms
 
 
@@ -210,6 +242,7 @@ def factors(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
             yield from [Term(ramps=(_ramp(c.place, values, low, high, by_code),))] * int(low < high)
         if by_code is None:
             yield Term((Steps(c.place, cuts.tolist()),))
+            yield from _cycles(c, values)
         else:
             merged = np.where(np.isnan(by_code), 0, 1 + np.searchsorted(cuts, by_code, "right"))
             yield Term((Cells(c.place, len(cuts) + 2, merged),))
@@ -256,10 +289,48 @@ def _curve(
         yield Term(ramps=(_ramp(place, values, low, high, by_code, rise),), prior=_BEND_PRIOR)
 
 
-def _whole_numbers(place: int, values: Floats) -> Iterator[Term]:
-    offsets = values - values[0]
-    if MANY_LEVELS < offsets[-1] < _MOST_WHOLE_NUMBERS and np.allclose(offsets, offsets.round()):
-        yield Term((WholeNumbers(place, float(values[0]), round(offsets[-1]) + 2),))
+def _cycles(covariate: Covariate, values: Floats) -> Iterator[Term]:
+    """A date's day of the week, from Monday, and its hour of the day."""
+    if covariate.bins and covariate.bins.is_time and values[-1] - values[0] > 14 * _DAY:
+        monday = 4 * _DAY - covariate.bins.origin
+        yield Term((WholeNumbers(covariate.place, monday + _DAY / 2, 8, _DAY, True),))
+        if np.ptp((values - monday) % _DAY) > 2 * _HOUR:
+            yield Term((WholeNumbers(covariate.place, monday + _HOUR / 2, 25, _HOUR, True),))
+
+
+def _fine_levels(covariate: Covariate, values: Floats) -> Iterator[Term]:
+    """For what a curve would miss: each day, each whole number, and each narrow quantile."""
+    assert covariate.bins
+    lowest, step = float(values[0]), 1.0
+    if covariate.bins.is_time:
+        lowest, step = lowest - (lowest + covariate.bins.origin) % _DAY + _DAY / 2, _DAY
+    offsets = (values - lowest) / step
+    is_whole = covariate.bins.is_time or np.allclose(offsets, offsets.round())
+    if is_whole and MANY_LEVELS < offsets[-1] < _MOST_WHOLE_NUMBERS:
+        yield Term((WholeNumbers(covariate.place, lowest, round(offsets[-1]) + 3, step),))
+    if len(cuts := _cuts(values, _FINE_STEPS)) > MANY_LEVELS:
+        yield Term((Steps(covariate.place, cuts),))
+
+
+def ratios(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
+    """The quantiles of each ratio of two amounts, such as a balance over its limit."""
+    amounts = []
+    for c in covariates:
+        if c.bins and not c.bins.is_time and (found := _measure(c, sample)):
+            lowest, typical = _quantiles(found[0], (0, 0.1)) + c.bins.origin
+            if lowest >= 0 and len(np.unique(found[0])) > _FEW_VALUES:
+                amounts.append((c.place, c.bins.origin, typical > 0))
+    amounts = sorted(amounts[:_MOST_IN_RATIOS], key=lambda amount: amount[2])
+    for (top, origin, _), (bottom, own, is_positive) in combinations(amounts, 2):
+        steps = Steps(top, (), Divisor(bottom, own, origin))
+        values = np.sort(steps.values(sample))
+        if is_positive and len(known := values[~np.isnan(values)]):
+            yield Term((replace(steps, cuts=_cuts(known, _RATIO_STEPS)),))
+
+
+def _cuts(ascending: Floats, parts: int) -> list[float]:
+    cuts = np.setdiff1d(_quantiles(ascending, (np.arange(1, parts) / parts).tolist()), ascending[0])
+    return list(map(float, cuts))
 
 
 class Curve(NamedTuple):

@@ -63,10 +63,21 @@ CASE{% for end, intercept, slope in pieces[:-1] %} WHEN r{{ place }} < {{ end }}
 
 {% macro cell(factor, book) %}
 {% set r = ("r" ~ factor.place)|name %}
-{% if factor.cuts is defined -%}
-CASE WHEN {{ r }} IS NULL THEN 0{% for cut in factor.cuts %} WHEN {{ r }} < {{ cut }} THEN {{ loop.index }}{% endfor %} ELSE {{ factor.size - 1 }} END
-{%- elif factor.lowest is defined -%}
-CASE WHEN {{ r }} - {{ factor.lowest }} >= {{ -0.5 }} AND {{ r }} - {{ factor.lowest }} < {{ factor.size - 1.5 }} THEN floor({{ r }} - {{ factor.lowest }} + {{ 1.5 }}) ELSE 0 END
+{% if factor.cuts is defined %}
+{% set x %}
+{% if factor.divisor %}(({{ r }} + {{ factor.divisor.numerator_origin }}) / nullif(greatest(r{{ factor.divisor.place }} + {{ factor.divisor.origin }}, 0), 0))
+{%- else %}{{ r }}
+{%- endif %}
+{% endset -%}
+CASE WHEN {{ x }} IS NULL THEN 0 ELSE {{ interval(x, factor.cuts, 1) }} END
+{%- elif factor.lowest is defined %}
+{% set steps %}floor(({{ r }} - {{ factor.lowest }}) / {{ factor.step }} + {{ 0.5 }}){% endset %}
+{% set count = factor.size - 1 %}
+{% if factor.is_cycle -%}
+coalesce(1 + {{ steps }} - floor({{ steps }} / {{ 1.0 * count }}) * {{ count }}, 0)
+{%- else -%}
+CASE WHEN {{ r }} >= {{ factor.lowest - factor.step / 2 }} AND {{ r }} < {{ factor.lowest + (count - 0.5) * factor.step }} THEN least(1 + {{ steps }}, {{ count }}) ELSE 0 END
+{%- endif %}
 {%- elif factor.merged is none %}{{ field(book.covariates[factor.place]) }}
 {%- else %}{{ lookup(factor.merged.tolist(), field(book.covariates[factor.place]), "bigint") }}
 {%- endif %}
@@ -80,7 +91,14 @@ CASE WHEN {{ r }} IS NULL THEN 0 ELSE (least(greatest({{ r }}, {{ of.low }}), {{
 {%- endif %}
 {% endmacro %}
 
+{# `first` plus how many of the cuts are at most x, found by halves. #}
+{% macro interval(x, cuts, first) %}
+{% set half = cuts|length // 2 %}
+{% if cuts -%}
+CASE WHEN {{ x }} < {{ cuts[half] }} THEN {{ interval(x, cuts[:half], first) }} ELSE {{ interval(x, cuts[half + 1:], first + half + 1) }} END
+{%- else %}{{ first }}
+{%- endif %}
+{% endmacro %}
+
 {# The interval between cuts that a score falls in, from 1. #}
-{% macro stratum(score, cuts) -%}
-CASE{% for cut in cuts %} WHEN {{ score }} < {{ cut }} THEN {{ loop.index }}{% endfor %} ELSE {{ cuts|length + 1 }} END
-{%- endmacro %}
+{% macro stratum(score, cuts) %}{{ interval(score, cuts, 1) }}{% endmacro %}
