@@ -188,9 +188,8 @@ class Term:
         for factor, cell in zip(self.cells, map(int, cells), strict=False):
             covariate = book.covariates[factor.place]
             if isinstance(factor, Steps) and factor.divisor:
-                parts.append(
-                    f"{covariate.name} / {book.covariates[factor.divisor.place].name} in interval {cell}"
-                )
+                divisor = book.covariates[factor.divisor.place].name
+                parts.append(f"{covariate.name} / {divisor} in interval {cell}")
             elif cell and isinstance(factor, WholeNumbers):
                 unit = f"on weekday {cell}" if factor.step == _DAY else f"at hour {cell - 1}"
                 parts.append(f"{covariate.name} {unit}")
@@ -209,7 +208,7 @@ class Term:
 
 def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
     """Each level, and a piecewise-linear curve of each measure, with knots at the sample's
-    quantiles. A measure also gets fine levels, which count only where the data clearly show them."""
+    quantiles. A measure also gets fine levels, which count only where the data show them."""
     measures = {c.place: found for c in covariates if (found := _measure(c, sample))}
     quantiles: Sequence[float] = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
     quantiles = quantiles if len(measures) <= _MOST_BENDS / 2 else ()

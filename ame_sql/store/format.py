@@ -348,9 +348,15 @@ def _write_formula(formula: models.Formula) -> Record:
 
     def cells(of: models.Factor) -> Record:
         if isinstance(of, models.Steps):
-            return {"place": of.place, "cuts": list(of.cuts)}
+            divisor = of.divisor and {
+                "place": of.divisor.place,
+                "origin": of.divisor.origin,
+                "numerator_origin": of.divisor.numerator_origin,
+            }
+            return {"place": of.place, "cuts": list(of.cuts), "divisor": divisor}
         if isinstance(of, models.WholeNumbers):
-            return {"place": of.place, "size": of.size, "lowest": of.lowest}
+            steps = {"lowest": of.lowest, "step": of.step, "is_cycle": of.is_cycle}
+            return {"place": of.place, "size": of.size, **steps}
         merged = None if of.merged is None else of.merged.tolist()
         return {"place": of.place, "size": of.size, "merged": merged}
 
@@ -390,9 +396,13 @@ def _read_formula(stored: Record, book: Codebook) -> models.Formula:
 
     def cells(of: Record) -> models.Factor:
         if "cuts" in of:
-            return models.Steps(of["place"], of["cuts"])
+            by = of["divisor"]
+            divisor = by and models.Divisor(by["place"], by["origin"], by["numerator_origin"])
+            return models.Steps(of["place"], of["cuts"], divisor)
         if "lowest" in of:
-            return models.WholeNumbers(of["place"], of["lowest"], of["size"])
+            return models.WholeNumbers(
+                of["place"], of["lowest"], of["size"], of["step"], of["is_cycle"]
+            )
         return models.Cells(of["place"], of["size"], of["merged"] and np.array(of["merged"]))
 
     def ramp(of: Record) -> models.Ramp:
