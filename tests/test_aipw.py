@@ -11,8 +11,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import ame_sql
 from ame_sql.estimation import nuisance
-from ame_sql.models import boosting
-from tests.support import DATA, effect, read
+from tests.support import DATA, effect, invoke, read
 
 GIVEN = {"treatment": "treat", "outcome": "y", "propensity": "e", "predictions": ["mu0", "mu1"]}
 LINEAR = {"propensity_model": LogisticRegression(), "outcome_model": LinearRegression()}
@@ -65,7 +64,7 @@ def test_a_subgroup_without_an_arm_has_no_estimate():
     assert list(zip(found["copy"], found.estimand, strict=True)) == [(0, "E[Y(0)]"), (1, "E[Y(1)]")]
 
 
-def test_boosting_removes_confounding_alike_on_both_engines_and_in_any_order(duck, postgres):
+def test_default_models_remove_confounding_alike_on_both_engines_and_in_any_order(duck, postgres):
     data, found = confounded(), []
     for engine, rows in ((duck, data), (postgres, data[::-1])):
         with ame_sql.aipw(engine.put("d", rows), db=engine.db, covariates="all", folds=2) as result:
@@ -144,7 +143,7 @@ def test_the_overlap_check_acts_and_says_so(engine):
     data = read("aipw_input.csv")
     extreme = ~data.e.between(0.1, 0.9)
     options = {"db": engine.db, "min_propensity": 0.1, **GIVEN}
-    with ame_sql.aipw(engine.put("data", data), **options) as clipped:
+    with ame_sql.aipw(engine.put("data", data), overlap="clip", **options) as clipped:
         expected = data.mu1 + data.treat * (data.y - data.mu1) / data.e.clip(lower=0.1)
         assert list(clipped.scores().gamma1) == pytest.approx(list(expected))
         assert f"{extreme.sum()} of 600" in str(clipped)
@@ -189,22 +188,122 @@ def test_bad_input_is_named(change, options, message):
         ame_sql.aipw(confounded().assign(**change), **{"covariates": "x", **LINEAR} | options)
 
 
+def scored(x, treated, outcome, **options):
+    data = pd.DataFrame(x).add_prefix("x").assign(treated=treated, outcome=outcome)
+    return ame_sql.aipw(data.assign(id=range(len(x))), covariates="all", **options)
+
+
 def test_default_models_do_not_shrink_a_curved_confounder_or_miss_a_product():
-    x = np.random.default_rng(0).uniform(-np.pi, np.pi, (600, 10))
+    x = np.random.default_rng(0).uniform(-np.pi, np.pi, (1200, 10))
     truth = np.sin(x[:, 0]) + x[:, 1] * x[:, 2] / 4
-    y = truth + np.random.default_rng(1).normal(size=600)
-    predicted = boosting.outcome_model(x[:300], y[:300], 0)(x[300:])
-    assert np.polyfit(truth[300:], predicted, 1)[0] > 0.85
-    assert np.mean((predicted - truth[300:]) ** 2) < 0.15
+    y = truth + np.random.default_rng(1).normal(size=1200)
+    predicted = scored(x, np.arange(1200) % 2, y, folds=2).scores().mu0
+    assert np.polyfit(truth, predicted, 1)[0] > 0.85
+    assert np.mean((predicted - truth) ** 2) < 0.15
 
 
 def test_default_models_still_find_what_is_not_additive():
     random = np.random.default_rng(0)
-    x = random.uniform(-1, 1, (4000, 3))
+    x = random.uniform(-1, 1, (5000, 3))
     chance = np.where((np.abs(x[:, 0]) < 0.5) ^ (x[:, 1] > 0.2), 0.85, 0.15)
-    arms = (random.random(4000) < chance).astype(int)
-    assert np.abs(boosting.propensity_model(x, arms, 0)(x)[:, 1] - chance).mean() < 0.1
-    assert np.abs(boosting.outcome_model(x, arms * 1.0, 0)(x) - chance).mean() < 0.1
+    arms = random.random(5000) < chance
+    assert np.abs(scored(x, arms, x[:, 2]).scores().e1 - chance).mean() < 0.1
+    assert np.abs(scored(x, np.arange(5000) % 2, arms).scores().mu0 - chance).mean() < 0.1
+
+
+def test_default_models_take_constant_empty_and_outlying_columns():
+    data = confounded(400).assign(
+        same=1.0, empty=np.nan, none=None, gappy=lambda d: d.x.mask(d.x > 1)
+    )
+    data.loc[0, "x"] = 1e12
+    result = ame_sql.aipw(data.astype({"none": "string"}), covariates="all")
+    assert effect(result, "ATE").estimate == pytest.approx(1, abs=0.25)
+    assert effect(ame_sql.aipw(data.assign(outcome=3), covariates="x"), "ATE").estimate == 0
+
+
+def test_default_models_take_three_arms():
+    ates = ame_sql.aipw(confounded(arms=3), covariates="all").effects().query("estimand == 'ATE'")
+    assert list(ates.estimate) == pytest.approx([1, 2], abs=0.15)
+
+
+def stores(rows=12_000, levels=1_200):
+    """The effect is 1, and better stores treat more."""
+    random = np.random.default_rng(0)
+    store = random.integers(levels, size=rows)
+    quality = random.normal(size=levels)[store]
+    treated = random.random(rows) < 1 / (1 + np.exp(0.5 - 0.8 * quality))
+    outcome = 0.7 * quality + treated + random.normal(size=rows)
+    return pd.DataFrame({"id": range(rows), "store": store, "treated": treated, "outcome": outcome})
+
+
+@pytest.mark.parametrize("kind", [int, str])
+def test_a_confounder_of_many_levels_is_removed_alike_on_both_engines(duck, postgres, kind):
+    data, found = stores(), []
+    data["store"] = data.store if kind is int else "s" + data.store.astype(str)
+    for engine, rows in ((duck, data), (postgres, data[::-1])):
+        with ame_sql.aipw(engine.put("d", rows), db=engine.db, covariates="store") as result:
+            found.append(result.scores())
+    pd.testing.assert_frame_equal(*found, rtol=1e-9, check_dtype=False)
+    assert data.groupby("treated").outcome.mean().diff()[True] > 1.4
+    assert effect(result, "ATT").estimate == pytest.approx(1, abs=0.05)
+
+
+def test_a_fold_is_not_predicted_from_its_own_outcomes_by_level():
+    data, options = stores(3000, 300), {"covariates": "store", "categorical": "store"}
+    before = ame_sql.aipw(data, **options).scores()
+    is_own = before.fold == 0
+    after = ame_sql.aipw(data.assign(outcome=data.outcome + 9 * is_own), **options).scores()
+    pd.testing.assert_frame_equal(*(each[is_own][["e1", "mu0", "mu1"]] for each in (before, after)))
+    flipped = ame_sql.aipw(data.assign(treated=data.treated ^ is_own), **options).scores()
+    assert list(flipped.e1[is_own]) == list(before.e1[is_own])
+
+
+def partly_closed():
+    """Nobody in the zone "closed" is treated. Treatment would harm them, and adds 1 elsewhere."""
+    data = confounded(2400).assign(zone=["closed", "a", "b"] * 800)
+    is_closed = data.zone == "closed"
+    outcome = data.outcome + is_closed * (5 - data.treated)
+    return data.assign(treated=data.treated * ~is_closed, outcome=outcome)
+
+
+def test_only_the_effects_that_need_never_treated_units_are_withheld(engine):
+    data, options = partly_closed(), {"db": engine.db, "covariates": "all"}
+    with ame_sql.aipw(engine.put("d", data), into="s", **options) as result:
+        assert list(result.effects().dropna(subset="estimate").estimand) == ["ATT", "E[Y(0)]"]
+        att = effect(result, "ATT")
+        assert att.estimate == pytest.approx(1, abs=0.1)
+        ates = result.effects(by="zone").query("estimand == 'ATE'")
+        assert list(ates.estimate.isna()) == [False, False, True]
+        assert list(result.scores().status == "unsupported") == list(data.zone == "closed")
+        open_units = result.scores().query("zone != 'closed'")
+        values = result.policy(depth=1).value().value
+        assert list(values[1:]) == pytest.approx(list(open_units[["gamma0", "gamma1"]].mean()))
+    summary = " ".join(str(ame_sql.load("s", db=engine.db)).split())
+    assert "ATE withheld" in summary
+    assert "800 have a chance below 0.01 of treatment" in summary
+    assert "withheld" in invoke("show", "s", "--db", engine.db).output
+
+    data.loc[0, "outcome"] = 1e15
+    with ame_sql.aipw(engine.put("moved", data), **options) as moved:
+        assert effect(moved, "ATT").estimate == pytest.approx(att.estimate, rel=1e-12)
+
+
+def test_a_given_propensity_of_zero_withholds_too():
+    data = partly_closed().assign(e=lambda d: (d.zone != "closed") / 2)
+    result = ame_sql.aipw(data, covariates="all", propensity="e")
+    assert list(result.effects().dropna(subset="estimate").estimand) == ["ATT", "E[Y(0)]"]
+
+
+@pytest.mark.parametrize("given", [{}, {"predictions": ["x", "x"]}])
+def test_a_cutoff_gives_no_number(given):
+    data = confounded(6000).assign(treated=lambda d: d.x > 0)
+    with pytest.raises(ame_sql.InputError, match="do not overlap"):
+        ame_sql.aipw(data, covariates=["x", "plan"], **given)
+
+
+def test_an_arm_is_not_withheld_for_being_rare():
+    data = confounded(8000).assign(treated=lambda d: d.id % 125 == 0)
+    assert ame_sql.aipw(data, covariates="all").effects().estimate.notna().all()
 
 
 def test_scores_never_replace_the_table_that_they_read(engine):

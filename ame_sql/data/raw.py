@@ -154,11 +154,14 @@ def describe(
     columns: Sequence[Column],
     categorical: Collection[str],
     held: "pd.DataFrame | None" = None,
+    levels: int = limits.FEATURE_LEVELS,
 ) -> list[RawColumn]:
-    """Rows that are `held` in Python already need no statement."""
+    """Rows that are `held` in Python already need no statement. A category may have so many
+    `levels`."""
 
     def distinct(column: Column) -> list[Any]:
-        most = max(limits.FEATURE_LEVELS, _FEW_VALUES) + 2
+        is_measure = (column.is_number or column.is_time) and column.name not in categorical
+        most = (limits.FEATURE_LEVELS if is_measure else levels) + 2
         if held is None:
             found = db.records("data/raw_values", rows=rows, column=column, most=most)
             return [row["value"] for row in found]
@@ -170,13 +173,13 @@ def describe(
         ends = values if len(values) <= most else np.append(values[:most], values[-most:])
         return [*ends.tolist(), *[None] * bool(is_null.any())]
 
-    return [_describe(column, distinct(column), column.name in categorical) for column in columns]
+    return [_describe(c, distinct(c), c.name in categorical, levels) for c in columns]
 
 
-def _describe(column: Column, found: Sequence[Any], is_listed: bool) -> RawColumn:
+def _describe(column: Column, found: Sequence[Any], is_listed: bool, levels: int) -> RawColumn:
     """`found` has more values than any limit, or all of them; and any NULL or infinity."""
     is_category = is_listed or not (column.is_number or column.is_time)
-    most = limits.FEATURE_LEVELS if is_category else _FEW_VALUES
+    most = levels if is_category else _FEW_VALUES
     values = [value for value in found if value is not None]
     if math.inf in values or -math.inf in values:
         raise InputError(f"{column.name!r} has infinite values. Make them NULL, or cap them.")

@@ -1,18 +1,21 @@
 """Each unit's doubly robust scores, and the check of overlap."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NotRequired, TypedDict
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Label, spelling, subgroup_labels
-from ame_sql.data.raw import read_raw_units
+from ame_sql.data.raw import RawUnits, read_raw_units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Table, free_names
 from ame_sql.errors import InputError
 from ame_sql.estimation.intervals import ESTIMATE, estimate
 from ame_sql.settings.policy import Aipw
 from ame_sql.sources.source import ROW_NUMBER, Source
+
+_MOST_LEFT_OUT = 0.01  # of the units that an estimand describes
+_LEAST_OVERLAP = 0.1  # the share of some arm's units that must overlap
 
 
 class ScoresDetails(TypedDict):
@@ -41,7 +44,14 @@ class Scored:
 def score(source: Source, settings: Aipw) -> Scored:
     db, units = source.db, read_raw_units(source, settings)
     arms, columns = range(len(units.arms)), units.columns
-    fitted, notes = None, list[str]()
+    if settings.propensity and settings.overlap == "withhold":
+        # The user vouches for these propensities, so a few low ones are no sign of a gap.
+        counts = db.records(
+            "aipw/extreme", table=units.table, arms=arms, floor=settings.min_propensity
+        )
+        if all(row["n_extreme"] <= _MOST_LEFT_OUT * row["n_units"] for row in counts):
+            settings = replace(settings, overlap="clip")
+    fitted, notes, floors = None, list[str](), settings.floors(units.sizes)
     if not (settings.propensity and settings.predictions):
         from ame_sql.estimation.nuisance import cross_fit
 
@@ -55,11 +65,11 @@ def score(source: Source, settings: Aipw) -> Scored:
         table=units.table,
         fitted=fitted,
         arms=arms,
-        floor=settings.min_propensity,
-        trims=settings.overlap == "trim",
+        floors=floors,
+        overlap=settings.overlap,
         carried=list(zip(columns.carried, stored, strict=True)),
     )
-    found = db.record("aipw/overlap", scores=table, arms=arms, floor=settings.min_propensity)
+    found = db.record("aipw/overlap", scores=table, arms=arms, floors=floors)
     sizes = [found[f"n{arm}"] for arm in arms]
     details: ScoresDetails = {
         "id": columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
@@ -75,7 +85,7 @@ def score(source: Source, settings: Aipw) -> Scored:
             for column, name in zip(columns.carried, stored, strict=True)
             if column.ref in source.meanings
         },
-        "overlap": _overlap(found, sizes, settings),
+        "overlap": _overlap(found, sizes, units, settings),
         "n_extreme": found["n_extreme"],
         "n_capped": found["n_capped"] if settings.overlap == "clip" else 0,
         "n_trimmed": found["n_units"] - sum(sizes),
@@ -83,7 +93,7 @@ def score(source: Source, settings: Aipw) -> Scored:
     return Scored(table, details, [*units.notes, *notes])
 
 
-def _overlap(found: Record, sizes: Sequence[int], settings: Aipw) -> str:
+def _overlap(found: Record, sizes: Sequence[int], units: RawUnits, settings: Aipw) -> str:
     """What the check found and did; or an error, where it cannot or may not go on."""
     floor, count = settings.min_propensity, found["n_extreme"]
     if found["n_impossible"] and not floor:
@@ -96,10 +106,28 @@ def _overlap(found: Record, sizes: Sequence[int], settings: Aipw) -> str:
     extreme = f"{count:,} of {found['n_units']:,} unit(s) have a chance below {floor:g} of some arm"
     if settings.overlap == "error":
         raise InputError(f"{extreme}. Set overlap to 'clip' or 'trim', or lower min_propensity.")
-    if count == found["n_units"] or min(sizes) < 2:
+    # On either side of a cutoff, a few units seem to overlap only because the model is smooth.
+    is_apart = settings.overlap == "withhold" and all(
+        size < _LEAST_OVERLAP * whole for size, whole in zip(sizes, units.sizes, strict=True)
+    )
+    if is_apart or count == found["n_units"] or min(sizes) < 2:
         raise InputError(
             f"The arms do not overlap: {extreme}. Look for a covariate that gives away the "
             "treatment, or for a very rare arm lower min_propensity."
+            + " If the other units were in an experiment, set overlap to 'trim'."
+            * is_apart
+        )
+    if settings.overlap == "withhold":
+        names = ["control", "treatment"] if len(sizes) == 2 else [f"arm {n}" for n in units.names]
+        lacking = " and ".join(
+            f"{found[f'n_below{arm}']:,} have a chance below {least:.2g} of {names[arm]}"
+            for arm, least in enumerate(settings.floors(units.sizes))
+            if found[f"n_below{arm}"]
+        )
+        return (
+            f"Of {found['n_units']:,} units, {lacking}. The data cannot show their effects, so "
+            "effects and rules leave them out, and an estimand is withheld if they are more than "
+            "a few of its units. overlap='trim' describes only the units that overlap."
         )
     if settings.overlap == "trim":
         return f"{extreme}. They were trimmed, so the effects describe the other {sum(sizes):,}."
@@ -132,19 +160,32 @@ def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None
 def _effects(found: Record, arms: Sequence[Label]) -> Iterator[Record]:
     """Each arm against the control, then each arm's mean outcome were everyone in it."""
 
-    def row(estimand: str, moments: str, arm: int, needed: Sequence[int]) -> Record:
+    def row(estimand: str, moments: str, arm: int, n: int, shown: int, wanted: int) -> Record:
+        """The moments are over `n` units. It describes `shown` of the `wanted` units."""
+        if moments == "mean":
+            control = found[f"scored_controls{arm}"]
+            treated = found[f"own{arm}"] if arm else n - control
+            least = found[f"own{arm}"]
+        else:
+            treated, control = found[f"treated{arm}"], found[f"controls{arm}"]
+            least = min(treated, control)
         # Without units of an arm there is only the model's guess, whose error is not known.
-        is_known = min(found[f"n{each}"] for each in needed) >= 2
+        # Leaving out half the root of n units moves a mean by about half its standard error.
+        is_known = least >= 2 and wanted - shown <= max(_MOST_LEFT_OUT * wanted, wanted**0.5 / 2)
+        known = estimate({**found, "n": n}, f"{moments}{arm}") if is_known else {}
         return {
             "estimand": estimand,
             "arm": spelling(arms[arm]),
-            **(estimate(found, f"{moments}{arm}") if is_known else dict.fromkeys(ESTIMATE)),
-            "n_treated": found[f"n{arm}"] if arm else found["n"] - found["n0"],
-            "n_control": found["n0"],
+            **dict.fromkeys(ESTIMATE) | known,
+            "n_treated": treated,
+            "n_control": control,
         }
 
     for arm in range(1, len(arms)):
-        for estimand in ("ATE", "ATT", "ATC"):
-            yield row(estimand, estimand, arm, (0, arm))
+        n = found[f"compared{arm}"]
+        yield row("ATE", "ATE", arm, n, n, found["n"])
+        yield row("ATT", "ATT", arm, n, found[f"treated{arm}"], found[f"n{arm}"])
+        yield row("ATC", "ATC", arm, n, found[f"controls{arm}"], found["n0"])
     for arm, label in enumerate(arms):
-        yield row(f"E[Y({spelling(label)})]", "mean", arm, (arm,)) | {"p_value": None}
+        n = found[f"scored{arm}"]
+        yield row(f"E[Y({spelling(label)})]", "mean", arm, n, n, found["n"]) | {"p_value": None}

@@ -9,92 +9,180 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 from threadpoolctl import threadpool_limits
 
-from ame_sql.data.raw import RawUnits, describe, values_of
-from ame_sql.data.sample import Arrays, Floats, download, draw_cuts, in_runs, upload
+from ame_sql.data import limits
+from ame_sql.data.codebook import Covariate
+from ame_sql.data.levels import Bins
+from ame_sql.data.raw import RawColumn, RawUnits, describe, values_of
+from ame_sql.data.sample import Arrays, Floats, Sample, Values, download, draw_cuts, in_runs, upload
 from ame_sql.db.database import Database
-from ame_sql.db.values import Table, nested
+from ame_sql.db.values import Sql, Table, nested
 from ame_sql.errors import InputError, listing
-from ame_sql.models.boosting import MANY_UNITS, Predictor, outcome_model, propensity_model
-from ame_sql.models.estimators import fresh_copy, running
 from ame_sql.models.features import Features, count_features
+from ame_sql.models.flexible import Predictor, outcome_model, propensity_model
+from ame_sql.models.ridge import treated_share_terms
+from ame_sql.models.terms import Term, main_terms, rows_to_fit
 from ame_sql.settings.policy import Aipw
 
 log = logging.getLogger("ame_sql.progress")
 
-SAMPLE_UNITS = 200_000  # over all arms
+SAMPLE_UNITS = 200_000  # over all arms, for the user's models
 BATCH_NUMBERS = 5_000_000
 _SAMPLE_NUMBERS = 20_000_000
+_DEFAULT_UNITS = 50_000  # over all arms, for the default models
+_MANY_UNITS = 20_000  # with fewer, threads slow a model down
 _LEAST_TO_FIT = 10  # units of each arm, outside any fold
-
-
-@dataclass(frozen=True)
-class _Models:
-    """One fold's models."""
-
-    propensity: Predictor | None
-    outcomes: Sequence[Predictor]
-
-    def predict(self, matrix: Floats) -> dict[str, Floats]:
-        chances: Any = self.propensity(matrix).T if self.propensity else []
-        return {f"e{arm}": chance for arm, chance in enumerate(chances)} | {
-            f"mu{arm}": outcome(matrix) for arm, outcome in enumerate(self.outcomes)
-        }
 
 
 def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, list[str]]:
     """A table of `row_index` with whichever of e<arm> and mu<arm> were not given; and notes."""
     rows, columns = nested(db.sql("data/raw_usable", table=units.table)), units.columns
     assert columns.id
-    features = [f.as_measure() for f in describe(db, rows, columns.covariates, columns.categorical)]
-    width = count_features(features, "covariates")
-    most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // len(units.arms)
+    described = describe(db, rows, columns.covariates, columns.categorical, levels=limits.LEVELS)
+    features, n_arms = [feature.as_measure() for feature in described], len(units.arms)
+    covariates = [_covariate(place, feature) for place, feature in enumerate(features)]
+    has_own = settings.propensity_model is not None or settings.outcome_model is not None
+    width = count_features(features, "covariates") if has_own else len(features)
+    most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // n_arms
+    fits_outcomes = not settings.predictions and settings.outcome_model is None
+    if fits_outcomes or not (settings.propensity or settings.propensity_model is not None):
+        usual = rows_to_fit(covariates, _DEFAULT_UNITS // n_arms)
+        most = min(most, usual) if has_own else usual
     values = {"rows": rows, "features": features, "units": units}
-    sample = download(
-        db, "data/raw_sample", cuts=draw_cuts(columns.id, units.sizes, most), **values
-    )
-    sampled = values_of(features, sample)
-    terms = Features.of_raw(features, sampled)
-    matrix = terms.matrix(sampled, as_given=True)
+    drawn = download(db, "data/raw_sample", cuts=draw_cuts(columns.id, units.sizes, most), **values)
+    sample = _sample(features, drawn)
+    shares = []
+    for term in main_terms(covariates, sample) if fits_outcomes else ():
+        if term.is_random:
+            shares += _shares(db, rows, features[term.cells[0].place], term, sample)
+    learner = _Learner(settings, covariates, shares, Features.of_raw(features, sample))
 
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
-        step = BATCH_NUMBERS // (width + 2 * len(units.arms))
+        step = BATCH_NUMBERS // (width + 2 * n_arms)
         everyone = db.sql("data/raw_sample", cuts=None, **values)
         starts = range(0, units.table.rows, step)
         for done, found in enumerate(in_runs(db, everyone, "row_index", starts)):
             log.info("Scoring the units", extra={"share": done * step / units.table.rows})
-            batch = terms.matrix(values_of(features, found), as_given=True)
-            yield {"row_index": found["row_index"], **_predict(models, batch, found["fold"])}
+            predicted = _predict(models, _sample(features, found), found["fold"])
+            yield {"row_index": found["row_index"], **predicted}
 
-    with threadpool_limits(1 if len(matrix) < MANY_UNITS else settings.threads):
-        fitted = upload(db, batches(_fit(units, settings, matrix, sample)))
+    with threadpool_limits(1 if len(sample) < _MANY_UNITS else settings.threads, "openmp"):
+        fitted = upload(db, batches(_fit(units, learner, sample, drawn)))
 
     notes = []
     if max(units.sizes) > most:
-        notes.append(f"The models were fitted on a seeded sample of {len(matrix):,} units.")
+        notes.append(f"The models were fitted on a seeded sample of {len(sample):,} units.")
     if gappy := [feature.name for feature in features if feature.has_nulls]:
         notes.append(f"The models mark the NULLs of {listing(gappy, 10)} with indicators.")
     return fitted, notes
 
 
-def _predict(models: Sequence[_Models], matrix: Floats, folds: Floats) -> Arrays:
+def _covariate(place: int, feature: RawColumn) -> Covariate:
+    bins = None if feature.is_category else Bins([], feature.column.is_time, 0)
+    return Covariate(feature.name, feature.values or [1], feature.has_nulls, 1.0, bins, place)
+
+
+def _sample(features: Sequence[RawColumn], found: Arrays) -> Sample:
+    values = values_of(features, found)
+    return Sample(values.codes, values.raw, found["arm"] > 0, found["y"], [], None)
+
+
+def _shares(db: Database, rows: Sql, feature: RawColumn, term: Term, sample: Sample) -> list[Term]:
+    """The outcome model's lines in how often each level of a many-level covariate is in each arm.
+
+    They count the arms of the whole table, though no outcome. A unit's own arm says something of
+    its level that the other folds do not, and a model without that would stay confounded.
+    """
+    found = download(db, "aipw/levels", rows=rows, feature=feature)
+    levels = replace(term.cells[0], place=0).of(Values.of([found["level"]], [feature.is_category]))
+    counts = np.zeros((found["arm"].max() + 1, term.size))
+    np.add.at(counts, (found["arm"], levels), found["n"])
+    total = counts.sum(axis=0)
+    return [line for own in counts[1:] for line in treated_share_terms(term, total, own, sample)]
+
+
+@dataclass(frozen=True)
+class _Learner:
+    """Fits the default models, or the user's."""
+
+    settings: Aipw
+    covariates: Sequence[Covariate]
+    shares: Sequence[Term]
+    features: Features  # of the user's models
+
+    def matrix(self, rows: Sample) -> Floats:
+        return self.features.matrix(rows, as_given=True)
+
+    def propensity(self, sample: Sample, arms: Floats, shift: Floats) -> Predictor:
+        settings = self.settings
+        if settings.propensity_model is None:
+            fitted = propensity_model(self.covariates, sample, arms)
+        else:
+            from ame_sql.models.estimators import fresh_copy, running
+
+            with running("propensity_model"):
+                model = fresh_copy(settings.propensity_model, settings.seed)
+                model.fit(self.matrix(sample), arms)
+
+            def fitted(rows: Sample, /) -> Floats:
+                return _checked("propensity_model", model.predict_proba, self.matrix(rows)).T
+
+        def predict(rows: Sample) -> Floats:
+            chances = fitted(rows) * shift[:, None]
+            return np.asarray(chances / chances.sum(axis=0))
+
+        return predict
+
+    def outcomes(self, samples: Sequence[Sample], is_binary: bool) -> Predictor:
+        if self.settings.outcome_model is not None:
+            models = [self._own_outcome(own, is_binary) for own in samples]
+            return lambda rows: np.array([model(rows) for model in models])
+        fitted = outcome_model(self.covariates, samples, self.shares)
+        return (lambda rows: np.clip(fitted(rows), 0, 1)) if is_binary else fitted
+
+    def _own_outcome(self, sample: Sample, is_binary: bool) -> Predictor:
+        from sklearn.base import is_classifier
+
+        from ame_sql.models.estimators import fresh_copy, running
+
+        if not np.ptp(sample.y):
+            return lambda rows: np.full(len(rows), sample.y[0])
+        with running("outcome_model"):
+            model = fresh_copy(self.settings.outcome_model, self.settings.seed)
+            classifies = is_classifier(model)
+            if classifies and not (is_binary and hasattr(model, "predict_proba")):
+                raise InputError(
+                    "outcome_model is a classifier, which needs a binary outcome and "
+                    "predict_proba. Give a regressor."
+                )
+            model.fit(self.matrix(sample), sample.y)
+        if classifies:
+            return lambda r: _checked("outcome_model", model.predict_proba, self.matrix(r))[:, 1]
+        return lambda r: _checked("outcome_model", model.predict, self.matrix(r)).ravel()
+
+
+_Models = dict[str, Predictor]  # one fold's, by the prefix of their columns
+
+
+def _predict(models: Sequence[_Models], sample: Sample, folds: Floats) -> Arrays:
     columns: dict[str, Floats] = {}
     for fold in np.unique(folds):
-        rows = folds == fold
-        for name, values in models[fold].predict(matrix[rows]).items():
-            columns.setdefault(name, np.empty(len(matrix)))[rows] = values
+        rows = np.flatnonzero(folds == fold)
+        own = sample[rows]
+        for prefix, model in models[fold].items():
+            for arm, values in enumerate(model(own)):
+                columns.setdefault(f"{prefix}{arm}", np.empty(len(sample)))[rows] = values
     return columns
 
 
-def _fit(units: RawUnits, settings: Aipw, matrix: Floats, sample: Arrays) -> list[_Models]:
-    """Each fold's models. Propensities come first, so that no trimmed outcome is learned from."""
-    arms, y, n_arms = sample["arm"], sample["y"], len(units.arms)
-    outside = [sample["fold"] != fold for fold in range(settings.folds)]
+def _fit(units: RawUnits, learner: _Learner, sample: Sample, drawn: Arrays) -> list[_Models]:
+    """Each fold's models. Propensities come first, so that no left-out outcome is learned from."""
+    settings, arms, n_arms = learner.settings, drawn["arm"], len(units.arms)
+    outside = [drawn["fold"] != fold for fold in range(settings.folds)]
     # Arms that were sampled at different rates have their odds shifted by the rates' ratio.
     shift = np.array(units.sizes) / np.bincount(arms)
-    models = []
+    models: list[_Models] = [{} for _ in outside]
     for fold, rows in enumerate(outside):
         log.info("Fitting the models", extra={"share": fold / settings.folds / 2})
         counts = np.bincount(arms[rows], minlength=n_arms)
@@ -104,70 +192,36 @@ def _fit(units: RawUnits, settings: Aipw, matrix: Floats, sample: Arrays) -> lis
                 f"{counts.min()} unit(s) outside one of the folds, and a model needs "
                 f"{_LEAST_TO_FIT}. Use more folds, merge or leave out that arm, or match instead."
             )
-        fit = not settings.propensity and _propensity(settings, matrix[rows], arms[rows], shift)
-        models.append(_Models(fit or None, []))
+        if not settings.propensity:
+            models[fold]["e"] = learner.propensity(sample[rows], arms[rows], shift)
     if settings.predictions:
         return models
 
-    kept, is_binary = np.ones(len(y), dtype=bool), units.is_binary
-    if settings.overlap == "trim":
-        chances = sample if settings.propensity else _predict(models, matrix, sample["fold"])
-        lowest = np.min([chances[f"e{arm}"] for arm in range(n_arms)], axis=0)
-        kept = lowest >= settings.min_propensity
-        is_binary = bool(np.isin(y[kept], (0, 1)).all())
+    kept, is_binary = np.ones(len(sample), dtype=bool), units.is_binary
+    if settings.overlap in ("trim", "withhold"):
+        chances = drawn if settings.propensity else _predict(models, sample, drawn["fold"])
+        floors = enumerate(settings.floors(units.sizes))
+        is_open = np.array([chances[f"e{arm}"] >= floor for arm, floor in floors])
+        # A unit counts if it is in some comparison of its own arm with another.
+        needed = n_arms if settings.overlap == "trim" else 2
+        kept = is_open[arms, np.arange(len(arms))] & (is_open.sum(axis=0) >= needed)
+        is_binary = bool(np.isin(sample.y[kept], (0, 1)).all())
     for fold, rows in enumerate(outside):
         log.info("Fitting the models", extra={"share": 0.5 + fold / settings.folds / 2})
-        by_arm = [rows & kept & (arms == arm) for arm in range(n_arms)]
-        if min(map(np.count_nonzero, by_arm)) < _LEAST_TO_FIT:
+        by_arm = [sample[rows & kept & (arms == arm)] for arm in range(n_arms)]
+        if min(map(len, by_arm)) < _LEAST_TO_FIT:
             raise InputError(
-                f"The arms do not overlap: trimming leaves {kept.sum():,} of {len(y):,} unit(s), "
-                "too few of some arm to fit a model on. Look for a covariate that gives away the "
-                "treatment, or for a very rare arm lower min_propensity."
+                f"The arms do not overlap: {kept.sum():,} of {len(kept):,} unit(s) could be in "
+                "either, too few of some arm to fit a model on. Look for a covariate that gives "
+                "away the treatment, or for a very rare arm lower min_propensity."
             )
-        outcomes = [_outcome(settings, matrix[own], y[own], is_binary) for own in by_arm]
-        models[fold] = replace(models[fold], outcomes=outcomes)
+        models[fold]["mu"] = learner.outcomes(by_arm, is_binary)
     return models
 
 
-def _propensity(settings: Aipw, matrix: Floats, arms: Floats, shift: Floats) -> Predictor:
-    if settings.propensity_model is None:
-        fitted = propensity_model(matrix, arms, settings.seed)
-    else:
-        with running("propensity_model"):
-            model = fresh_copy(settings.propensity_model, settings.seed)
-            model.fit(matrix, arms)
-        fitted = model.predict_proba
+def _checked(option: str, predict: Any, matrix: Floats) -> Floats:
+    from ame_sql.models.estimators import running
 
-    def predict(rows: Floats) -> Floats:
-        chances = _checked("propensity_model", fitted, rows) * shift
-        return np.asarray(chances / chances.sum(axis=1, keepdims=True))
-
-    return predict
-
-
-def _outcome(settings: Aipw, matrix: Floats, y: Floats, is_binary: bool) -> Predictor:
-    if not np.ptp(y):
-        return lambda rows: np.full(len(rows), y[0])
-    if settings.outcome_model is None:
-        boosted = outcome_model(matrix, y, settings.seed)
-        bounds = (0, 1) if is_binary else (-np.inf, np.inf)
-        return lambda rows: np.clip(boosted(rows), *bounds)
-
-    with running("outcome_model"):
-        model = fresh_copy(settings.outcome_model, settings.seed)
-        classifies = is_classifier(model)
-        if classifies and not (is_binary and hasattr(model, "predict_proba")):
-            raise InputError(
-                "outcome_model is a classifier, which needs a binary outcome and predict_proba. "
-                "Give a regressor."
-            )
-        model.fit(matrix, y)
-    if classifies:
-        return lambda rows: _checked("outcome_model", model.predict_proba, rows)[:, 1]
-    return lambda rows: _checked("outcome_model", model.predict, rows).ravel()
-
-
-def _checked(option: str, predict: Predictor, matrix: Floats) -> Floats:
     with running(option):
         predicted = np.asarray(predict(matrix), dtype=float)
     if not np.isfinite(predicted).all():

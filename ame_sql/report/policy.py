@@ -9,8 +9,6 @@ from ame_sql.report.text import Verbatim, named, printable, sectioned, source_of
 from ame_sql.store.record import PolicyRun, Run, ScoresRun
 from ame_sql.store.tables import Finished
 
-_DEFAULT_MODEL = "additive fit and gradient boosting"
-
 
 def summarize_scores(finished: Finished[ScoresRun]) -> str:
     run, small, prefix = finished.run, finished.summaries, finished.prefix
@@ -26,7 +24,7 @@ def summarize_scores(finished: Finished[ScoresRun]) -> str:
     arms = [f"in arm {name}" for name in details["names"]] if has_many else ["control", "treated"]
     sizes = zip(arms, details["sizes"], strict=True)
     models = [
-        f"{role}: {'your own' if settings[given] else settings[model] or _DEFAULT_MODEL}"
+        f"{role}: {'your own' if settings[given] else settings[model] or 'the default'}"
         for role, given, model in (
             ("Propensity", "propensity", "propensity_model"),
             ("Outcome", "predictions", "outcome_model"),
@@ -118,6 +116,8 @@ def _signed(number: float, digits: int) -> str:
 
 
 def _cells(row: Record) -> list[str]:
+    if row["estimate"] is None:
+        return ["withheld", "", "no overlap"]
     span = f"{row['ci_low']:.5g} to {row['ci_high']:.5g}"
     return [f"{row['estimate']:.5g}", f"{row['std_error']:.3g}", span]
 

@@ -122,10 +122,11 @@ class Aipw(Learning):
     predictions: Names = option(
         COLUMNS, "Your own predicted outcomes: a column for each arm, control first.", default=()
     )
-    overlap: Literal["clip", "trim", "error"] = option(
+    overlap: Literal["withhold", "clip", "trim", "error"] = option(
         CHOICE,
-        "Where a propensity is below min_propensity: cap the weight, leave the unit out, or stop.",
-        default="clip",
+        "Where a propensity is below min_propensity: withhold the effects that need such units, "
+        "cap the weight, leave the unit out, or stop.",
+        default="withhold",
     )
     min_propensity: float = option(
         number(0, 0.5), "The least chance of an arm that counts as overlap.", default=0.01
@@ -143,6 +144,12 @@ class Aipw(Learning):
             raise InputError(
                 "covariates is required: the pre-treatment columns to adjust for, or 'all'."
             )
+
+    def floors(self, sizes: Sequence[int]) -> list[float]:
+        """Each arm's least propensity. An arm is not withheld merely for being rare."""
+        if self.overlap != "withhold":
+            return [self.min_propensity] * len(sizes)
+        return [self.min_propensity * min(1, 4 * size / sum(sizes)) for size in sizes]
 
 
 class RuleOptions(Options):

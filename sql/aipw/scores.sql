@@ -1,10 +1,12 @@
 {# The table `scores`. gamma<a> is a unit's doubly robust score for arm a: the predicted outcome,
-   plus, if the unit is in that arm, its residual over its propensity. #}
+   plus, if the unit is in that arm, its residual over its propensity. An unsupported unit has
+   no score for an arm that it had almost no chance of. #}
 WITH units AS (
     SELECT *, CASE
         WHEN arm IS NULL OR y IS NULL THEN 'missing'
-{% if trims %}
-        WHEN least({% for arm in arms %}e{{ arm }}{% if not loop.last %}, {% endif %}{% endfor %}) < {{ floor }} THEN 'trimmed'
+{% if overlap in ("trim", "withhold") %}
+        WHEN {% for arm in arms %}e{{ arm }} < {{ floors[arm] }}{% if not loop.last %} OR {% endif %}{% endfor +%}
+            THEN {% if overlap == "trim" %}'trimmed'{% else %}'unsupported'{% endif +%}
 {% endif %}
         ELSE 'scored'
     END AS status
@@ -17,8 +19,8 @@ SELECT unit_id, arm, y AS outcome, status, fold
 {%- for arm in arms %}, e{{ arm }}{% endfor %}
 {%- for arm in arms %}, mu{{ arm }}{% endfor %}
 {%- for arm in arms %},
-    CASE WHEN status = 'scored' THEN mu{{ arm }}
-        + CASE WHEN arm = {{ arm }} THEN (y - mu{{ arm }}) / nullif(greatest(e{{ arm }}, {{ floor }}), 0) ELSE 0 END
+    CASE WHEN status = 'scored' OR (status = 'unsupported' AND e{{ arm }} >= {{ floors[arm] }}) THEN mu{{ arm }}
+        + CASE WHEN arm = {{ arm }} THEN (y - mu{{ arm }}) / nullif(greatest(e{{ arm }}, {{ floors[arm] }}), 0) ELSE 0 END
     END AS gamma{{ arm }}
 {%- endfor %}
 {%- for column, stored in carried %},
