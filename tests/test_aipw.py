@@ -276,7 +276,7 @@ def test_only_the_effects_that_need_never_treated_units_are_withheld(engine):
         assert list(ates.estimate.isna()) == [False, False, True]
         assert list(result.scores().status == "unsupported") == list(data.zone == "closed")
         open_units = result.scores().query("zone != 'closed'")
-        values = result.policy(depth=1).value().value
+        values = result.policy(depth=1).value().estimate
         assert list(values[1:]) == pytest.approx(list(open_units[["gamma0", "gamma1"]].mean()))
     summary = " ".join(str(ame_sql.load("s", db=engine.db)).split())
     assert "ATE withheld" in summary

@@ -32,6 +32,7 @@ BATCH_NUMBERS = 5_000_000
 _SAMPLE_NUMBERS = 20_000_000
 _DEFAULT_UNITS = 50_000  # over all arms, for the default models
 _MANY_UNITS = 20_000  # with fewer, threads slow a model down
+_SHARE_PRIOR = 2.0  # wide, since an arm's own residuals hardly show these lines
 _LEAST_TO_FIT = 10  # units of each arm, outside any fold
 
 
@@ -99,7 +100,9 @@ def _shares(db: Database, rows: Sql, feature: RawColumn, term: Term, sample: Sam
     counts = np.zeros((found["arm"].max() + 1, term.size))
     np.add.at(counts, (found["arm"], levels), found["n"])
     total = counts.sum(axis=0)
-    return [line for own in counts[1:] for line in treated_share_terms(term, total, own, sample)]
+    lines = [line for own in counts[1:] for line in treated_share_terms(term, total, own, sample)]
+    # A whole number's lines count only if its values prove to be levels.
+    return [replace(line, prior=_SHARE_PRIOR) for line in lines] if feature.is_category else lines
 
 
 @dataclass(frozen=True)
