@@ -171,9 +171,9 @@ def calendar(random, rows=8_000):
     """Offers and sales rise at weekends, in two short sales a year, and after a relaunch."""
     day = pd.Timestamp("2022-01-01") + pd.to_timedelta(random.integers(730, size=rows), "D")
     data = people(random, rows)[["age", "region", "city"]].assign(ordered_on=day)
-    weekend, relaunched = day.dayofweek >= 5, day >= "2023-03-14"
-    sale = np.isin(day.dayofyear, [*range(190, 200), *range(325, 337)])
-    season = np.cos(2 * np.pi * day.dayofyear.to_numpy() / 365)
+    weekend, relaunched = day.day_of_week >= 5, day >= "2023-03-14"
+    sale = np.isin(day.day_of_year, [*range(190, 200), *range(325, 337)])
+    season = np.cos(2 * np.pi * day.day_of_year.to_numpy() / 365)
     mean = 0.5 * weekend + 1.2 * sale + 0.5 * relaunched + 0.4 * season + 0.2 * data.age
     logit = 0.8 * weekend + 1.3 * sale + 0.6 * relaunched + 0.3 * season
     return study(random, data, logit, 0.2, mean, 0.2, normal)

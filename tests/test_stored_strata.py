@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 
 import ame_sql
+from tests.support import effect
 from tests.test_audit_sql import assert_repeats, rows_of
 
 
@@ -55,6 +56,24 @@ def test_the_query_repeats_the_strata(engine, size, options):
     found = found[found.status != "holdout"]
     assert set(found.iteration) == {1}
     assert found.group_id.nunique() == len(found.groupby(["r1", "group_id"])) == 2
+
+
+@pytest.mark.spark
+def test_the_query_repeats_a_score_on_a_weekday_and_a_ratio(engine):
+    random, n = np.random.default_rng(1), 6_000
+    limit, used = random.lognormal(8, 1, n).round(), random.random(n)
+    day = pd.Timestamp("2022-01-01") + pd.to_timedelta(random.integers(730, size=n), "D")
+    pull = 2.0 * (day.day_of_week >= 5) + 2.0 * (used > 0.7)
+    data = pd.DataFrame({"id": range(n), "day": day, "cap": limit, "owed": (limit * used).round(2)})
+    data["treated"] = (random.random(n) < expit(pull - 2)) * 1
+    data["outcome"] = pull + random.normal(size=n)
+    ame_sql.flame(engine.put("people", data), db=engine.db, into="m", covariates="all")
+    loaded = ame_sql.load("m", db=engine.db)
+    assert abs(effect(loaded).estimate) < 3 * effect(loaded).std_error
+    stored = engine.sql("SELECT design FROM m_run")[0][0]
+    assert '"is_cycle": true' in stored
+    assert '"numerator_origin"' in stored
+    assert_repeats(engine, loaded)
 
 
 def test_the_report_shows_the_strata(duck, tmp_path):

@@ -35,8 +35,12 @@ DESIGNS = {
 }
 
 
-@pytest.mark.parametrize("design", DESIGNS)
-@pytest.mark.parametrize(("column", "value"), [("outcome", 1e15), ("age", 999_999_999.0)])
+# A propensity score is fitted on every unit's covariates, so an age may move the strata.
+CHANGES = [(design, "outcome", 1e15) for design in DESIGNS]
+CHANGES += [(design, "age", 999_999_999.0) for design in DESIGNS if design != "flame"]
+
+
+@pytest.mark.parametrize(("design", "column", "value"), CHANGES)
 @settings(max_examples=2)
 @given(seed=st.integers(1, 10**6), is_treated=st.booleans())
 @example(seed=7, is_treated=True)

@@ -157,7 +157,8 @@ def _rows(
             level = level_text(covariate.label(code))
             row = balance_row(covariate.name, level, moments[:2], moments[2:], targets)
             if len(covariate.labels) > MANY_LEVELS and row["verdict"]:
-                row["verdict"] = verdict(max(0.0, abs(row["smd_matched"]) - chance))
+                smd = row["smd_matched"] - max(-chance, min(row["smd_matched"], chance))
+                row |= {"smd_matched": smd, "verdict": verdict(smd)}
             yield row
 
 

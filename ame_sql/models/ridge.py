@@ -201,20 +201,34 @@ def fit_linear(matrix: Matrix, y: Floats, weights: Floats) -> Fit:
         coefficients = system.solve(moments)
         return system, coefficients, y - matrix.times(coefficients)
 
-    for _ in range(2):
-        system, coefficients, residuals = solved()
-        if size > 2 * (used := system.freedom().sum()):
-            noise = float(weights @ residuals**2 / weights.sum() * size / (size - used))
+    def noise_left() -> float:
+        system, _, residuals = solved()
+        if size <= 2 * (used := system.freedom().sum()):
+            return noise
+        return float(weights @ residuals**2 / weights.sum() * size / (size - used))
+
+    # A product shares only what the main terms leave, so that they still serve its empty cells.
+    is_product = np.zeros(matrix.width, dtype=bool)
+    for term in matrix.fixed:
+        is_product[matrix.spans[term]] = len(term.places) > 1
+    of_products, prior[is_product] = prior[is_product], 0
+    noise = noise_left()
+    prior[is_product] = of_products * max(noise / (total or 1), 1e-4)
+    noise = noise_left()
+    system, coefficients, residuals = solved()
     for term in matrix.random:  # its own share of the treated may explain part of it
         variance, shown[term] = _level_variance(matrix, term, residuals, weights)
         for share in (t for t in matrix.fixed if not t.prior and t.cells == term.cells):
             prior[matrix.spans[share]] = variance
-    system, coefficients, residuals = solved()
+    if any(not term.prior for term in matrix.fixed):
+        system, coefficients, residuals = solved()
     if matrix.random:
         for term in matrix.random:
             prior[matrix.spans[term]] = _level_variance(matrix, term, residuals, weights)[0]
-        noise = max(noise - sum(prior[matrix.spans[t].start] for t in matrix.random), noise / 100)
-        system, coefficients, residuals = solved()
+        if largest := max(prior[matrix.spans[term].start] for term in matrix.random):
+            noise = max(noise - largest, noise / 100)
+            noise = noise_left()
+            system, coefficients, residuals = solved()
     clear = frozenset(filter(shown.get, shown))
     return Fit(system, coefficients, residuals, noise, clear, weights @ weights / weights.sum())
 
