@@ -1,16 +1,16 @@
 """The public functions. A method's keywords are the options that its settings declare."""
 
-import os
 from typing import Any, Literal, overload
 
 from ame_sql.design.profiles import outcome_label
-from ame_sql.errors import InputError, refuse_credentials
+from ame_sql.errors import InputError
 from ame_sql.progress import showing_progress
 from ame_sql.results.learned import Policy, Scores
 from ame_sql.results.match import Result
 from ame_sql.results.repeats import Comparison, Shuffles
 from ame_sql.runner import comparing, life_cycle
 from ame_sql.settings import Dame, Exact, Flame, FromGroups, Nearest, Optimal, Settings
+from ame_sql.settings.common import hide_secrets
 from ame_sql.settings.options import as_function, choice
 from ame_sql.settings.policy import Aipw, PolicyTree
 from ame_sql.settings.registry import REGISTRY
@@ -80,9 +80,7 @@ def load(
     `kind` refuses any other kind of result, and tells a type checker what to expect; without it,
     a type checker expects a match.
     """
-    if isinstance(source, str | os.PathLike):
-        refuse_credentials(os.fspath(source), "source")
-    finished = tables.load(prefix, db, source)
+    finished = tables.load(prefix, db, hide_secrets(source))
     called = LAYOUTS[finished.run.kind].called
     if kind is not None and choice(*LAYOUTS).check("kind", kind) != finished.run.kind:
         raise InputError(f"{prefix!r} holds {called}. Change kind, or leave it out.")

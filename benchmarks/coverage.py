@@ -62,7 +62,7 @@ class Interval(NamedTuple):
     std_error: float
     covered: bool
     width: float
-    described: float  # the share of the table's treated units
+    described: float  # the share of the treated units outside the holdout
 
 
 class Attempt(NamedTuple):
@@ -97,6 +97,7 @@ def intervals(cell, draw):
         effects = result.effects().dropna(subset=["estimate", "std_error"]).set_index("estimand")
         units = result.scores() if method == "aipw" else result.units()
     used = data.index.isin(units.unit_id[units.status.isin(["matched", "scored"])] - 1)
+    held_out = data.index.isin(units.unit_id[units.status == "holdout"] - 1)
     treated = data.treated.to_numpy(bool)
     targets = {"ATT": used & treated} | ({} if name in ORDINARY else {"ATE": used})
     found = {}
@@ -106,7 +107,7 @@ def intervals(cell, draw):
             if row.n_treated != (whom & treated).sum():
                 raise ValueError("The units' statuses and n_treated disagree.")
             covered, width = row.ci_low <= true <= row.ci_high, row.ci_high - row.ci_low
-            share = whom[treated].mean()
+            share = whom[treated & ~held_out].mean()
             found[estimand] = Interval(row.estimate - true, row.std_error, covered, width, share)
     return found
 

@@ -130,8 +130,9 @@ def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, 
     def regress(arm, y):
         """Only the terms, the penalties and the noise are the product's."""
         fit, own = fits[arm].fit, sample.treated == arm
-        x, w = dense(fit.system.matrix.terms, sample), compared[own] / compared[own].mean()
-        penalties = np.diag(fit.system.penalties)
+        used, w = np.isfinite(fit.system.penalties), compared[own] / compared[own].mean()
+        x = dense(fit.system.matrix.terms, sample)[:, used]
+        penalties = np.diag(fit.system.penalties[used])
         inverse = np.linalg.inv(x[own].T @ (w[:, None] * x[own]) + penalties)
         smoother = inverse @ x[own].T * w
         fitted = x @ smoother @ y[own]

@@ -158,11 +158,6 @@ class Roles(Options):
         NAMES, "The names of all the columns of a CSV file that has no header.", default=None
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if hasattr(self, "holdout"):
-            object.__setattr__(self, "holdout", hide_secrets(self.holdout))
-
     @property
     def bins_by_column(self) -> Mapping[str, Any]:
         return self.bins if isinstance(self.bins, Mapping) else {}

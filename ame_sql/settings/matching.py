@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, get_args
 
 from ame_sql.errors import InputError
-from ame_sql.settings.common import SOURCE, Settings
+from ame_sql.settings.common import SOURCE, Settings, hide_secrets
 from ame_sql.settings.options import (
     AMOUNTS,
     CHOICE,
@@ -31,6 +31,7 @@ Order = Literal["largest", "smallest", "closest", "random", "id"]
 HOLDOUT = Kind(
     "another source, or a fraction between 0 and 1",
     lambda v: 0 < v < 1 if is_number(v) else not isinstance(v, bool | float),
+    clean=hide_secrets,
     parse=number_or_text,
     metavar="SOURCE|FRACTION",
 )

@@ -80,6 +80,7 @@ class Learning(Limits):
     decimal: DecimalMark | None = shared(Roles, "decimal")
     na_values: OptionalNames = shared(Roles, "na_values")
     sheet: str | None = shared(Roles, "sheet")
+    column_names: OptionalNames = shared(Roles, "column_names")
     db: Any = shared(Settings, "db")
     into: str | None = shared(Settings, "into")
     progress: bool | None = shared(Settings, "progress")
