@@ -69,7 +69,7 @@ def by_job(name, folder):
         ("s.weights", "each row counts as one unit.$"),
         ("weight", "each row counts as one unit.$"),
         ("random_state", "Its counterpart here is ('seed'|--seed).$"),
-        ("n_neighbors", "Choose from"),  # FLAME has no ratio
+        ("m_order", "Choose from"),  # FLAME has no order
         ("inexact", "Choose from"),
         ("min_iterations", "Choose from"),
         ("exatc", "Did you mean ('exact'|--exact)"),

@@ -11,6 +11,7 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, free_names, parse_name
 from ame_sql.design.design import TARGETS
 from ame_sql.errors import DatabaseError, InputError
+from ame_sql.methods.ame.matching import RATIO_STREAM
 from ame_sql.report.dbt import JINJA, verbatim
 from ame_sql.runner.life_cycle import check_engine
 from ame_sql.sources.source import ROW_NUMBER, kind_of, open_source
@@ -57,6 +58,11 @@ def _check_repeatable(run: MatchRun, source: Any) -> None:
     columns = run.columns
     if run.method not in ("flame", "dame", "exact"):
         raise InputError(f"sql repeats flame, dame and exact; this result is of {run.method}.")
+    if "extension" in run.details:
+        raise InputError(
+            "A query cannot repeat an extended match, whose groups depend on when each row came. "
+            "Read its stored tables, or match afresh."
+        )
     if columns.is_imputed:
         raise InputError(
             "A query cannot repeat imputed values. Match with missing set to 'keep', 'drop' or "
@@ -113,6 +119,8 @@ def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
         "gaps": {name: _gap_rule(settings["missing"], book.get(name)) for name in names},
         "cuts": columns.holdout_cuts,
         "salt": salt(settings["seed"]),
+        "ratio": settings.get("ratio"),
+        "ratio_salt": salt(settings["seed"], RATIO_STREAM),
         "rounds": [sorted(dropped) for dropped in rounds],
         "droppable": {name for dropped in rounds for name in dropped},
         "replace": run.spec.overlapping,

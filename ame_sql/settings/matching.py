@@ -94,6 +94,11 @@ class Flame(Settings):
         default="auto",
     )
     replace: bool = option(FLAG, "Let matched units join further groups.", default=False)
+    ratio: int | None = option(
+        whole(1, 1000),
+        "The most controls to keep for each treated unit of a group, drawn by seed. Default: all.",
+        default=None,
+    )
     max_iterations: int | None = option(whole(1), "The most rounds to run.", default=None)
     min_unmatched_treated: float = option(
         number(0, 1), "Stop before less than this share of the treated is unmatched.", default=0
@@ -115,6 +120,11 @@ class Flame(Settings):
         super().__post_init__()
         if self.holdout_outcome and self.other_source() is None:
             raise InputError("holdout_outcome names a column of a separate holdout: set holdout.")
+        if self.ratio and (self.replace or self.estimand != "ATT"):
+            raise InputError(
+                "ratio gives the treated units controls of their own, so it serves the ATT "
+                "without replacement. Leave out ratio, or else replace and estimand."
+            )
         if self.weights is None and self.outcome is None and self.other_source() is None:
             raise InputError(
                 "Without an outcome nothing ranks the covariates. Give weights, or a "

@@ -187,12 +187,43 @@ matched_patterns AS (
     GROUP BY pattern
 ),
 
+{% if ratio %}
+-- A group keeps its treated units, and for each the {{ ratio }} control(s) with the lowest seeded hash.
+picked_units AS (
+    SELECT id_rank, iteration, group_id, n_groups,
+        sum(treated) OVER (PARTITION BY group_id) AS n_treated,
+        sum(1 - treated) OVER (PARTITION BY group_id) AS n_control,
+        row_number() OVER (
+            PARTITION BY group_id ORDER BY treated DESC, coalesce({{ values.draw(id, ratio_salt) }}, 0), id_rank
+        ) AS turn
+    FROM patterned_units
+    JOIN matched_patterns USING (pattern)
+),
+
+-- Groups are numbered by the lowest id that they keep.
+kept_units AS (
+    SELECT *, dense_rank() OVER (ORDER BY iteration, first_member) AS kept_group
+    FROM (
+        SELECT *, min(id_rank) OVER (PARTITION BY group_id) AS first_member
+        FROM picked_units
+        WHERE turn <= {{ ratio + 1 }} * n_treated
+    ) AS kept
+),
+
+weighted_units AS (
+    SELECT unit_id, treated, is_usable, is_held_out, iteration, kept.kept_group AS group_id, n_groups,
+        CASE treated WHEN 1 THEN n_groups ELSE CAST(n_treated AS {{ engine.double }}) / least(n_control, {{ ratio }} * n_treated) END AS weight
+    FROM patterned_units
+    LEFT JOIN kept_units AS kept USING (id_rank)
+)
+{% else %}
 weighted_units AS (
     SELECT unit_id, treated, is_usable, is_held_out, iteration, group_id, n_groups,
         CASE treated WHEN 1 THEN treated_weight ELSE control_weight END AS weight
     FROM patterned_units
     LEFT JOIN matched_patterns USING (pattern)
 )
+{% endif %}
 
 SELECT unit_id,
     treated = 1 AS treated,

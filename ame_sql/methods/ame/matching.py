@@ -1,13 +1,23 @@
 """The loop of FLAME and DAME: choose a set, stop or match, record."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ame_sql.data.holdout import read_holdout, split_holdout
 from ame_sql.data.sample import Sample
-from ame_sql.data.units import Arms, Units
+from ame_sql.data.units import Arms, Units, salt
 from ame_sql.db.database import Database
-from ame_sql.design.design import DesignSpec, Matching, Round, Stop, make_design, stored_columns
+from ame_sql.db.values import Column, Name
+from ame_sql.design.design import (
+    Design,
+    DesignSpec,
+    Matching,
+    Round,
+    Stop,
+    make_design,
+    stored_columns,
+)
 from ame_sql.errors import listing
 from ame_sql.methods.ame.blocks import Dropped
 from ame_sql.methods.ame.pool import NOBODY, Pool, balancing_factor
@@ -19,6 +29,8 @@ from ame_sql.settings import Dame, Flame, Settings
 from ame_sql.sources.source import Source
 
 log = logging.getLogger("ame_sql.progress")
+
+RATIO_STREAM = 6_007  # of the draws that pick controls, apart from the holdout's
 
 
 def match(db: Database, units: Units, other: Source | None, settings: Settings) -> Matching:
@@ -34,18 +46,59 @@ def match(db: Database, units: Units, other: Source | None, settings: Settings) 
     else:
         pool, strata = Pool(db, units, replace=False), None
         rounds, stop = [_play(pool, frozenset(), None)], EXACT
+    return replace(_grouped(db, units, pool, rounds, stop, settings), strata=strata)
+
+
+def replay(
+    db: Database, units: Units, rounds: Sequence[Round], stop: Stop, settings: Settings
+) -> Matching:
+    """Match on the covariate sets of an earlier run's rounds."""
+    pool = Pool(db, units, replace=isinstance(settings, Flame) and settings.replace)
+    sets = [each.dropped for each in rounds]
+    first_of_dame = 1 + settings.flame_iterations if isinstance(settings, Dame) else len(sets)
+    played = []
+    for at, dropped in enumerate(sets):
+        pool.expect(sets[at : 2 * at + 3] if at >= first_of_dame else ())
+        played.append(Round(dropped, matched=pool.match(dropped)))
+        if not all(pool.size) or not any(pool.unmatched):
+            break
+    return _grouped(db, units, pool, played, stop, settings)
+
+
+def recounted(design: Design, rounds: Sequence[Round]) -> list[Round]:
+    """The rounds, each with the units whose main group in this design is of that round."""
+    rows = design.db.records("ame/round_sizes", members=design.members)
+    sizes = {row["iteration"]: Arms(row["n_control"], row["n_treated"]) for row in rows}
+    return [each._replace(matched=sizes.get(at, NOBODY)) for at, each in enumerate(rounds, 1)]
+
+
+def ever_dropped(rounds: Sequence[Round]) -> Dropped:
+    return frozenset().union(*(each.dropped for each in rounds if each.matched != NOBODY))
+
+
+def _grouped(
+    db: Database, units: Units, pool: Pool, rounds: Sequence[Round], stop: Stop, settings: Settings
+) -> Matching:
+    ratio = settings.ratio if isinstance(settings, Flame) else None
     masks = [units.book.masks(each.dropped) for each in rounds]
+    spec = DesignSpec.of(units, ever_dropped(rounds), overlapping=pool.replace)
     memberships = db.sql(
         "ame/memberships",
         units=units,
         matched=pool.matched,
         rejoined=pool.rejoined() if pool.replace else None,
         masks=list(zip(*masks, strict=True)),
+        ratio=ratio,
+        id=Column("id", spec.id_kind, Name("unit_id")),
+        salt=salt(settings.seed, RATIO_STREAM),
     )
-    dropped = frozenset().union(*(each.dropped for each in rounds if each.matched != NOBODY))
-    spec, key = DesignSpec.of(units, dropped, overlapping=pool.replace), units.book.words
-    design = make_design(db, spec, memberships, key, stored_columns(units))
-    return Matching(design, units, rounds, stop, key, strata=strata)
+    spec = replace(spec, estimands=("ATT",)) if ratio else spec
+    design = make_design(db, spec, memberships, units.book.words, stored_columns(units))
+    if ratio:
+        rounds = recounted(design, rounds)
+        kept = f"Then each group kept at most {ratio} control(s) for each of its treated units."
+        stop = Stop(stop.reason, f"{stop.detail} {kept}")
+    return Matching(design, units, rounds, stop, units.book.words)
 
 
 def _hold_out(
