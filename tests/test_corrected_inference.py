@@ -82,7 +82,9 @@ def test_flame_on_a_skewed_confounder_promises_no_gain(duck):
     effect = result.effects().iloc[0]
     assert effect.unadjusted > 10
     assert result.test().estimate == pytest.approx(effect.estimate)
-    value = result.policy(cost=5).value().set_index("policy")
+    policy = result.policy(cost=5)
+    assert policy.text() == "control"
+    value = policy.value().set_index("policy")
     assert value.ci_low["rule"] <= 0
     assert value.ci_high["treat all"] < 0
 

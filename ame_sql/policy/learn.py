@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from ame_sql.data.raw import RawColumn, describe, with_bins
@@ -29,6 +29,7 @@ log = logging.getLogger("ame_sql.progress")
 
 _FEW_NUMBERS = 1_000_000  # one copy of so few is quicker than a statement for each feature
 _MOST_HELD = 10_000_000  # numbers that a rule keeps, to be valued only if it is asked
+_CLEAR_GAIN = 1.645  # standard errors: a one-sided test at 5%
 _DEPTHS = {"tree": 2, "cart": 6, "lasso": 0}
 _LEVEL = [name for name in ESTIMATE if name != "p_value"]
 _GAIN = {"gain" if name == "estimate" else f"gain_{name}": name for name in ESTIMATE}
@@ -61,6 +62,8 @@ def learn(
     features = describe(db, task.units, list(columns.values()), rewards.categorical, held)
     features = with_bins(db, task.units, features, options.bins)
     fitted = _fit(db, task, features, method, depth or _DEPTHS[method])
+    if rewards.needs_clear_gain:
+        fitted = _unless_by_chance(db, task, fitted, columns, rewards.names, options.minimize)
 
     log.info("Finding the rule")
     rule = fitted.without(NO_FOLD)
@@ -83,7 +86,7 @@ def learn(
         notes.append(
             f"Binned {listing(fitted.binned, 10)}{why}: the rule splits only at the bins' edges."
         )
-    if held is None and (fitted.is_quick or numbers > _MOST_HELD):
+    if rewards.needs_clear_gain or (held is None and (fitted.is_quick or numbers > _MOST_HELD)):
         value = value_of(db, task, fitted, columns, rewards.names)
         return Learned(rule, details, lambda: value, notes)
     held = hold() if held is None else held
@@ -104,6 +107,25 @@ def _fit(
     if method == "cart":
         return pruned_trees(db, task, features, depth)
     return lasso_rules(db, task, features)
+
+
+def _unless_by_chance(
+    db: Database,
+    task: Task,
+    fitted: Fitted,
+    columns: Mapping[str, Column],
+    names: Sequence[str],
+    minimize: bool,
+) -> Fitted:
+    """The best action for everyone, unless the rule clearly beats that on held-out units."""
+    fitted, sign = replace(fitted, without=cache(fitted.without)), -1 if minimize else 1
+    _, *always = value_of(db, task, fitted, columns, names)
+    best = max(range(len(always)), key=lambda at: sign * always[at]["estimate"])
+    gain, error = sign * always[best]["gain"], always[best]["gain_std_error"]
+    if error is None or gain > _CLEAR_GAIN * error:
+        return fitted
+    note = f"On held-out units, no rule was clearly better than {always[best]['policy']!r}."
+    return Fitted(lambda _: best, [note])
 
 
 def value_of(

@@ -36,6 +36,7 @@ class Rewards:
     seed: int
     cluster: Column | None = None  # the units of one share their noise
     notes: Sequence[str] = ()
+    needs_clear_gain: bool = False  # for a rule to be preferred to one action for everyone
 
 
 @dataclass(frozen=True)

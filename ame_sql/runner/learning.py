@@ -175,4 +175,5 @@ def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
         run.seed,
         own["group_id"],
         [_MEANING, *[_REUSED] * run.spec.overlapping],
+        needs_clear_gain=True,
     )
