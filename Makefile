@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-spark lint linters docs bench coverage
+.PHONY: demo test test-slow test-spark lint linters docs bench coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/fertility.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --tier quick $(ARGS)
+
+test-slow: $(VENV)/.test
+	$(BIN)/python -m pytest -n auto --tier slow $(ARGS)
 
 # Needs Java 17.
 test-spark: $(VENV)/.test-spark
@@ -27,6 +30,7 @@ linters: $(VENV)/.lint
 
 docs: $(VENV)/.demo
 	$(BIN)/python docs/reference.py > docs/reference.md
+	$(BIN)/python docs/walkthrough.py > docs/walkthrough.md
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -26,6 +26,7 @@ def pytest_addoption(parser):
         choices=["marked", "all"],
         help="Test on Spark alone: the marked tests, or all, though some use SQL that it lacks.",
     )
+    parser.addoption("--tier", choices=["quick", "slow"], help="Default: both.")
     parser.addoption("--spark-master", default="local[2]", help="Such as local-cluster[2,1,1024].")
     parser.addoption("--spark-catalog", default="in-memory", choices=["in-memory", "hive"])
 
@@ -35,10 +36,21 @@ def pytest_collection_modifyitems(config, items):
         is_variant = hasattr(item, "callspec") and item.callspec.params.get("engine") == "spark"
         if not (is_variant or "spark" in item.fixturenames):
             return not config.option.spark
-        is_marked = not is_variant or item.get_closest_marker("spark")
+        is_marked = not is_variant or has(item, "spark")
         return config.option.spark == "all" or (config.option.spark and is_marked)
 
-    items[:] = filter(is_wanted, items)
+    items[:] = (i for i in items if is_wanted(i) and config.option.tier in (None, tier_of(i)))
+
+
+def tier_of(item):
+    """On Postgres, only the tests that every engine runs are in the quick tier."""
+    is_variant = hasattr(item, "callspec") and item.callspec.params.get("engine") == "postgres"
+    waits = (is_variant or "postgres_server" in item.fixturenames) and not has(item, "spark")
+    return "slow" if waits or has(item, "slow") else "quick"
+
+
+def has(item, marker):
+    return item.get_closest_marker(marker) is not None
 
 
 def pytest_sessionfinish(session):

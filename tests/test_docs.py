@@ -78,9 +78,10 @@ def test_the_readme_links_every_page():
     assert set(pages) <= {file for file, _ in links(readme)}
 
 
-def test_the_reference_is_current():
-    made = subprocess.check_output([sys.executable, ROOT / "docs" / "reference.py"], text=True)
-    assert made == (ROOT / "docs" / "reference.md").read_text(), "Run `make docs`."
+@pytest.mark.parametrize("name", ["reference", "walkthrough"])
+def test_a_generated_page_is_current(name):
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / f"{name}.py"], text=True)
+    assert made == (ROOT / "docs" / f"{name}.md").read_text(), "Run `make docs`."
 
 
 def test_the_demo_prints_what_the_readme_shows(tmp_path):

@@ -37,7 +37,7 @@ class Pool:
         self._played: list[tuple[Dropped, Arms]] = []
         self._expected: Sequence[Dropped] = []
         self._counted = _UNCOUNTED
-        self.matched = db.create("ame/no_matches", book=units.book)
+        self.matched = db.create("ame/matches", book=units.book)
         self.total = self.unmatched = units.usable.less(units.held_out)
         self.iteration = 0
 
@@ -78,7 +78,7 @@ class Pool:
 
     def rejoined(self) -> Table:
         """With replacement, the patterns that are in a group of a round after their own."""
-        table = self._db.create("ame/no_matches", book=self._book)
+        table = self._db.create("ame/matches", book=self._book)
         played = enumerate(self._played[: self.iteration], 1)
         # The first round to match anyone has no earlier match to take in.
         fruitful = [(at, dropped) for at, (dropped, newly) in played if any(newly)][1:]
