@@ -101,8 +101,7 @@ def _shares(db: Database, rows: Sql, feature: RawColumn, term: Term, sample: Sam
     np.add.at(counts, (found["arm"], levels), found["n"])
     total = counts.sum(axis=0)
     lines = [line for own in counts[1:] for line in treated_share_terms(term, total, own, sample)]
-    # A whole number's lines count only if its values prove to be levels.
-    return [replace(line, prior=_SHARE_PRIOR) for line in lines] if feature.is_category else lines
+    return [replace(line, prior=_SHARE_PRIOR) for line in lines]
 
 
 @dataclass(frozen=True)

@@ -184,7 +184,8 @@ def _with_learned_priors(fit: Fit) -> list[Term]:
     groups, names = np.zeros(len(system.gram), dtype=int), dict[object, int]()
     for term in tuned:
         is_line = len(term.places) == 1 and term.prior == 1 and term.size <= 3
-        groups[matrix.spans[term]] = names.setdefault(is_line or term.places, len(names) + 1)
+        name = is_line or (term.places, term.shape is None)
+        groups[matrix.spans[term]] = names.setdefault(name, len(names) + 1)
     first, scales = system.penalties[: len(groups)], np.ones(len(names) + 1)
     first, beta = np.where(np.isfinite(first), first, 0), fit.coefficients[: len(groups)]
     pull = system.gram @ beta + first * beta
