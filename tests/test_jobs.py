@@ -183,6 +183,6 @@ def test_a_failed_gate_exits_3_and_keeps_the_previous_result(engine, job, tmp_pa
 
     before = state()
     done = cli("run", job(min_matched_share=0.99, **keys), "--json")
-    assert (done.returncode, done.stdout) == (3, "")
+    assert (done.returncode, json.loads(done.stdout)["into"]) == (3, None)
     assert "below min_matched_share" in done.stderr
     assert state() == before

@@ -15,6 +15,7 @@ from ame_sql.cli.output import NO_REPORT
 from ame_sql.errors import AmeError, InputError, listing, suggestion
 from ame_sql.settings import Settings
 from ame_sql.settings.common import PATH, OutputOptions
+from ame_sql.settings.effects import Routine
 from ame_sql.settings.hints import hint
 from ame_sql.settings.options import Option, Options, option
 from ame_sql.settings.policy import Rule, StoredRule
@@ -43,17 +44,29 @@ class Extras(OutputOptions):
 class Job:
     settings: Any  # of one of the KINDS
     extras: Extras
+    routine: Routine
 
     @classmethod
     def of(cls, kind: type[Options], keywords: Mapping[str, Any]) -> Self:
-        own = {declared.name for declared in Extras.declared()}
-        extras = Extras.of({name: value for name, value in keywords.items() if name in own})
-        rest = {name: value for name, value in keywords.items() if name not in own}
+        rest = dict(keywords)
+
+        def taken(declared: list[Option]) -> dict[str, Any]:
+            return {each.name: rest.pop(each.name) for each in declared if each.name in rest}
+
+        extras, routine = Extras.of(taken(Extras.declared())), Routine.of(taken(routine_of(kind)))
         if "format" in keywords and not extras.out:
             raise InputError("format is the format of exported files. Name their folder with out.")
         if extras.report and not issubclass(kind, Settings):
             raise InputError(NO_REPORT)
-        return cls(kind.of({"progress": True} | with_tables(rest, extras.dbt_project)), extras)
+        if routine.history and not rest.get("into"):
+            raise InputError("history is kept beside a stored result. Give into too.")
+        settings = kind.of({"progress": True} | with_tables(rest, extras.dbt_project))
+        return cls(settings, extras, routine)
+
+
+def routine_of(kind: type[Options]) -> list[Option]:
+    """Only a match is asked questions."""
+    return Routine.declared() if issubclass(kind, Settings) else []
 
 
 class Environment:
@@ -113,7 +126,9 @@ def read_job(path: Path, environment: Environment) -> tuple[type[Options], dict[
     kind = _method(method)
     if kind is StoredRule:
         keys["method"] = method
-    declared = {each.name: each for each in (*kind.declared(), *Extras.declared())}
+    declared = {
+        each.name: each for each in (*kind.declared(), *Extras.declared(), *routine_of(kind))
+    }
     for name in keys:
         if name not in declared:
             raise _unknown(name, method, declared)

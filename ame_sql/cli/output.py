@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -19,6 +20,16 @@ if TYPE_CHECKING:
 NO_REPORT = "A report is of a match, not of scores or a policy. Leave out report."
 
 
+class Addition(NamedTuple):
+    """What a job adds to a result's JSON object, and to its summary."""
+
+    members: dict[str, Any]
+    paragraphs: Sequence[str] = ()
+
+
+NOTHING = Addition({})
+
+
 def print_json(value: dict[str, Any]) -> None:
     click.echo(json.dumps(value, indent=2, allow_nan=False))
 
@@ -30,7 +41,9 @@ def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
         click.echo(text)
 
 
-def deliver(result: BaseResult[Any], output: OutputOptions, as_json: bool) -> None:
+def deliver(
+    result: BaseResult[Any], output: OutputOptions, as_json: bool, more: Addition = NOTHING
+) -> None:
     """Export a result if that was asked for, and print it."""
     files = result.export(output.out, output.format) if output.out else []
     report = None
@@ -40,9 +53,10 @@ def deliver(result: BaseResult[Any], output: OutputOptions, as_json: bool) -> No
         report = str(result.report(output.report))
     if as_json:
         written = {"files": list(map(str, files)), "report": report}
-        print_json(result.to_dict() | {name: paths for name, paths in written.items() if paths})
+        written = {name: paths for name, paths in written.items() if paths}
+        print_json(result.to_dict() | more.members | written)
         return
-    click.echo(str(result))
+    click.echo("\n\n".join([str(result), *more.paragraphs]))
     if files:
         click.echo(f"Exported {len(files)} {output.format} files to {files[0].parent}.")
     if report:

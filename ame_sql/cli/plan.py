@@ -1,19 +1,25 @@
 """Carries out a job, or prints what it would do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ame_sql.api import result_of
 from ame_sql.cli.job import Job
-from ame_sql.cli.output import announce, deliver
-from ame_sql.db.values import Record
-from ame_sql.errors import InputError
-from ame_sql.results.base import check_report
-from ame_sql.runner import life_cycle
+from ame_sql.cli.output import NOTHING, Addition, announce, deliver
+from ame_sql.db.values import Name, Record, free_names
+from ame_sql.design.balance import level_text
+from ame_sql.errors import GateError, InputError
+from ame_sql.report.text import number, printable, text_table
+from ame_sql.results.base import check_report, jsonable
+from ame_sql.results.match import Result
+from ame_sql.runner import history, life_cycle
 from ame_sql.runner.dry_run import dry_run, dry_run_rule
+from ame_sql.runner.life_cycle import Maker, Watcher, Work
+from ame_sql.runner.questions import SEGMENT_COLUMNS
 from ame_sql.settings import Limits
+from ame_sql.settings.common import OutputOptions
 from ame_sql.settings.policy import Rule, StoredRule
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.guard import Guard
@@ -25,8 +31,8 @@ _GATES = ("min_matched_share", "max_smd")
 
 
 def perform(job: Job, is_dry: bool, as_json: bool) -> None:
-    files, settings = partial(_files, job), job.settings
-    files(None)  # a path that cannot be written is refused before any connection
+    watcher, settings = _Watcher(job, as_json), job.settings
+    _files(job, None)  # a path that cannot be written is refused before any connection
     if isinstance(settings, StoredRule):
         parent: Finished[Any] = load(settings.source, settings.db, None)
         if parent.run.kind == "policy":
@@ -36,14 +42,69 @@ def perform(job: Job, is_dry: bool, as_json: bool) -> None:
     else:
         plan, run = partial(dry_run, settings), partial(life_cycle.run, settings)
     if is_dry:
-        planned = plan(files)
+        planned = plan(watcher.check)
         announce(planned, "\n".join(_plan_lines(planned)), as_json)
         return
-    with result_of(run(files)) as result:
-        deliver(result, job.extras, as_json)
+    with result_of(run(watcher)) as result:
+        deliver(result, job.extras, as_json, watcher.answered)
 
 
-def _files(job: Job, work: life_cycle.Work | None) -> Record:
+class _Watcher(Watcher):
+    """Questions are answered before the result is published, so a bad one stores nothing."""
+
+    def __init__(self, job: Job, as_json: bool) -> None:
+        self._job, self._as_json, self.answered = job, as_json, NOTHING
+        self._history: Name | None = None
+
+    def check(self, work: Work) -> Record:
+        routine = self._job.routine
+        history.check_questions(work, routine)
+        self._history = history.claim(work, routine.history) if routine.history else None
+        return _files(self._job, work) | ({"history": str(self._history)} if self._history else {})
+
+    def explain(self, draft: Maker, failure: GateError) -> None:
+        output = OutputOptions(report=self._job.extras.report)
+        deliver(Result(draft()), output, self._as_json, Addition({"failed_gate": str(failure)}))
+
+    def publish(self, work: Work, draft: Maker, publish: Maker) -> Finished[Any]:
+        routine, rows = self._job.routine, None
+        if routine.asks:
+            rows = history.answers(draft, routine)
+            self.answered = _addition(rows, routine.by or ())
+        if not self._history:
+            return publish()
+        with work.db.atomic():
+            finished = publish()
+            effects = finished.summaries["effects"] if rows is None else rows
+            history.append(work, self._history, finished, effects, routine)
+        return finished
+
+
+def _addition(rows: Sequence[Record], by: Sequence[str]) -> Addition:
+    names = free_names(by, list(SEGMENT_COLUMNS))
+    members = {"effects": [jsonable(row) for row in rows if "segment" not in row]}
+    if by:
+        members["segments"] = [
+            jsonable(dict(zip(names, row["segment"], strict=True)))
+            | jsonable({name: row.get(name) for name in SEGMENT_COLUMNS})
+            for row in rows
+            if "segment" in row
+        ]
+    figures = "estimate", "ci_low", "ci_high", "p_adjusted"
+    lines = [
+        [
+            ", ".join(map(level_text, row["segment"])) if "segment" in row else "(all)",
+            ": ".join(filter(None, [row["outcome"], row["outcome_class"]])),
+            row["estimand"],
+            *("" if row[name] is None else number(row[name]) for name in figures),
+        ]
+        for row in rows
+    ]
+    header = ", ".join(by) or "units", "outcome", "estimand", *figures
+    return Addition(members, ["\n".join(map(printable, text_table(header, lines)))] if rows else ())
+
+
+def _files(job: Job, work: Work | None) -> Record:
     """The files and the report that a job will write, if it may."""
     extras, layout = job.extras, LAYOUTS[REGISTRY[job.settings.method].kind]
     guard, run = (work.guard, work.header) if work else (Guard(), None)
@@ -58,7 +119,7 @@ def _plan_lines(plan: Record) -> Iterator[str]:
 
     settings = plan["settings"]
     roles = ("id", "treatment", "outcome", "covariates", "holdout", "features", "rewards")
-    shown = ("method", "engine", "source", *roles, "creates", "replaces", "report")
+    shown = ("method", "engine", "source", *roles, "creates", "replaces", "history", "report")
     rows = {name: plan.get(name) for name in shown}
     rows["files"] = plan["files"] and str(Path(plan["files"][0]).with_stem("*"))
     rows |= {"gates": chosen(_GATES), "limits": chosen(o.name for o in Limits.declared())}

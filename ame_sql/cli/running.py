@@ -9,11 +9,12 @@ import click
 
 import ame_sql
 from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
-from ame_sql.cli.job import KINDS, Environment, Extras, Job, read_job
+from ame_sql.cli.job import KINDS, Environment, Extras, Job, read_job, routine_of
 from ame_sql.cli.manifest import with_tables
 from ame_sql.cli.output import announce, print_json
 from ame_sql.errors import InputError
 from ame_sql.settings import METHODS, Settings, Simulation
+from ame_sql.settings.effects import Routine
 from ame_sql.settings.options import Options
 from ame_sql.settings.policy import Learning, StoredRule
 from ame_sql.settings.robustness import Grid, Shuffle
@@ -61,7 +62,7 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
 
 def _command(kind: type[Options], name: str) -> click.Command:
     extras = [f for f in flags_of(Extras) if f.name != "report" or issubclass(kind, Settings)]
-    params = [*flags_of(kind, "source"), *extras]
+    params = [*flags_of(kind, "source"), *extras, *(flags_of(Routine) if routine_of(kind) else ())]
 
     @click.command(name.replace("_", "-"), help=kind.__doc__, params=params)
     @dry_run_flag
@@ -69,6 +70,7 @@ def _command(kind: type[Options], name: str) -> click.Command:
     @show_sql_flag
     def command(dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -> None:
         keywords = keywords_of(kind, given) | keywords_of(Extras, given)
+        keywords |= keywords_of(Routine, given) if routine_of(kind) else {}
         _perform(Job.of(kind, keywords), dry_run, as_json, show_sql)
 
     return command

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from ame_sql.data.roles import roles_of
 from ame_sql.db import store
 from ame_sql.db.connect import lasting, locate, opened, session_of
 from ame_sql.db.database import Database
-from ame_sql.db.values import Name
-from ame_sql.errors import InputError
+from ame_sql.db.values import Name, Sql
+from ame_sql.design.balance import check_gates
+from ame_sql.errors import GateError, InputError
 from ame_sql.progress import showing_progress
 from ame_sql.runner import learning, matching
 from ame_sql.runner.learning import Parent
@@ -23,8 +25,8 @@ from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import Source, SourceKind, kind_of, open_source
 from ame_sql.store.format import LAYOUTS, select_rows, write_run
-from ame_sql.store.record import Product, Run, describe
-from ame_sql.store.tables import Finished, ResultTables, claim, is_rerun
+from ame_sql.store.record import MatchRun, Product, Run, Summaries, describe
+from ame_sql.store.tables import DraftTables, Finished, ResultTables, claim, is_rerun
 
 FromSource = Settings | Aipw | PolicyTree
 
@@ -52,28 +54,75 @@ class Work:
         return [store.table_of(self.prefix, table) for table in LAYOUTS[self.header.kind].tables]
 
 
-Check = Callable[[Work], object]  # may refuse a run once its inputs are known, before any long work
+Maker = Callable[[], Finished[Any]]
 
 
-def run(settings: FromSource, check: Check = lambda work: None) -> Finished[Any]:
+class Watcher:
+    """What a caller adds to the life cycle; here, nothing. `draft` gives the unpublished result."""
+
+    def check(self, work: Work) -> object:
+        """May refuse a run once its inputs are known, before any long work."""
+
+    def explain(self, draft: Maker, failure: GateError) -> None:
+        """Called before a failed gate ends the run."""
+
+    def publish(self, work: Work, draft: Maker, publish: Maker) -> Finished[Any]:
+        return publish()
+
+
+UNWATCHED = Watcher()
+
+
+def run(settings: FromSource, watcher: Watcher = UNWATCHED) -> Finished[Any]:
     """Make a match, scores or a policy from a source."""
     target = target_of(settings)
     with showing_progress(settings.progress), begin(settings, target) as work:
-        check(work)
-        product = _STUDIES[work.header.kind](work.header, settings, *work.sources)
-        finished = _publish(work, product, target)
+        watcher.check(work)
+        ungated = settings
+        if isinstance(settings, Settings):
+            ungated = replace(settings, min_matched_share=None, max_smd=None)
+        product = _STUDIES[work.header.kind](work.header, ungated, *work.sources)
+        return finish(work, product, settings, target, watcher)
+
+
+def run_rule(rule: Rule, parent: Parent, watcher: Watcher = UNWATCHED) -> Finished[Any]:
+    """Learn a rule from a finished match or scores."""
+    with showing_progress(rule.progress), begin_rule(rule, parent) as work:
+        watcher.check(work)
+        product = learning.rule_from_result(work.header, rule, work.db, parent)
+        return _publish(work, product, parent.target)
+
+
+def finish(
+    work: Work, product: Product, settings: FromSource, target: Any, watcher: Watcher
+) -> Finished[Any]:
+    """Check the gates, and publish."""
+    frame = settings.source if work.header.source_kind == "frame" else None
+
+    def draft(*notes: str) -> Finished[Any]:
+        run = _timed(replace(product.run, notes=[*notes, *product.run.notes]))
+        selects = _selects(work.db, product._replace(run=run))
+        names = {name: work.db.create("db/copy", select=rows) for name, rows in selects.items()}
+        tables = DraftTables(names, run.run_id, held=work.db)
+        return Finished(run, product.summaries, tables, target, frame)
+
+    if isinstance(settings, Settings):
+        try:
+            pass_gates(product.run, product.summaries, settings)
+        except GateError as failure:
+            watcher.explain(partial(draft, str(failure)), failure)
+            raise
+    finished = watcher.publish(work, draft, partial(_publish, work, product, target))
     if not finished.tables:
         return finished
     finished.tables.limits = settings
-    return replace(finished, frame=settings.source if work.header.source_kind == "frame" else None)
+    return replace(finished, frame=frame)
 
 
-def run_rule(rule: Rule, parent: Parent, check: Check = lambda work: None) -> Finished[Any]:
-    """Learn a rule from a finished match or scores."""
-    with showing_progress(rule.progress), begin_rule(rule, parent) as work:
-        check(work)
-        product = learning.rule_from_result(work.header, rule, work.db, parent)
-        return _publish(work, product, parent.target)
+def pass_gates(run: Run, summaries: Summaries, settings: Settings) -> None:
+    assert isinstance(run, MatchRun)
+    balance = [*summaries["balance"], *run.hidden_imbalance]
+    check_gates(run.matched, run.eligible, balance, run.withheld, settings)
 
 
 @contextmanager
@@ -177,16 +226,25 @@ def _guarded(work: Work) -> Work:
     return work
 
 
+def _timed(run: Run) -> Run:
+    now = datetime.now(UTC)
+    return replace(run, finished_at=now, seconds=(now - run.started_at).total_seconds())
+
+
+def _selects(db: Database, product: Product) -> dict[str, Sql]:
+    """A query for each table of a result."""
+    layout, rows = LAYOUTS[product.run.kind], {**product.summaries, "run": [write_run(product.run)]}
+    return {**product.selects, **{n: select_rows(db, layout.columns[n], rows[n]) for n in rows}}
+
+
 def _publish(work: Work, product: Product, target: Any) -> Finished[Run]:
     db, (run, summaries, selects) = work.db, product
     if work.prefix:
         summaries = dict(summaries)  # makes any that were deferred
-    now = datetime.now(UTC)
-    run = replace(run, finished_at=now, seconds=(now - run.started_at).total_seconds())
+    run = _timed(run)
     if not work.prefix and not selects:
         return Finished(run, summaries, None, target)
-    layout, rows = LAYOUTS[run.kind], {**summaries, "run": [write_run(run)]}
-    selects = {**selects, **{n: select_rows(db, layout.columns[n], rows[n]) for n in rows}}
+    selects = _selects(db, Product(run, summaries, selects))
     if work.prefix:
         tables = ResultTables(store.publish(db, work.prefix, selects), run.run_id, target)
     else:

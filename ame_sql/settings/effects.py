@@ -69,6 +69,19 @@ class Questions(Options):
             )
 
 
+class Routine(Questions):
+    """What a job or a command does around a match."""
+
+    history: str | None = option(
+        NAME, "A [schema.]table to append each run's effects to.", default=None
+    )
+
+    @property
+    def asks(self) -> bool:
+        """Does it ask for more than the stored effects?"""
+        return bool(self.by or self.outcomes or self.ratios)
+
+
 class Effects(Questions):
     """The effects of a match, overall or by segment, on its own outcome or on others."""
 

@@ -80,6 +80,15 @@ class ResultTables:
             raise DatabaseError(f"{self.prefix} has since been replaced or dropped. Load it again.")
 
 
+class DraftTables(ResultTables):
+    """A result that is not published: scratch tables of the work that is under way."""
+
+    @contextmanager
+    def open(self, *, write: bool = False) -> Iterator[Database]:
+        assert self.held
+        yield self.held
+
+
 @dataclass(frozen=True)
 class Finished(Generic[R]):
     """A run with its tables. A policy that was not stored has none in any database."""
