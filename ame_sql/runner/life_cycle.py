@@ -22,6 +22,7 @@ from ame_sql.runner.learning import Parent
 from ame_sql.settings import Settings
 from ame_sql.settings.policy import Aipw, PolicyTree, Rule
 from ame_sql.settings.registry import REGISTRY
+from ame_sql.sources.frequency import expanded
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import Source, SourceKind, kind_of, open_source
 from ame_sql.store.format import LAYOUTS, select_rows, write_run
@@ -137,10 +138,12 @@ def begin(settings: FromSource, target: Any, *, is_dry: bool = False) -> Iterato
         prefix = claim(db, into, LAYOUTS[method.kind]) if into else None
         if is_held:
             db.check_temporary_tables()
-        sources, guard = [], Guard()
+        sources, guard = list[Source](), Guard()
         for given in _given(settings):
-            sources.append(open_source(db, given, roles_of(settings)))
-            guard |= Guard.of(sources[-1], given)
+            source = open_source(db, given, roles := roles_of(settings))
+            guard |= Guard.of(source, given)
+            is_counted = not sources or source.find(roles.frequency or "")  # a holdout need not be
+            sources.append(expanded(source, roles) if is_counted else source)
         header = _header(settings, sources[0].label, sources[0].kind, guard, started)
         yield _guarded(Work(db, header, guard, prefix, sources))
 

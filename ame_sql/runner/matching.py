@@ -133,6 +133,8 @@ def _columns(source: Source, units: Units) -> ColumnsRead:
 def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
     census = units.census
     yield from settings.remarks()
+    if settings.frequency:
+        yield f"Each row of the source counts as {settings.frequency!r} units."
     yield from units.encoding.notes
     if units.encoding.constants:
         yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."

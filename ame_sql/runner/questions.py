@@ -130,6 +130,7 @@ def _read(
             "source needs an id, and the units were known by row number. Match with an id."
         )
     else:
+        run.refuse_frequency("source", "Put the outcomes in the table that is matched.")
         first, *rest = wanted
         roles = Roles(
             source=asked.source,

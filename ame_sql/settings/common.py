@@ -124,6 +124,9 @@ class Roles(Options):
     )
     positive: object = option(VALUE, "The outcome value that is the event.", default=None)
     missing_outcome: MissingOutcome = option(CHOICE, "What a NULL outcome means.", default="error")
+    frequency: str | None = option(
+        NAME, "A column that says how many identical units a row stands for.", default=None
+    )
     exclude: Names = option(NAMES, "Columns to leave out of the covariates.", default=())
     exact: Names = option(NAMES, "Covariates that every group must agree on.", default=())
     categorical: Names = option(

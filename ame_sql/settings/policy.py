@@ -94,6 +94,7 @@ class Aipw(Learning):
 
     method = "aipw"
 
+    frequency: str | None = shared(Roles, "frequency")
     covariates: Names = option(
         NAMES,
         "The pre-treatment columns to adjust for, or 'all' for every other column. Required "

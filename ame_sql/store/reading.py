@@ -22,6 +22,7 @@ from ame_sql.design.profiles import Variable
 from ame_sql.errors import InputError
 from ame_sql.settings import METHODS, NumberRoles, Roles
 from ame_sql.sources.files.cells import interpreted
+from ame_sql.sources.frequency import expanded
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import Source, open_source, places_of
 from ame_sql.store.record import MatchRun
@@ -51,7 +52,11 @@ class StoredMatch:
         return make_design(self.db, run.spec, memberships, [0])
 
     def reopen(self) -> tuple[Source, Roles]:
-        """The source, with the roles that the run resolved."""
+        """The source's units, with the roles that the run resolved."""
+        source, roles = self._open()
+        return expanded(source, roles), roles
+
+    def _open(self) -> tuple[Source, Roles]:
         run = self.run
         if self.given is None and run.source_kind == "frame":
             raise InputError(
@@ -82,7 +87,7 @@ class StoredMatch:
 
     def guard(self) -> Guard:
         """What the source reads now."""
-        source, roles = self.reopen()
+        source, roles = self._open()
         return Guard.of(source, roles.source)
 
     def read_unchanged(self, source: Source, roles: Roles, keep: Sequence[str] = ()) -> Units:
@@ -101,6 +106,8 @@ class StoredMatch:
         return units
 
     def matched_rows(self, *, view: bool = False, in_order: bool = False) -> Sql:
+        if view:
+            self.run.refuse_frequency("A view", "Make a table.")
         source, roles = self.reopen()
         if not view:  # one copy, so that the rows returned are the rows checked
             source = source.settled()

@@ -13,6 +13,7 @@ from ame_sql.data.responses import Codes, Outcome
 from ame_sql.data.units import Arms
 from ame_sql.db.values import Kind, Record, Sql
 from ame_sql.design.design import DesignSpec, Stop, Strata
+from ame_sql.errors import InputError
 from ame_sql.estimation.aipw import ScoresDetails
 from ame_sql.policy.rules import Decision, RuleDetails
 from ame_sql.settings.options import Options, is_number
@@ -113,6 +114,10 @@ class MatchRun(Run):
     @property
     def n_missing(self) -> int:
         return self.n_rows - sum(self.usable)
+
+    def refuse_frequency(self, what: str, remedy: str) -> None:
+        if self.settings.get("frequency"):
+            raise InputError(f"{what} needs a row for each unit, so not frequency. {remedy}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,8 @@ SELECT inline(arrays_zip({% for values in columns.values() %}{{ values }}{% if n
 
 {% macro numbers(last) %}range(1, {{ last + 1 }}) AS numbers (id){% endmacro %}
 
+{% macro repeated(times) %}LATERAL VIEW explode(sequence(CAST(1 AS bigint), {{ times }})) repetitions AS repetition{% endmacro %}
+
 {% macro hint_size(rows) %}{% if rows is not none and rows <= 250000 %}/*+ BROADCAST */{% endif %}{% endmacro %}
 
 {# One task takes the rows either way, but without a partition Spark logs a page of warnings. #}

@@ -45,6 +45,9 @@ SELECT
 {# The integers from 1, as `id`. #}
 {% macro numbers(last) %}generate_series(CAST(1 AS bigint), {{ last }}) AS numbers (id){% endmacro %}
 
+{# Follows a table, to repeat each row `times`, with the column `repetition` from 1. #}
+{% macro repeated(times) %}CROSS JOIN LATERAL generate_series(CAST(1 AS bigint), {{ times }}) AS repetitions (repetition){% endmacro %}
+
 {# Follows SELECT in a subquery that is known to have at most so many rows. #}
 {% macro hint_size(rows) %}{% endmacro %}
 

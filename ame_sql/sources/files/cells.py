@@ -56,6 +56,8 @@ class Usage:
             others = ["group_id", "group", "is_main", getattr(roles, "group", None)]
             ids = [each for each in header if is_among(each, [id, "id", "unit_id"])]
             ids = ids or [each for each in header if not is_among(each, others)]
+        elif is_among(name, [roles.frequency]):
+            return "value"
         elif is_among(name, [*roles.covariates, *roles.exact, *roles.limited()]):
             return "covariate"
         elif is_among(name, [roles.treatment, roles.outcome, *roles.extras().values()]):
