@@ -11,6 +11,8 @@ With e for a residual and s^2 for the noise, that adds to the variance
     sum((2 u d + d^2) e^2) + s^2 l'Kl,    where l = (X'WX + K)^-1 g.
 
 The last term is the prior variance of the imbalance that the penalties leave uncorrected.
+The correction is Abadie and Imbens's (JBES 29, 2011), and u + d are the implied weights of
+Chattopadhyay and Zubizarreta (doi:10.1093/biomet/asac058).
 """
 
 from collections.abc import Sequence
