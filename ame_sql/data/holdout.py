@@ -21,7 +21,7 @@ def default_size(rows: int) -> int:
 
 
 def split_holdout(db: Database, units: Units, fraction: float | None) -> tuple[Units, Sample]:
-    """Set aside the units of each arm with the lowest draws."""
+    """Set aside the units of each arm with the lowest draws, or whole clusters of them."""
     sizes = Arms(*(round(fraction * n) if fraction else default_size(n) for n in units.usable))
     for arm, size, usable in zip(Arms._fields, sizes, units.usable, strict=True):
         if not 0 < size < usable:
@@ -31,7 +31,12 @@ def split_holdout(db: Database, units: Units, fraction: float | None) -> tuple[U
             )
     _check_size(sum(sizes))
     cuts = Arms(**db.record("data/cuts", units=units, sizes=sizes))
-    holdout = fetch(db, units, cuts)
+    holdout = fetch(db, units, cuts, is_holdout=True)
+    if units.columns.cluster and not all(units.usable.less(holdout.sizes)):
+        raise InputError(
+            f"An arm has too few levels of {units.columns.cluster.name!r} to split into a holdout "
+            "and rows to match. Give a separate holdout or weights, or a finer cluster."
+        )
     return replace(units, holdout_cuts=cuts, held_out=holdout.sizes), holdout
 
 
@@ -41,7 +46,8 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
     bins = bins_of(units.book, columns)
     roles = replace(settings, missing="keep")
     assert columns.outcome
-    if columns.outcome.is_number and settings.outcome not in (None, columns.outcome.name):
+    own = units.outcome and units.outcome.name
+    if columns.outcome.is_number and own not in (None, columns.outcome.name):
         roles = replace(roles, positive=None)  # it names a value of the source's outcome
     with db.atomic():
         rows = source.select(columns.used)
@@ -55,14 +61,17 @@ def read_holdout(source: Source, units: Units, settings: Flame) -> Sample:
 
 
 def holdout_columns(source: Source, data: Columns, names: list[str], settings: Flame) -> Columns:
-    outcome = settings.holdout_outcome or settings.outcome or "outcome"
+    own = data.outcome.name if data.outcome else None
+    outcome = settings.holdout_outcome or own or "outcome"
+    further = () if settings.holdout_outcome else data.further
     id = source.find(data.id.name) if data.id and data.id != ROW_NUMBER else None
     return Columns(
         id and id.unconverted(),
         source.column(data.treatment.name, "holdout").unconverted(),
         find_outcome(source, outcome, "holdout_outcome"),
         [source.column(name, "holdout") for name in names],
-        data.categorical | ({outcome} if settings.outcome in data.categorical else set()),
+        data.categorical | ({outcome} if own in data.categorical else set()),
+        further=[find_outcome(source, column.name, "holdout") for column in further],
     )
 
 

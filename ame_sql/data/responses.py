@@ -115,6 +115,22 @@ def read_responses(
     return Responses(arms, codes, outcome, events, roles.missing_outcome == "zero")
 
 
+def further_outcomes(tally: Tally, columns: Columns) -> list[tuple[Outcome, Codes | None]]:
+    """The outcomes after the first, each with its codes unless it is a number."""
+    found = []
+    for at, column in enumerate(columns.further, 1):
+        codes = None
+        if not column.is_number:
+            is_few = tally.distinct(column) <= limits.CLASSES
+            if not is_few or (codes := _yes_or_no(_not_blank(tally.levels(column)))) is None:
+                raise InputError(
+                    f"outcome: {column.name!r} holds {listing(tally.examples(column))}. After the "
+                    "first, give number or yes/no columns, or derive them in a query."
+                )
+        found.append((Outcome(column.name, "continuous", column=f"y{at}"), codes))
+    return found
+
+
 def _is_categorical(columns: Columns, roles: Roles | Aipw) -> bool:
     """Was the outcome declared to have classes? Only a match takes such an outcome."""
     name = columns.outcome and columns.outcome.name

@@ -1,13 +1,14 @@
 """Which column of the source plays which role, for every method."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 from ame_sql.data import limits
 from ame_sql.db.values import Column, Name
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Flame, Roles
+from ame_sql.settings.common import split_outcomes
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
 from ame_sql.sources.source import ROW_NUMBER, Source, check_file_options
 
@@ -28,6 +29,8 @@ class Columns:
     propensity: Sequence[Column] = ()  # the user's own, for `aipw`
     predictions: Sequence[Column] = ()
     binnable: Sequence[Column] = ()  # covariates that are binned if they prove to be measures
+    further: Sequence[Column] = ()  # the outcomes after the first
+    cluster: Column | None = None
 
     @property
     def carried(self) -> list[Column]:
@@ -37,7 +40,17 @@ class Columns:
     @property
     def used(self) -> list[Column]:
         given = [*self.extras.values(), *self.propensity, *self.predictions]
+        given += [*self.further, *filter(None, [self.cluster])]
         return [c for c in [self.id, self.treatment, self.outcome, *self.carried, *given] if c]
+
+    def without(self, covariates: Collection[Column]) -> "Columns":
+        return replace(
+            self,
+            covariates=[c for c in self.covariates if c not in covariates],
+            bins={c: cuts for c, cuts in (self.bins or {}).items() if c not in covariates},
+            numbers=[c for c in self.numbers if c not in covariates],
+            binnable=[c for c in self.binnable if c not in covariates],
+        )
 
 
 def roles_of(settings: Roles | Learning) -> Roles:
@@ -59,13 +72,22 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     def named(option: str, names: Iterable[str]) -> list[Column]:
         return [source.column(name, option) for name in names]
 
-    id_column, treatment, outcome, taken = _main_roles(source, roles)
+    first, *rest = _outcome_names(source, roles.outcome) or [None]
+    id_column, treatment, outcome, taken = _main_roles(source, replace(roles, outcome=first))
+    further = [find_outcome(source, name, "outcome") for name in rest]
+    for column in further:
+        if column.ref in taken:
+            raise InputError(f"outcome: {column.name!r} is the {taken[column.ref]} already.")
+        taken[column.ref] = "outcome"
+    cluster = source.column(roles.cluster, "cluster") if roles.cluster else None
+    if cluster and taken.get(cluster.ref, "id") != "id":
+        raise InputError(f"{cluster.name!r} cannot be both {taken[cluster.ref]} and cluster.")
     extras = {
         option: source.column(name, option).unconverted() for option, name in roles.extras().items()
     }
     keep = named("keep", roles.keep)
     ranked_by = roles.holdout_outcome if isinstance(roles, Flame) else None
-    others = [*keep, *extras.values(), source.find(ranked_by) if ranked_by else None]
+    others = [*keep, *extras.values(), cluster, source.find(ranked_by) if ranked_by else None]
     listed = named("covariates", _expand_all(source, roles.covariates, taken, others))
     exact = named("exact", roles.exact)
     excluded = {column.ref for column in named("exclude", roles.exclude)}
@@ -117,7 +139,16 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         listed_names,
         extras,
         binnable=numbers if bins_measures else (),
+        further=further,
+        cluster=cluster,
     )
+
+
+def _outcome_names(source: Source, text: str | None) -> list[str]:
+    if not text:
+        return []
+    names = [] if source.find(text) else split_outcomes(text)
+    return names if len(names) > 1 and all(names) else [text]
 
 
 def find_id(source: Source, name: str | None) -> Column:

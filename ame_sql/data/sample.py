@@ -1,7 +1,7 @@
 """Units in Python: a bounded sample to fit a model on, and batches of narrow numeric arrays."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -52,6 +52,8 @@ class Sample(Values):
     y: Floats
     labels: Sequence[Sequence[Label]]  # [covariate][code - 1]
     outcome: Outcome | None
+    further: Mapping[str, Floats] = field(default_factory=dict)  # outcomes, by their columns
+    clusters: NDArray[np.int64] | None = None
 
     def __getitem__(self, rows: Any) -> Self:
         return replace(
@@ -60,6 +62,8 @@ class Sample(Values):
             raw={index: values[rows] for index, values in self.raw.items()},
             treated=self.treated[rows],
             y=self.y[rows],
+            further={column: values[rows] for column, values in self.further.items()},
+            clusters=None if self.clusters is None else self.clusters[rows],
         )
 
     @property
@@ -83,6 +87,24 @@ class Sample(Values):
     def arms(self) -> tuple[Self, Self]:
         return self[~self.treated], self[self.treated]
 
+    def by_outcome(self, further: Sequence[Outcome]) -> list[Self]:
+        """This sample, and a copy for each further outcome that it has."""
+        known = (each for each in further if each.column in self.further)
+        return [self, *(replace(self, y=self.further[o.column], outcome=o) for o in known)]
+
+    def cluster_level(self) -> frozenset[int]:
+        """The covariates that are constant within clusters."""
+        if self.clusters is None:
+            return frozenset()
+        _, first, index = np.unique(self.clusters, return_index=True, return_inverse=True)
+        columns = {place: self.raw.get(place, codes) for place, codes in enumerate(self.codes)}
+        return frozenset(
+            place
+            for place, values in columns.items()
+            if len(first) < len(self)
+            and np.array_equal(values, values[first][index], equal_nan=True)
+        )
+
 
 def sample_of(db: Database, units: Units, most: int) -> Sample:
     """The usable units of each arm: all of them, or about `most`."""
@@ -96,8 +118,8 @@ def draw_cuts(id: Column, sizes: Iterable[int], most: int) -> list[int]:
     return [draws * most // max(size, most) for size in sizes]
 
 
-def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
-    found = db.arrays("data/sample", units=units, cuts=cuts)
+def fetch(db: Database, units: Units, cuts: Arms | None, *, is_holdout: bool = False) -> Sample:
+    found = db.arrays("data/sample", units=units, cuts=cuts, is_holdout=is_holdout)
     order = np.argsort(found["draw"])
     sample = to_sample({name: column[order] for name, column in found.items()}, units)
     draws = found["draw"][order]
@@ -105,7 +127,8 @@ def fetch(db: Database, units: Units, cuts: Arms | None) -> Sample:
 
 
 def to_sample(found: Mapping[str, NDArray[Any]], units: Units) -> Sample:
-    return replace(unpack(found, units.book), outcome=units.outcome)
+    further = {o.column: found[o.column] for o in units.further if o.column in found}
+    return replace(unpack(found, units.book), outcome=units.outcome, further=further)
 
 
 def unpack(found: Mapping[str, NDArray[Any]], book: Codebook) -> Sample:
@@ -117,6 +140,7 @@ def unpack(found: Mapping[str, NDArray[Any]], book: Codebook) -> Sample:
         found["y"],
         [covariate.labels for covariate in book],
         None,
+        clusters=found.get("cluster_id"),
     )
 
 

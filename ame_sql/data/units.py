@@ -18,6 +18,7 @@ from ame_sql.data.bins import (
     measure_bins,
     whole_ranges,
 )
+from ame_sql.data.clusters import searchable, with_cluster
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.levels import (
     Bins,
@@ -26,7 +27,7 @@ from ame_sql.data.levels import (
     Tally,
     check_not_amounts,
 )
-from ame_sql.data.responses import Outcome, Responses, check_sizes, coded_responses, read_responses
+from ame_sql.data.responses import Codes, Outcome, Responses, check_sizes, coded_responses, further_outcomes, read_responses
 from ame_sql.data.roles import Columns, assign_roles
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table
@@ -36,6 +37,7 @@ from ame_sql.settings.common import check_outcomes
 from ame_sql.sources.source import ROW_NUMBER, Source
 
 _BINS_STREAM = 7_919  # of draws, apart from the holdout's
+CLUSTER_STREAM = 7_927
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Encoding(Responses):
     constants: Sequence[str]
     rows: int
     notes: Sequence[str] = ()  # on what the run chose by itself
+    further: Sequence[tuple[Outcome, Codes | None]] = ()  # see `further_outcomes`
 
     def counts_up(self, covariate: Covariate) -> bool:
         """Are its values consecutive integers, so that a code is a mere subtraction?"""
@@ -69,7 +72,8 @@ class Arms(NamedTuple):
 
 @dataclass(frozen=True)
 class Units:
-    """Columns: unit_id, draw (a seeded hash of the id), treated, y, k<word>, r<index>, kept<n>."""
+    """Columns: unit_id, draw (a seeded hash of the id), treated, y, k<word>, r<index>, kept<n>;
+    and any further outcomes y<n>, and cluster_id (a seeded hash of the cluster)."""
 
     table: Table
     encoding: Encoding
@@ -80,6 +84,7 @@ class Units:
     holdout_cuts: Arms | None = None  # usable units whose draw is at most this are the holdout
     held_out: Arms = Arms(0, 0)  # noqa: RUF009
     place: str = ""  # once numbered, a column of whole numbers in the order of the ids
+    further: Sequence[Outcome] = ()  # the outcomes after the first
 
     @property
     def columns(self) -> Columns:
@@ -100,13 +105,18 @@ def read_units(source: Source, roles: Roles, stored: Codebook | None = None) -> 
     db, columns = source.db, assign_roles(source, roles)
     db.check_scratch()
     with db.atomic():
+        notes: list[str] = []
+        if not stored and roles.cluster is not False:
+            source = source if roles.cluster else searchable(source, columns)
+            columns, notes = with_cluster(source, columns)
         rows = source.select(columns.used)
         if stored:
             bins = bins_of(stored, columns)
             tally = count_levels(source, rows, columns, bins, roles)
         else:
             bins, tally = _choose_bins(source, rows, columns, roles)
-        units = encode_units(db, rows, plan_encoding(tally, columns, bins, roles), roles)
+        encoding = plan_encoding(tally, columns, bins, roles)
+        units = encode_units(db, rows, replace(encoding, notes=[*notes, *encoding.notes]), roles)
     if columns.id:
         check_ids(db, units.table, columns.id, Name("unit_id"))
     return units
@@ -167,7 +177,8 @@ def encode_units(
         db.discard(rows)
     book, outcome = encoding.book, encoding.outcome
     required = book.where(lambda c: c.has_gaps) if roles.missing == "drop" else []
-    units = Units(table, encoding, book, outcome, required, {})
+    further = [each for each, _ in encoding.further]
+    units = Units(table, encoding, book, outcome, required, {}, further=further)
     given = {role: c for role, c in encoding.columns.extras.items() if role != "group"}
     measures = {role: column for role, column in given.items() if column.is_number}
     counts = db.record("data/counts", units=units, measures=measures, limit=limits.MAGNITUDE)
@@ -180,6 +191,9 @@ def encode_units(
         limits.check_magnitude(outcome.name, counts["y_largest"])
         lacking, has_classes = counts["n_no_outcome"], bool(outcome.classes)
         check_outcomes(outcome.name, lacking, roles.missing_outcome, what, has_classes=has_classes)
+    for each in further:
+        limits.check_magnitude(each.name, counts[f"{each.column}_largest"])
+        check_outcomes(each.name, counts[f"{each.column}_missing"], roles.missing_outcome, what)
     for arm in ("treated", "control"):
         if not counts[f"n_{arm}"]:
             raise InputError(
@@ -187,14 +201,18 @@ def encode_units(
                 f"{encoding.columns.treatment.name!r} is empty. Check treatment, treated_value, "
                 "and any rows dropped as missing."
             )
-    if outcome and not outcome.classes:
-        outcome = replace(
+
+    def measured(outcome: Outcome) -> Outcome:
+        return replace(
             outcome,
-            type="continuous" if counts["n_not_binary"] else "binary",
-            origin=counts["y_mean"],
-            variance=counts["y_variance"] or 0.0,
+            type="continuous" if counts[f"{outcome.column}_not_binary"] else "binary",
+            origin=counts[f"{outcome.column}_mean"],
+            variance=counts[f"{outcome.column}_variance"] or 0.0,
         )
-    return replace(units, outcome=outcome, census=counts)
+
+    if outcome and not outcome.classes:
+        outcome = measured(outcome)
+    return replace(units, outcome=outcome, census=counts, further=list(map(measured, further)))
 
 
 def numbered(db: Database, units: Units) -> Units:
@@ -223,7 +241,8 @@ def fingerprint(db: Database, units: Units) -> str:
 def count_levels(
     source: Source, rows: Name | Sql, columns: Columns, bins: Mapping[str, Bins], roles: Roles
 ) -> Tally:
-    coded = map(Category, coded_responses(columns, roles))
+    further = (column for column in columns.further if not column.is_number)
+    coded = map(Category, [*coded_responses(columns, roles), *further])
     covariates = (Category(column, bins.get(column.name)) for column in columns.covariates)
     select = None if isinstance(rows, Table) else source.select
     return Tally(source.db, rows, [*coded, *covariates], select)
@@ -246,6 +265,12 @@ def plan_encoding(
     known, outcome = like and like.outcome, columns.outcome
     classes = known.classes if known and outcome and known.name == outcome.name else ()
     responses = read_responses(tally, columns, roles, classes)
+    if columns.further and responses.outcome and responses.outcome.classes:
+        raise InputError(
+            f"outcome: {responses.outcome.name!r} has several classes, so it cannot be one of a "
+            "list. Name it alone, or say which class is the event, with positive."
+        )
+    further = further_outcomes(tally, columns)
 
     covariates, texts, constants = [], {}, []
     for name, category in categories.items():
@@ -270,6 +295,7 @@ def plan_encoding(
         constants=constants,
         rows=tally.rows,
         notes=_bin_notes(columns, bins),
+        further=further,
     )
 
 
@@ -279,6 +305,7 @@ def encode(db: Database, rows: Name | Sql, encoding: Encoding, roles: Roles) -> 
         rows=rows,
         encoding=encoding,
         salt=salt(roles.seed),
+        cluster_salt=salt(roles.seed, CLUSTER_STREAM),
     )
     if table.rows != encoding.rows:
         raise DatabaseError("The source changed while it was being read. Run again.")

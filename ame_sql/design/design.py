@@ -33,6 +33,8 @@ class DesignSpec:
     inexact: frozenset[str]  # the covariates on which the units of some group differ
     overlapping: bool  # can a row be in several groups?
     estimands: Sequence[str]  # those that the groups support
+    cluster: str | None = None  # the column whose levels are independent; rows have `cluster_id`
+    further: Sequence[str] = ()  # the columns of any outcomes besides `y`
 
     @classmethod
     def of(
@@ -46,7 +48,10 @@ class DesignSpec:
         """`dropped` are the covariates that some group need not agree on."""
         assert units.columns.id
         inexact = dropped | {covariate.name for covariate in units.book.binned}
-        return cls(units.book, units.columns.id.kind, inexact, overlapping, estimands)
+        cluster = units.columns.cluster.name if units.columns.cluster else None
+        further = [outcome.column for outcome in units.further]
+        kind = units.columns.id.kind
+        return cls(units.book, kind, inexact, overlapping, estimands, cluster, further)
 
 
 @dataclass(frozen=True)
@@ -73,16 +78,14 @@ def make_design(
     memberships: Sql,
     key: Sequence[int],
     carried: Sequence[str] = (),
-    further: Sequence[str] = (),
 ) -> Design:
     """`memberships` has the columns of the macro `passed_on`, `iteration`, `is_main`, and a group's
     key as g<n> for each n of `key`: first the words of the values that it shares, then any other
-    number that tells it apart. `carried` names other columns for `members` to keep, and `further`
-    any outcomes besides `y`."""
+    number that tells it apart. `carried` names other columns for `members` to keep."""
     table = db.create("design/memberships", select=memberships)
     values: Record = {"memberships": table, "spec": spec, "key": key}
     groups = db.create("design/groups", **values)
-    outcomes = ["y", *further]
+    outcomes = ["y", *spec.further]
     members = db.create("design/members", groups=groups, carried=[*outcomes, *carried], **values)
     db.discard(table)
     rows = members

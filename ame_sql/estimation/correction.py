@@ -26,6 +26,7 @@ from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Floats
 from ame_sql.design.design import TARGETS
 from ame_sql.design.review import Review
+from ame_sql.estimation.clusters import Influence, noise_left
 from ame_sql.models.interactions import Search
 from ame_sql.models.ridge import Fit, fit_linear
 from ame_sql.models.terms import Ints, Model, Term
@@ -66,7 +67,7 @@ class _Arm:
     def fit(self, terms: tuple[Term, ...], y: Floats, base: Model) -> tuple[_ArmFit, list[Term]]:
         """What `y` has beyond the `base` model; and the products that this needed."""
         if terms not in self._searches:
-            covariates = self._review.spec.book.covariates if self._review.inexact else []
+            covariates = self._review.factors if self._review.inexact else []
             self._searches = dict(list(self._searches.items())[:1])  # the plain terms recur
             self._searches[terms] = Search(terms, covariates, self.sample)
         left = y[self.rows] - base.intercept
@@ -110,6 +111,7 @@ class Correction:
                 second, _ = self._arms[order[1]].fit((*shared, *products), y, first.model)
                 self._fits.append(dict(zip(order, (first, second), strict=True)))
         self._gap, self._pull = lru_cache(8)(self._find_gap), lru_cache(4)(self._find_pull)
+        self._left = lru_cache(None)(self._find_left)
 
     def models(self, column: int) -> list[Model]:
         return [self._fits[column][arm].model for arm in (0, 1)]
@@ -146,6 +148,30 @@ class Correction:
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
         freedom = parts.sum() ** 2 / (parts @ parts) if parts @ parts else 1.0
         return Cost(factor, max(change, 0.0) + leftover, max(1.0, freedom))
+
+    def influence(
+        self, column: int, arm: int, subgroup: int, share: float
+    ) -> tuple[Influence, float]:
+        """In place of `cost`, where there are clusters; and the last term of the variance."""
+        fit, clusters = self._fits[column][arm].fit, self._arms[arm].sample.clusters
+        assert clusters is not None
+        ids, index = np.unique(clusters, return_inverse=True)
+        d, leftover = np.zeros(len(index)), 0.0
+        if share and self.review.inexact:
+            d, leftover = self._pull(column, arm, subgroup)
+        weights, scores = (share * np.bincount(index, each) for each in (d, d * fit.residuals))
+        return Influence(ids, weights, scores, self._left(column, arm)), share**2 * leftover
+
+    def _find_left(self, column: int, arm: int) -> Floats:
+        """The diagonal of (I - H)(I - H)', for the hat matrix H of the clusters' means; over what
+        it would be with an intercept alone."""
+        system, clusters = self._fits[column][arm].fit.system, self._arms[arm].sample.clusters
+        assert clusters is not None
+        index, weights = np.unique(clusters, return_inverse=True)[1], system.weights + 1e-9
+        sums = np.array([np.bincount(index, weights * x) for x in system.matrix.dense])
+        pulls = system.inverse @ (sums / sums[0])
+        left = 1 + np.sum(pulls * (sums @ sums.T @ pulls - 2 * sums), axis=0)
+        return np.asarray(left / np.maximum(noise_left(sums[0] / sums[0].sum()), 1e-9))
 
     def _find_pull(self, column: int, arm: int, subgroup: int) -> tuple[Floats, float]:
         """d and the last term of the variance, for a share of 1."""

@@ -6,7 +6,8 @@ Each arm gives a weighted mean outcome, sum(u y). Given the covariates and the a
 
 to which the correction adds its own (see correction.py). This is the variance of the matched
 units' own average effect, as in Abadie and Imbens's conditional estimator. Each unit's var(y)
-comes from the residuals of its group; see sql/estimation/groups.sql.
+comes from the residuals of its group; see sql/estimation/groups.sql. With clusters, see
+clusters.py.
 """
 
 import math
@@ -17,10 +18,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ame_sql.data.responses import Outcome
+from ame_sql.data.sample import Floats
 from ame_sql.db.values import Record, Table
 from ame_sql.design.design import TARGETS, Design
 from ame_sql.design.review import Review
 from ame_sql.errors import listing
+from ame_sql.estimation.clusters import Clusters
 from ame_sql.estimation.correction import Correction
 from ame_sql.estimation.intervals import critical_value, interval
 
@@ -49,6 +52,7 @@ class Mean(NamedTuple):
 
     value: float
     variances: Sequence[tuple[float, float]]  # independent parts, with their degrees of freedom
+    scores: Floats | None = None  # of every cluster; the first part is the sum of their squares
 
     @property
     def variance(self) -> float:
@@ -74,10 +78,17 @@ class Contrast:
     corrected: Sequence[Mean]
     plain: Sequence[Mean]
     raw: Sequence[float | None]  # before matching
-    has_error: bool  # not if the only group has an arm of one unit
+    has_error: bool  # not if the only group has an arm of one unit, or an arm one cluster
     rows: Sequence[int]
     size: int | None  # the units that it describes, where a total over them has a meaning
     matched_share: float
+
+    @property
+    def freedom(self) -> float:
+        """Of the smaller arm: in clusters if there are any, or else in rows."""
+        if self.corrected[0].scores is None:
+            return min(self.rows) - 1
+        return min(mean.variances[0][1] for mean in self.corrected)
 
     def row(self) -> Record:
         outcome, means = self.outcome, self.corrected
@@ -109,15 +120,19 @@ class Contrast:
         error, freedom = beyond_rounding(_error(means)), _freedom(means)
         critical, (v0, v1) = critical_value(freedom), (mean.variance for mean in means)
         row |= interval(effect, error, freedom) | {"unadjusted_std_error": _error(self.plain)}
+        v01 = _covariance(means)
+        crossed = 2 * treated * control * v01
         # Fieller's interval for a ratio, which has no bounds if the denominator may be zero.
         if (room := control**2 - critical**2 * v0) > 0 and row["lift"] is not None:
-            margin = critical * math.sqrt(treated**2 * v0 + room * v1)
+            spread = treated**2 * v0 + room * v1 - crossed + (critical * v01) ** 2
+            margin = critical * math.sqrt(max(0.0, spread))
             row["lift_low"], row["lift_high"] = (
-                (treated * control + m) / room - 1 for m in (-margin, margin)
+                (treated * control - critical**2 * v01 + m) / room - 1 for m in (-margin, margin)
             )
         if outcome.type != "continuous" and min(control, treated) > 1e-12:
             ratio = row["risk_ratio"] = treated / control
-            factor = math.exp(min(critical * math.sqrt(v0 / control**2 + v1 / treated**2), 700))
+            spread = v0 / control**2 + v1 / treated**2 - 2 * v01 / (treated * control)
+            factor = math.exp(min(critical * math.sqrt(max(0.0, spread)), 700))
             row["risk_ratio_low"], row["risk_ratio_high"] = ratio / factor, ratio * factor
         return row
 
@@ -182,12 +197,14 @@ def estimate(
     )
     after = _by_arm(db.records("estimation/totals", groups=groups, **values))
     before = _by_arm(db.records("estimation/sizes", design=design, columns=columns))
+    clusters = None
+    if design.spec.cluster:
+        clusters = Clusters(db.arrays("estimation/clusters", targets_of=columns, **values))
     estimands = sorted(design.spec.estimands, key=lambda name: name != estimand)
     contrasts = {}
     for subgroup in sorted(after):
-        sums = _Sums(
-            after[subgroup], before[subgroup], columns, correction, 0 if like else subgroup
-        )
+        own = after[subgroup], before[subgroup]
+        sums = _Sums(*own, columns, correction, clusters, subgroup, 0 if like else subgroup)
         found = [sums.contrast(name, column, eligible) for column in places for name in estimands]
         contrasts[subgroup] = sorted(filter(None, found), key=lambda c: estimands.index(c.estimand))
     return Estimate(outcomes, contrasts, groups, correction)
@@ -208,7 +225,11 @@ def ratio(
             g.variance - 2 * shift * max(-limit, min(covariance, limit)) + shift**2 * b.variance
         )
         scale = variance / denominator**2 / (g.variance or math.inf)
-        return Mean(value, [(part * scale, freedom) for part, freedom in g.variances])
+        parts = [(part * scale, freedom) for part, freedom in g.variances]
+        if g.scores is None or b.scores is None:
+            return Mean(value, parts)
+        scores = (g.scores - shift * b.scores) / denominator
+        return Mean(value, [(float(scores @ scores), parts[0][1]), *parts[1:]], scores)
 
     if any(
         abs(m.value + bottom.outcome.origin) < 1e-300 for m in (*bottom.corrected, *bottom.plain)
@@ -256,7 +277,9 @@ class _Sums:
     before: Mapping[int, Record]
     columns: Sequence[tuple[Outcome, int]]  # each outcome, once for each of its classes
     correction: Correction | None
+    clusters: Clusters | None
     subgroup: int
+    sampled: int  # the subgroup that stands for it in the correction's sample
 
     def contrast(
         self, estimand: str, column: int, eligible: Sequence[int] | None
@@ -272,6 +295,9 @@ class _Sums:
             plain = plain if self.correction.review.inexact else means
         if outcome.type != "continuous":
             means, plain = ([mean.with_floor() for mean in each] for each in (means, plain))
+        has_error = not any(self.after[arm]["n_without_variance"] for arm in arms)
+        if self.clusters:
+            has_error = all(self.clusters.count(self.subgroup, arm, targets) > 1 for arm in arms)
         return Contrast(
             estimand=estimand,
             outcome=outcome,
@@ -279,7 +305,7 @@ class _Sums:
             corrected=means,
             plain=plain,
             raw=[arm.get(f"mean{column}") for arm in before],
-            has_error=not any(self.after[arm]["n_without_variance"] for arm in arms),
+            has_error=has_error,
             rows=[int(self.after[arm]["n_matched" if targets[arm] else "n_rows"]) for arm in arms],
             size=size,
             matched_share=size / sum(targets[arm] * eligible[arm] for arm in arms),
@@ -296,6 +322,9 @@ class _Sums:
             return float(a * matched + 2 * a * b * crossed + b * compared) / size**2
 
         total = a * sums[f"mean{column}_matched"] + b * sums[f"mean{column}_compared"]
+        if self.clusters:
+            scores, freedom = self.clusters.scores(self.subgroup, arm, targets, series)
+            return Mean(total / size, [(float(scores @ scores), freedom)], scores)
         variance = max(0.0, squared(f"variance{series}"))
         return Mean(total / size, [(variance, max(1.0, 1 / squared("n") - 1))])
 
@@ -305,16 +334,26 @@ class _Sums:
         """The mean that this arm would have with the covariates of the units it stands in for."""
         own, other, a, b = self.after[arm], self.after[1 - arm], targets[arm], targets[1 - arm]
         residuals = len(self.columns) + column
-        value, ((variance, freedom),) = self._mean(targets, size, column, arm, residuals)
+        value, ((variance, freedom),), _ = self._mean(targets, size, column, arm, residuals)
         if correction.review.inexact:
             value += b * (other[f"other{column}_matched"] - own[f"own{column}_compared"]) / size
         share, lone = b * other["n_matched"] / size, own["lone_share"]
-        cost = correction.cost(column, arm, self.subgroup, a / size, b / size, share, lone)
+        if self.clusters:
+            influence, added = correction.influence(column, arm, self.sampled, share)
+            scores, freedom = self.clusters.scores(self.subgroup, arm, targets, residuals, influence)
+            return Mean(value, [(float(scores @ scores), freedom), (added, freedom)], scores)
+        cost = correction.cost(column, arm, self.sampled, a / size, b / size, share, lone)
         return Mean(value, [(variance * cost.factor, freedom), (cost.added, cost.freedom)])
 
 
+def _covariance(means: Sequence[Mean]) -> float:
+    """Of the arms' means, through the clusters that have both."""
+    control, treated = (mean.scores for mean in means)
+    return 0.0 if control is None or treated is None else float(control @ treated)
+
+
 def _error(means: Sequence[Mean]) -> float:
-    return math.sqrt(sum(mean.variance for mean in means))
+    return math.sqrt(max(0.0, sum(mean.variance for mean in means) - 2 * _covariance(means)))
 
 
 def _freedom(means: Sequence[Mean]) -> float:
@@ -324,6 +363,8 @@ def _freedom(means: Sequence[Mean]) -> float:
         (sum(v for v, _ in own), min(f for _, f in own)),
         *(p for pair in others for p in pair),
     ]
+    if means[0].scores is not None and not _covariance(means):  # few clusters: none to spare
+        parts[:1] = own
     if not (total := sum(variance for variance, _ in parts)):
         return float(parts[0][1])
     return float(1 / sum((variance / total) ** 2 / freedom for variance, freedom in parts))

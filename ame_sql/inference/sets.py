@@ -58,12 +58,19 @@ class Sets:
     effects: Sequence[Record]
     balance: Sequence[Record]
     withheld: str | None  # why the match has no estimate
+    cluster: str | None = None
     corrected: Record | None = None  # the estimate, once `units` holds corrected outcomes
     uncorrected: "Sets | None" = None  # and then, these sets as they were
 
     def __post_init__(self) -> None:
         if self.withheld:
             raise InputError(self.withheld)
+        if self.cluster:
+            raise InputError(
+                f"This analysis takes the groups as independent, but their units share levels of "
+                f"{self.cluster!r}. Use effects, whose errors are clustered, or match a table "
+                "with one row for each cluster."
+            )
         if not self.count:
             raise InputError("Nothing matched, so there is nothing to analyse. Loosen the match.")
 
@@ -73,7 +80,7 @@ class Sets:
 
     @property
     def effect(self) -> Record:
-        """The stored row of the estimand, if there is one."""
+        """The stored row of the estimand and the first outcome, if there is one."""
         own = (row for row in self.effects if row["estimand"] == self.estimand)
         return self.corrected or next(own, {})
 

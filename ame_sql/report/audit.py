@@ -6,7 +6,7 @@ from typing import Any
 
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.levels import Category
-from ame_sql.data.units import salt
+from ame_sql.data.units import CLUSTER_STREAM, salt
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, free_names, parse_name
 from ame_sql.design.design import TARGETS
@@ -69,6 +69,11 @@ def _check_repeatable(run: MatchRun, source: Any) -> None:
             "A query cannot repeat imputed values. Match with missing set to 'keep', 'drop' or "
             "'level', or fill the gaps in the source."
         )
+    if columns.further and run.n_missing and run.settings["missing_outcome"] == "drop":
+        raise InputError(
+            "A query leaves out only the rows that lack the first outcome. Leave out those that "
+            "lack another in the source, and match again."
+        )
     if source is None:
         if run.source_kind == "frame":
             raise InputError(f"The source was a frame, which a query cannot read. {_NAME_IT}")
@@ -104,7 +109,8 @@ def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
     needs_outcome = settings["outcome"] and settings["missing_outcome"] != "zero"
     scored = [book[name] for name in run.strata.covariates] if run.strata else []
     inputs = [*(f"k{word}" for word in run.spec.book.words), *(f"r{c.place}" for c in scored)]
-    own_names = [*_OWN_NAMES, *(inputs if run.strata else ())]
+    cluster = run.spec.cluster if columns.holdout_cuts else None
+    own_names = [*_OWN_NAMES, *["cluster_id"] * bool(cluster), *(inputs if run.strata else ())]
     values: Record = {
         "id": read(columns.id, "unit_id"),
         "treatment": read(settings["treatment"], "treated"),
@@ -113,6 +119,8 @@ def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
             Category(read(name, alias), book[name].bins if name in book else None)
             for name, alias in zip(names, free_names(names, own_names), strict=True)
         ],
+        "cluster": read(cluster, "cluster_id") if cluster else None,
+        "cluster_salt": salt(settings["seed"], CLUSTER_STREAM),
         "aliases": aliases,
         "arms": columns.arms,
         "outcome_is_coded": columns.outcome_is_coded,

@@ -51,9 +51,10 @@ class ReportData:
         )
 
     def effects(self, estimand: str | None = None) -> list[Record]:
-        """The rows of an estimand, by default the run's: one for each class of the outcome."""
+        """The rows of an estimand, by default the run's: one for each class of its first outcome."""
         wanted = estimand or self.run.estimand
-        return [row for row in self.summaries["effects"] if row["estimand"] == wanted]
+        rows = (row for row in self.summaries["effects"] if row["estimand"] == wanted)
+        return [row for row in rows if row["outcome"] not in self.run.columns.further]
 
     def query(self, template: str, **values: Any) -> list[Record]:
         with self.finished.home.open() as db:

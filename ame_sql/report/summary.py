@@ -30,7 +30,7 @@ WHOM = {"ATT": "treated units", "ATC": "controls", "ATE": "units"}
 def summarize(finished: Finished[MatchRun]) -> str:
     run, tables, prefix = finished.run, finished.summaries, finished.prefix
     settings, names = run.settings, run.spec.book.names
-    question = f"the effect of {settings['treatment']} on {settings['outcome']}"
+    question = f"the effect of {settings['treatment']} on {', '.join(run.outcome_names)}"
     if settings["outcome"] is None:
         question = f"groups for {settings['treatment']}"
     has_rounds = run.method in ("flame", "dame")
@@ -61,7 +61,11 @@ def _effect(effects: Sequence[Record], run: MatchRun) -> Iterator[str]:
     estimand, outcome_type = run.estimand, run.outcome and run.outcome.type
     rows = [row for row in effects if row["estimand"] == estimand]
     for row in rows:
+        if row["outcome"] in run.columns.further:
+            yield f"{estimand} on {row['outcome']}: {_estimate(row)}"
+            continue
         name = estimand if outcome_type == "continuous" else f"{estimand} risk difference"
+        name += f" on {row['outcome']}" if run.columns.further else ""
         name += f" of {row['outcome_class']}" if row["outcome_class"] is not None else ""
         yield f"{name}: {_estimate(row)}"
         if outcome_type == "binary" and row["risk_ratio"] is not None:

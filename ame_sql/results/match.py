@@ -361,6 +361,7 @@ class Result(BaseResult[MatchRun]):
                 effects=self._rows("effects"),
                 balance=self._rows("balance"),
                 withheld=run.withheld,
+                cluster=run.spec.cluster,
             )
 
     @contextmanager

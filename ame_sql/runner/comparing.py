@@ -118,6 +118,8 @@ def _estimates(design: Variant) -> Iterator[Record]:
         raise InputError(f"{design}: {error}") from None
     finished.home.close()
     run, small, estimand = finished.run, finished.summaries, design.settings.estimand
+    if run.columns.further:
+        raise InputError("outcome: compare sets one outcome's estimates side by side. Name one.")
     worst = worst_imbalance([*small["balance"], *run.hidden_imbalance]) or {}
     # A design that matches nobody keeps its row.
     for effect in [row for row in small["effects"] if row["estimand"] == estimand] or [{}]:

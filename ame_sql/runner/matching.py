@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ame_sql.data.codebook import Chunk
+from ame_sql.data.sample import sample_of
 from ame_sql.data.units import Units, fingerprint, read_units
+from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, free_names
 from ame_sql.design.balance import Sums, check_gates
 from ame_sql.design.design import Matching
@@ -21,6 +23,7 @@ from ame_sql.store.record import ColumnsRead, MatchRun, Product, Run
 
 log = logging.getLogger("ame_sql.progress")
 
+_ROWS_PER_ARM = 15_000
 _GAPS = {
     "keep": "lack a covariate, and match only on sets they have values for",
     "indicator": "lack a covariate, which the models mark with an indicator",
@@ -33,6 +36,7 @@ _GAPS = {
 def study(header: Run, settings: Settings, source: Source, other: Source | None = None) -> Product:
     db, units = source.db, read_units(source, settings)
     seal = fingerprint(db, units)
+    settings = _with_plain_score(db, units, settings)
     matching: Matching = REGISTRY[settings.method].function()(db, units, other, settings)
     design, units = matching.design, matching.units
 
@@ -44,6 +48,7 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         found = estimate(
             design,
             units.outcome,
+            *units.further,
             estimand=settings.estimand,
             adjust=settings.adjust,
             eligible=units.eligible,
@@ -55,8 +60,9 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
 
     log.info("Writing the result")
     notes = [*matching.notes, *_notes(units, sums, settings)]
+    asked = header.settings | {"outcome": units.outcome and units.outcome.name}
     run = MatchRun(
-        **vars(replace(header, notes=notes, details=matching.details)),
+        **vars(replace(header, settings=asked, notes=notes, details=matching.details)),
         fingerprint=seal,
         n_rows=units.table.rows,
         n_groups=design.groups.rows,
@@ -66,7 +72,7 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         eligible=units.eligible,
         stop=matching.stop,
         columns=_columns(source, units),
-        spec=design.spec,
+        spec=replace(design.spec, further=()),
         outcome=found.outcome if found else None,
         strata=matching.strata,
         hidden_imbalance=hidden,
@@ -78,6 +84,14 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         "balance": balance,
     }
     return Product(run, summaries, _large_tables(run, matching, sums, found))
+
+
+def _with_plain_score(db: Database, units: Units, settings: Settings) -> Settings:
+    """A flexible score would tell clusters apart by the covariates that are constant in them."""
+    is_flexible = getattr(settings, "propensity_model", None) == "flexible"
+    if is_flexible and units.columns.cluster and sample_of(db, units, _ROWS_PER_ARM).cluster_level():
+        return replace(settings, propensity_model="linear")  # type: ignore[call-arg]
+    return settings
 
 
 def _large_tables(
@@ -94,6 +108,7 @@ def _large_tables(
             outcome=run.outcome,
             factors=sums.weight_factors(run.estimand),
             kept=run.columns.keep.values(),
+            further=run.columns.further.values(),
             **values,
         ),
         "groups": db.sql(
@@ -104,7 +119,7 @@ def _large_tables(
             **values,
         ),
         "members": db.sql("result/members", members=design.members, matching=matching),
-        "codes": db.sql("result/codes", members=design.members, book=book),
+        "codes": db.sql("result/codes", members=design.members, book=book, cluster=run.spec.cluster),
     }
 
 
@@ -113,6 +128,8 @@ def _columns(source: Source, units: Units) -> ColumnsRead:
     spelled = {column.ref: column.name for column in source.columns}
     names = [column.name for column in columns.keep]
     kept = dict(zip(names, free_names(names, UNIT_COLUMNS), strict=True))
+    further = [column.name for column in columns.further]
+    stored = free_names(further, [*UNIT_COLUMNS, *kept.values()])
     return ColumnsRead(
         id=columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
         covariates=[column.name for column in columns.covariates],
@@ -127,6 +144,7 @@ def _columns(source: Source, units: Units) -> ColumnsRead:
         holdout_cuts=units.holdout_cuts,
         outcome_is_coded=encoding.outcome_codes is not None,
         is_imputed=[c.has_gaps for c in encoding.book] != [c.has_gaps for c in units.book],
+        further=dict(zip(further, stored, strict=True)),
     )
 
 
@@ -145,6 +163,9 @@ def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
         )
     no_outcome = census["n_no_outcome"] if units.outcome else 0
     yield from missing_notes(census["n_no_treatment"], no_outcome, settings.missing_outcome)
+    for outcome in units.further:
+        if lacking := census[f"{outcome.column}_missing"]:
+            yield f"{lacking:,} row(s) have no {outcome.name!r}, and were left out."
     if census["n_incomplete"]:
         how = (
             "indicator"

@@ -77,6 +77,7 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
         tables=match.tables,
         book=run.spec.book,
         own=run.outcome,
+        cluster=run.spec.cluster,
         outcomes=values,
         segments=segments,
         fills=missing_outcome == "zero",
@@ -105,7 +106,7 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
         design.discard()
     order = {question.name: at for at, question in enumerate(questions)}
     answers = [
-        {"segment": _labels(subgroup, segments, by_iteration), **contrast.row()}
+        {"segment": _labels(subgroup, segments, by_iteration), "freedom": contrast.freedom, **contrast.row()}
         for subgroup in sorted(found, key=lambda number: _rank(number, segments))
         for contrast in sorted(found[subgroup], key=lambda each: order[each.outcome.name])
     ]
@@ -234,6 +235,7 @@ def _design(
         tables=match.tables,
         book=spec.book,
         overlapping=spec.overlapping,
+        cluster=spec.cluster,
         further=further,
         gaps={
             q.outcomes[2].column: (*(o.column for o in q.outcomes[:2]), q.typical) for q in ratios
@@ -246,7 +248,7 @@ def _design(
         fields = [segment.field for segment in segments]
         book, names = Codebook([*spec.book, *fields]), {field.name for field in fields}
         spec = replace(spec, book=book, inexact=spec.inexact | names, overlapping=True)
-    return make_design(db, spec, memberships, range(2), further=further)
+    return make_design(db, replace(spec, further=further), memberships, range(2))
 
 
 def _contrasts(
@@ -311,7 +313,7 @@ def _with_heterogeneity(rows: list[Record]) -> list[Record]:
             estimates, errors = (
                 np.array([row[n] for row in known]) for n in ("estimate", "std_error")
             )
-            freedom = np.array([min(row["n_treated"], row["n_control"]) - 1 for row in known])
+            freedom = np.array([row["freedom"] for row in known])
             shares = errors**-2 / np.sum(errors**-2)
             spread = np.sum(((estimates - shares @ estimates) / errors) ** 2) / (k - 1)
             doubt = np.sum((1 - shares) ** 2 / freedom) / (k**2 - 1)

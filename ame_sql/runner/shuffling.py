@@ -73,6 +73,13 @@ def _check(units: Units, settings: Shuffle) -> None:
             f"shuffle follows one number, and {units.outcome.name!r} has several classes. "
             "Name one with positive."
         )
+    if units.further:
+        raise InputError("outcome: shuffle follows one number. Name one outcome.")
+    if settings.time and (cluster := units.columns.cluster):
+        raise InputError(
+            f"time: a hazard ratio's error would take the units as independent, but they share "
+            f"levels of {cluster.name!r}. Leave time out, or use one row for each cluster."
+        )
     if settings.runs > (most := MOST_WORK // sum(units.usable)):
         raise InputError(f"With {sum(units.usable):,} units, the limit on runs is {most:,}.")
 

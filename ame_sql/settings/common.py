@@ -1,9 +1,10 @@
 """The options that every method takes."""
 
 import codecs
+import csv
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
@@ -22,6 +23,7 @@ from ame_sql.settings.options import (
     Names,
     OptionalNames,
     Options,
+    as_list,
     is_number,
     number,
     option,
@@ -83,6 +85,30 @@ PATH = Kind(
     metavar="DIR",
 )
 FILE = replace(PATH, metavar="FILE")
+CLUSTER = Kind(
+    "a column's name, None or False",
+    lambda v: v is False or NAME.accepts(v),
+    parse=lambda text: False if text.lower() == "false" else text,
+    metavar="NAME|false",
+)
+
+
+def _join_outcomes(given: str | Collection[str]) -> str:
+    """One text, as on the command line: only the source can say if a comma is part of a name."""
+    names = NAMES.clean(given)
+    return ",".join('"' + n.replace('"', '""') + '"' for n in names) if names[1:] else str(names[0])
+
+
+def split_outcomes(text: str) -> list[str]:
+    return next(csv.reader(text.splitlines(keepends=True), skipinitialspace=True))
+
+
+OUTCOMES = Kind(
+    "a name, or a list of names",
+    lambda v: NAMES.accepts(v) and len(v) > 0 and all(as_list(v)),
+    _join_outcomes,
+    metavar="NAME,...",
+)
 
 
 class Limits(Options):
@@ -119,13 +145,21 @@ class Roles(Options):
     treated_value: object = option(
         VALUE, "Which of any other two values means treated.", default=None
     )
-    outcome: str | None = option(
-        NAME, "A continuous, binary or multi-class column, or None.", default="outcome"
+    outcome: Cleaned[str | Collection[str] | None, str | None] = option(
+        OUTCOMES,
+        "A continuous, binary or multi-class column; a list of number or yes/no columns; or None.",
+        default="outcome",
     )
     positive: object = option(VALUE, "The outcome value that is the event.", default=None)
     missing_outcome: MissingOutcome = option(CHOICE, "What a NULL outcome means.", default="error")
     frequency: str | None = option(
         NAME, "A column that says how many identical units a row stands for.", default=None
+    )
+    cluster: str | Literal[False] | None = option(
+        CLUSTER,
+        "A column whose levels are the independent units, such as a store; or False. Default: "
+        "one within whose levels the treatment never varies, if there is one.",
+        default=None,
     )
     exclude: Names = option(NAMES, "Columns to leave out of the covariates.", default=())
     exact: Names = option(NAMES, "Covariates that every group must agree on.", default=())

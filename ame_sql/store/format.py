@@ -212,6 +212,7 @@ def _write_match(run: MatchRun) -> Record:
             "outcome_is_coded": columns.outcome_is_coded,
             "exact": list(columns.exact),
             "is_imputed": columns.is_imputed,
+            "further_outcomes": dict(columns.further),
         },
         "design": {
             "book": [_write_covariate(covariate) for covariate in spec.book],
@@ -227,6 +228,7 @@ def _write_match(run: MatchRun) -> Record:
             "inexact": sorted(spec.inexact),
             "overlapping": spec.overlapping,
             "estimands": list(spec.estimands),
+            "cluster": spec.cluster,
             "strata": run.strata and _write_strata(run.strata, spec.book),
         },
     }
@@ -264,6 +266,7 @@ def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRu
             holdout_cuts=columns["holdout_cuts"] and _from_pair(columns["holdout_cuts"]),
             outcome_is_coded=columns["outcome_is_coded"],
             is_imputed=columns["is_imputed"],
+            further=columns.get("further_outcomes", {}),
         ),
         spec=DesignSpec(
             book=book,
@@ -271,6 +274,7 @@ def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRu
             inexact=frozenset(design["inexact"]),
             overlapping=design["overlapping"],
             estimands=design["estimands"],
+            cluster=design.get("cluster"),
         ),
         outcome=outcome
         and Outcome(

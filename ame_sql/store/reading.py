@@ -69,6 +69,8 @@ class StoredMatch:
             "id": run.columns.id,
             "exclude": (),
             "keep": (),
+            "outcome": run.outcome_names or None,
+            "cluster": run.spec.cluster or False,
         }
         roles["source"] = run.source if self.given is None else self.given
         resolved = (NumberRoles if METHODS[run.method].reads_numbers else Roles)(**roles)
@@ -198,8 +200,8 @@ class StoredMatch:
         return Variable(name, table, column=column, labels=labels, texts=texts)
 
     def further_columns(self, names: Sequence[str], option: str) -> list[tuple[Name, Column]]:
-        """Each a kept column, or else the source's, in a table that has `unit_id`."""
-        units, kept = self.units_with(names), self.run.columns.keep
+        """Each a kept column or a further outcome, or else the source's, in a table that has `unit_id`."""
+        units, kept = self.units_with(names), {**self.run.columns.further, **self.run.columns.keep}
         stored = {c.name: c for c in self.db.columns(units)} if kept and names else {}
         found: dict[str, tuple[Name, Column]] = {}
         for name in names:

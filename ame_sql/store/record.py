@@ -84,6 +84,7 @@ class ColumnsRead:
     holdout_cuts: Arms | None
     outcome_is_coded: bool
     is_imputed: bool
+    further: Mapping[str, str] = field(default_factory=dict)  # as `keep`, the other outcomes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +110,7 @@ class MatchRun(Run):
 
     @property
     def outcome_names(self) -> list[str]:
-        return [self.outcome.name] if self.outcome else []
+        return [self.outcome.name, *self.columns.further] if self.outcome else []
 
     @property
     def n_missing(self) -> int:

@@ -93,8 +93,8 @@ coded_units AS (
         {{ values.recode(values.comparable(treatment.ref, treatment.kind), arms.items()) }} AS treated,
         {{ has_outcome() }} AS has_outcome,
 {% if cuts %}
-        -- A seeded hash of the id. In each arm, the lowest draws are the holdout.
-        coalesce({{ values.draw(id, salt) }}, 0) AS draw,
+        -- A seeded hash of the {% if cluster %}cluster{% else %}id{% endif %}. In each arm, the lowest draws are the holdout.
+        coalesce({% if cluster %}{{ values.draw(cluster, cluster_salt) }}, {% endif %}{{ values.draw(id, salt) }}, 0) AS draw,
 {% endif %}
         row_number() OVER (ORDER BY {{ values.sortable(id.ref, id.kind) }}) AS id_rank
     FROM {% if strata %}scored_rows{% else %}source_rows{% endif +%}

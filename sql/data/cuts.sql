@@ -2,9 +2,9 @@
 {% import "macros/units.sql" as unit %}
 {% macro cut(treated) %}
     SELECT max(draw) FROM (
-        SELECT draw FROM {{ units.table }}
+        SELECT {{ unit.holdout_draw(units) }} AS draw FROM {{ units.table }}
         WHERE treated = {{ treated }} AND {{ unit.usable(units) }}
-        ORDER BY draw
+        ORDER BY 1
         LIMIT {{ sizes[treated] }}
     ) AS lowest
 {% endmacro %}

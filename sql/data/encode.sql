@@ -21,6 +21,14 @@ SELECT
 {% endif %}
     {{ read.arm(columns, encoding) }} AS treated,
     {{ read.y(columns, encoding) }} AS y,
+{% for outcome, codes in encoding.further %}
+{% set column = columns.further[loop.index0] %}
+{% set y = values.number(column) if codes is none else read.coded(column, codes) %}
+    CAST({% if encoding.fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS {{ engine.double }}) AS {{ outcome.column|name }},
+{% endfor %}
+{% if columns.cluster %}
+    coalesce({{ values.draw(columns.cluster, cluster_salt) }}, {{ values.draw(columns.id, salt) }}, 0) AS cluster_id,
+{% endif %}
 {% for word in book.words %}
 {% for c in book if c.word == word %}
     {%+ if not loop.first %}    + {% endif %}{{ shifted_code(c) }}{% if loop.last %} AS k{{ word }},{% endif +%}

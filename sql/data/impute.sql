@@ -28,7 +28,7 @@ drawn AS (
     END AS choice
     FROM odds
 )
-SELECT unit_id, draw, treated, y,
+SELECT unit_id, draw, treated, {{ unit.responses(units) }},
 {% for word in units.book.words %}
     k{{ word }}{% if word == covariate.word %} + ({{ engine.item(codes|array("bigint"), "choice"|name) }} << {{ covariate.shift }}){% endif %} AS k{{ word }},
 {% endfor %}

@@ -1,6 +1,6 @@
 {# Each membership with its group's number, and the comparison weight that the row gets there. #}
 {% import "macros/keys.sql" as keys %}
-SELECT {% if spec.overlapping %}row_id, {% endif %}unit_id, draw, treated, {{ keys.coded(spec.book) }},
+SELECT {% if spec.overlapping %}row_id, {% endif %}unit_id, draw, treated, {% if spec.cluster %}cluster_id, {% endif %}{{ keys.coded(spec.book) }},
 {% for column in carried %}
     memberships.{{ column|name }},
 {% endfor %}

@@ -1,5 +1,8 @@
 {# Where groups overlap: each row of each subgroup once, with its comparison weights summed. #}
 SELECT subgroup, row_id, min(draw) AS draw, min(treated) AS treated,
+{% if spec.cluster %}
+    min(cluster_id) AS cluster_id,
+{% endif %}
 {% for column in outcomes %}
     min({{ column|name }}) AS {{ column|name }},
 {% endfor %}

@@ -4,21 +4,30 @@
 {% macro usable(units) -%}
 (treated IS NOT NULL
 {%- if units.outcome %} AND y IS NOT NULL{% endif %}
+{%- for outcome in units.further %} AND {{ outcome.column|name }} IS NOT NULL{% endfor %}
 {%- if units.required %} AND {{ keys.has_values(units.required) }}{% endif %})
 {%- endmacro %}
 
-{% macro drawn(cuts) -%}
-draw <= CASE treated WHEN 1 THEN {{ cuts.treated }} ELSE {{ cuts.control }} END
+{# The outcomes, and the cluster if there is one. #}
+{% macro responses(units) -%}
+y{% for outcome in units.further %}, {{ outcome.column|name }}{% endfor %}{% if units.columns.cluster %}, cluster_id{% endif %}
+{%- endmacro %}
+
+{# The holdout takes whole clusters. #}
+{% macro holdout_draw(units) %}{% if units.columns.cluster %}cluster_id{% else %}draw{% endif %}{% endmacro %}
+
+{% macro drawn(cuts, by="draw"|name) -%}
+{{ by }} <= CASE treated WHEN 1 THEN {{ cuts.treated }} ELSE {{ cuts.control }} END
 {%- endmacro %}
 
 {% macro in_pool(units) -%}
-({{ usable(units) }}{% if units.holdout_cuts %} AND NOT {{ drawn(units.holdout_cuts) }}{% endif %})
+({{ usable(units) }}{% if units.holdout_cuts %} AND NOT {{ drawn(units.holdout_cuts, holdout_draw(units)) }}{% endif %})
 {%- endmacro %}
 
 {# The columns that every method's memberships pass on to the design. A unit of an ordinary
    match has one row. #}
 {% macro passed_on(units) -%}
-unit_id AS row_id, unit_id, draw, treated, y, {{ keys.coded(units.book) }},
+unit_id AS row_id, unit_id, draw, treated, {{ responses(units) }}, {{ keys.coded(units.book) }},
     {% for column in units.columns.keep %}kept{{ loop.index0 }}, {% endfor %}is_usable, in_pool, 0 AS subgroup
 {%- endmacro %}
 

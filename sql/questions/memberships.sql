@@ -2,7 +2,7 @@
    segment has only one arm in a group, it borrows the group's other arm. #}
 {% import "macros/keys.sql" as keys %}
 {% macro columns(subgroup, is_main) %}
-    unit_id AS row_id, unit_id, draw, treated, y, {{ keys.coded(book) }}, segment AS k{{ book.words|length }},
+    unit_id AS row_id, unit_id, draw, treated, y, {% if cluster %}cluster_id, {% endif %}{{ keys.coded(book) }}, segment AS k{{ book.words|length }},
 {% for name in further %}
 {% set top, bottom, typical = gaps.get(name, (none, none, none)) %}
     {%+ if top %}{{ top|name }} - {{ typical }} * {{ bottom|name }} AS {% endif %}{{ name|name }},

@@ -18,7 +18,7 @@ SELECT units.unit_id, coalesce({{ values.draw(id, salt) }}, 0) AS draw,
     {{ filled(name|name) }} AS {{ name|name }},
 {% endfor %}
 {% endfor %}
-    {{ keys.coded(book) }}, status = 'matched' AS is_matched, status <> 'holdout' AS in_pool,
+    {{ keys.coded(book) }}, {% if cluster %}cluster_id, {% endif %}status = 'matched' AS is_matched, status <> 'holdout' AS in_pool,
     CAST({% if segments %}CASE WHEN status = 'holdout' THEN -1 ELSE 0
 {%- for segment in segments %} + CAST({{ code(loop.index0) }} AS bigint) * {{ 2 ** segment.field.shift }}{% endfor %} END
 {%- else %}0{% endif %} AS bigint) AS segment

@@ -16,7 +16,7 @@ memberships AS (
     JOIN {{ tables.groups }} AS groups USING (group_id)
 )
 SELECT unit_id AS row_id, unit_id, coalesce({{ read.draw(id, salt) }}, 0) AS draw, treated, y,
-    {{ keys.coded(spec.book) }}, TRUE AS is_usable, TRUE AS in_pool, iteration, is_main,
+    {{ keys.coded(spec.book) }}, {% if spec.cluster %}cluster_id, {% endif %}TRUE AS is_usable, TRUE AS in_pool, iteration, is_main,
     group_id AS g0, 0 AS subgroup
 FROM units
 JOIN {{ tables.codes }} AS codes USING (unit_id)

@@ -29,6 +29,9 @@ SELECT unit_id,
     END AS weight,
     {%+ if not cates %}CAST(NULL AS {{ engine.double }}) AS {% endif %}cate,
     {%+ if not matching.has_distance %}CAST(NULL AS {{ engine.double }}) AS {% endif %}score
+{%- for column in further %},
+    y{{ loop.index }} AS {{ column|name }}
+{%- endfor %}
 {%- for column in kept %},
     kept{{ loop.index0 }} AS {{ column|name }}
 {%- endfor +%}

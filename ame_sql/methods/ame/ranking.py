@@ -19,6 +19,7 @@ from ame_sql.settings import Flame
 from ame_sql.sources.source import places_of
 
 TIE = 1e-9  # sets this close, in units of the scale, are equal
+_LEAST_SCALE = 0.1  # of an outcome's PE, so that one of pure noise cannot drown the others
 _WIDE = 150  # levels in all; with more, the arms' linear algebra repays a thread each
 
 A = TypeVar("A")
@@ -47,6 +48,20 @@ class _Weights:
         return np.array([error + self.shares[place] for place in each])
 
 
+@dataclass(frozen=True)
+class _Scaled:
+    """The error on one outcome of several."""
+
+    predictor: Predictor
+    weight: float
+
+    def error(self, kept: Sequence[int]) -> float:
+        return self.weight * self.predictor.error(kept)
+
+    def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
+        return self.weight * self.predictor.errors_without(kept, each)
+
+
 class Ranking:
     def __init__(self, units: Units, holdout: Sample | None, settings: Flame) -> None:
         self._places = {covariate.name: covariate.place for covariate in units.book}
@@ -61,14 +76,21 @@ class Ranking:
 
         copies = _completed(holdout, units.book, settings)
         self._copies = len(copies)
-        arms = [arm for copy in copies for arm in copy.arms()]
-        self._predictors = self._each(lambda arm: _predictor(arm, units.book, settings), arms)
-        self.is_flat = all(np.ptp(arm.y) == 0 for arm in arms)
+        arms = [arm.by_outcome(units.further) for copy in copies for arm in copy.arms()]
+        outcomes = list(zip(*arms, strict=True))
+        varying = [own for own in outcomes if any(np.ptp(arm.y) for arm in own)]
+        self.is_flat = not varying
+        fits = [
+            self._each(lambda arm: _predictor(arm, units.book, settings), own)
+            for own in varying or outcomes[:1]
+        ]
+        self._predictors = fits[0] if len(fits) == 1 else self._averaged(fits)
         none = self._error([])
         self._floor = 1e-9 * none
         self.full = self._error(list(self._places.values()))
         if settings.pe_scale is None:
             self.scale = max(min(self.full, none - self.full), self.full / 1000)
+            self.scale = self.scale if len(fits) == 1 else 1.0
             self.limit = self.full + settings.epsilon * self.scale
         else:
             self.scale, self.limit = settings.pe_scale, (1 + settings.epsilon) * self.full
@@ -84,6 +106,18 @@ class Ranking:
         each = [self._places[name] for name in names]
         total = np.sum(self._each(lambda p: p.errors_without(kept, each), self._predictors), axis=0)
         return [max(float(pe), self._floor) for pe in total / self._copies]
+
+    def _averaged(self, outcomes: Sequence[Sequence[Predictor]]) -> list[Predictor]:
+        """Predictors whose errors sum to the mean of the outcomes' PEs, each on its own scale."""
+        scaled: list[Predictor] = []
+        for own in outcomes:
+            none, full = (
+                sum(p.error(kept) for p in own) / self._copies
+                for kept in ([], list(self._places.values()))
+            )
+            scale = max(min(full, none - full), _LEAST_SCALE * full, 1e-9 * none)
+            scaled += [_Scaled(predictor, 1 / scale / len(outcomes)) for predictor in own]
+        return scaled
 
     def _error(self, kept: Sequence[int]) -> float:
         total = sum(self._each(lambda p: p.error(kept), self._predictors))
@@ -124,9 +158,10 @@ def _shares(units: Units, weights: Mapping[str, float]) -> list[float]:
     names = [column.name for column in units.columns.covariates]
     by_name = {}
     for name, weight in weights.items():
-        if not (places := places_of(name, names)):
+        if places := places_of(name, names):
+            by_name[names[places[0]]] = weight
+        elif not places_of(name, list(units.columns.listed)):  # as a cluster that has left is
             raise InputError(f"weights: {name!r} is not a covariate. {suggestion(name, names)}")
-        by_name[names[places[0]]] = weight
     if lacking := [
         n for n in units.book.names if n not in by_name and n not in units.columns.exact
     ]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ame_sql.data.sample import Floats, Sample
+from ame_sql.data.sample import Floats, Sample, sample_of
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import free_names
@@ -45,7 +45,12 @@ def stratify(
     book, is_auto = units.book, settings.stratify == "auto"
     if not settings.stratify or (is_auto and (is_published or {*safe} >= {*book.names})):
         return Stratified(units, None)
-    propensity = Propensity.of(db, units, book.covariates, _ROWS_PER_ARM)
+    covariates = book.covariates
+    if units.columns.cluster:  # a score on what clusters share would tell each from the rest
+        shared = sample_of(db, units, _ROWS_PER_ARM).cluster_level()
+        if not (covariates := book.where(lambda c: c.place not in shared)):
+            return Stratified(units, None)
+    propensity = Propensity.of(db, units, covariates, _ROWS_PER_ARM)
 
     def is_needed() -> bool:
         drivers = propensity.fit.relevant(_BEARS_ON_TREATMENT)
@@ -55,6 +60,7 @@ def stratify(
         return Stratified(units, None)
     # The holdout is small, so a product that drives the treatment gets the benefit of the doubt.
     relevant = _relevant(units, holdout, settings).union(*(t.places for t in propensity.products))
+    relevant &= {covariate.place for covariate in covariates}
     propensity = propensity.restricted_to(relevant)
     score, sample = propensity.log_odds, propensity.sample
     is_target = np.take(TARGETS[settings.estimand], sample.treated.astype(int)) == 1
@@ -71,13 +77,14 @@ def stratify(
 
 
 def _relevant(units: Units, holdout: Sample | None, settings: Flame) -> frozenset[int]:
-    """The covariates that bear on the outcome in an arm that stands in for the other."""
+    """The covariates that bear on any outcome in an arm that stands in for the other."""
     covariates, relevant = units.book.covariates, frozenset[int]()
     if holdout is None:
         return frozenset(c.place for c in covariates)
     for arm, is_compared in zip(holdout.arms(), TARGETS[settings.estimand][::-1], strict=True):
         weights = np.ones(len(arm))
-        for y in arm.targets.T[: _MOST_CLASSES * is_compared]:
+        series = [y for own in arm.by_outcome(units.further) for y in own.targets.T[:_MOST_CLASSES]]
+        for y in series * is_compared:
             fit = partial(fit_linear, y=y, weights=weights)
             found, _ = fit_with_products(fit, main_terms(covariates, arm), covariates, arm, weights)
             relevant |= found.relevant(_BEARS_ON_OUTCOME)

@@ -126,5 +126,7 @@ def _obstacles(data: ReportData, kind: str) -> Iterator[str]:
             yield "no units matched"
         elif run.withheld:
             yield "the arms do not overlap"
+    if kind == "sensitivity" and run.spec.cluster:
+        yield "the units are clustered"
     if kind == "sensitivity" and data.is_overlapping:
         yield "the groups share units; match without replacement"
