@@ -53,8 +53,8 @@ def main():
         found = pd.concat(rows).dropna(subset="p_value")
         print(
             f"{count} stores: {(found.p_value < 0.05).mean():.1%} false alarms in {len(found)} of "
-            f"{asked.draws} draws; mean {found.estimate.mean():.3f}, SD {found.estimate.std():.3f}, "
-            f"standard error {(found.std_error**2).mean() ** 0.5:.3f}",
+            f"{asked.draws} draws; mean {found.estimate.mean():.3f}, "
+            f"SD {found.estimate.std():.3f}, standard error {(found.std_error**2).mean() ** 0.5:.3f}",
             flush=True,
         )
 

@@ -19,7 +19,9 @@ def balanced(spans=False):
     data = pd.DataFrame({"id": range(480)})
     data = data.assign(store=data.id // 24 * 7 % 20, x=data.id % 2, orders=1 + data.id % 5)
     data["treated"] = data.id // 2 % 2 if spans else data.id // 24 % 2
-    shared = random.normal(size=20)[data.store] + random.normal(size=(20, 2))[data.store, data.treated]
+    shared = (
+        random.normal(size=20)[data.store] + random.normal(size=(20, 2))[data.store, data.treated]
+    )
     return data.assign(outcome=30 + 3 * data.x + shared + random.normal(size=480))
 
 
@@ -31,7 +33,9 @@ def test_equal_clusters_give_the_t_test_of_their_means(engine, spans):
     data = balanced(spans)
     result = match(engine, data, "exact", covariates=["x"], cluster="store" if spans else None)
     means = data.groupby(["treated", "store"]).outcome.mean()
-    wanted = ttest_rel(means[1], means[0]) if spans else ttest_ind(means[1], means[0], equal_var=False)
+    wanted = (
+        ttest_rel(means[1], means[0]) if spans else ttest_ind(means[1], means[0], equal_var=False)
+    )
     for found in (effect(result), result.effects(outcomes=["outcome"]).iloc[0]):
         assert found["estimate"] / found["std_error"] == pytest.approx(wanted.statistic, rel=1e-6)
         assert found["p_value"] == pytest.approx(wanted.pvalue, rel=1e-6)
@@ -66,7 +70,9 @@ def test_the_holdout_takes_whole_clusters_and_the_query_repeats_it(duck):
     assert set((units.status == "holdout").groupby(units.store).mean()) == {0, 1}
     query = f"SELECT unit_id, group_id FROM ({result.sql()})"
     repeated = pd.DataFrame(duck.sql(query), columns=["unit_id", "group_id"])
-    assert set(repeated.unit_id[repeated.group_id.notna()]) == set(units.unit_id[units.status == "matched"])
+    assert set(repeated.unit_id[repeated.group_id.notna()]) == set(
+        units.unit_id[units.status == "matched"]
+    )
 
 
 def test_a_sorted_table_and_a_query_are_searched(engine):
@@ -87,9 +93,21 @@ def test_the_coarsest_label_wins_and_an_amount_stays_a_covariate():
     assert "Left out" not in summary
 
 
+def test_a_stream_loses_no_rows_to_the_search():
+    import pyarrow
+
+    result = ame_sql.exact(pyarrow.table(DATA).to_reader(100), covariates=["kind"])
+    assert len(result.units()) == len(DATA)
+    assert "40 levels of 'store'" in str(result)
+
+
 def test_a_cutoff_is_no_cluster():
     data = DATA.assign(age=40 + DATA.id % 50).drop(columns=["store", "area"])
-    summary = str(ame_sql.nearest(data.assign(treated=data.age >= 65), covariates=["age", "kind"], caliper=None))
+    summary = str(
+        ame_sql.nearest(
+            data.assign(treated=data.age >= 65), covariates=["age", "kind"], caliper=None
+        )
+    )
     assert "clustered" not in summary
     assert "do not overlap" in summary
 

@@ -47,14 +47,19 @@ def test_each_outcome_is_estimated_and_stored(engine):
 
 def test_covariates_that_matter_to_any_outcome_are_kept():
     options = {"covariates": list("abcd"), "stratify": False}
-    assert "b" in set().union(*dropped(ame_sql.flame(DATA, outcome="spend", **options)))
-    assert set().union(*dropped(ame_sql.flame(DATA, outcome=OUTCOMES, **options))) == {"c", "d"}
-    separate = ame_sql.flame(DATA[:900], holdout=DATA[900:], outcome=OUTCOMES, **options)
+    rare = DATA.assign(
+        b=DATA.b.where(DATA.id % 30 > 0, 5 + DATA.treated)
+    )  # unmatched while b is kept
+    assert "b" in set().union(*dropped(ame_sql.flame(rare, outcome="spend", **options)))
+    assert set().union(*dropped(ame_sql.flame(rare, outcome=OUTCOMES, **options))) == {"c", "d"}
+    separate = ame_sql.flame(rare[:900], holdout=DATA[900:], outcome=OUTCOMES, **options)
     assert set().union(*dropped(separate)) == {"c", "d"}
 
 
 def test_other_analyses_take_the_first_outcome(tmp_path):
-    both, first = (ame_sql.nearest(DATA, covariates=["a", "b"], outcome=o) for o in (OUTCOMES, "spend"))
+    both, first = (
+        ame_sql.nearest(DATA, covariates=["a", "b"], outcome=o) for o in (OUTCOMES, "spend")
+    )
     assert both.test().p_value == first.test().p_value
     assert both.report(tmp_path / "r.html").exists()
     assert len(both.matched_data()) == len(first.matched_data())

@@ -57,8 +57,10 @@ class _Spread(NamedTuple):
 
 
 def searchable(source: Source, columns: Columns) -> Source:
-    """A query or a view may be slow or volatile, so it is run once, for all that may be needed."""
-    if source.is_local or source.rescans:
+    """A query or a view may be slow or volatile, and a stream gives its rows only once. So these
+    are read once, for all the columns that may be needed."""
+    is_in_memory = source.is_local and source.label in ("DataFrame", "Table")
+    if source.rescans or source.kind == "file" or is_in_memory:
         return source
     copied = list({c.ref: c for c in [*columns.used, *_candidates(source, columns)]}.values())
     aliases = {column.ref: column.ref for column in copied}
@@ -102,7 +104,10 @@ def with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:
             "on. Name covariates that both arms share."
         )
     aside = f"Left out of the covariates, since no level has both arms: {names}."
-    return replace(columns.without(leaving), cluster=chosen.column), [note, *[aside] * bool(leaving)]
+    return replace(columns.without(leaving), cluster=chosen.column), [
+        note,
+        *[aside] * bool(leaving),
+    ]
 
 
 def _candidates(source: Source, columns: Columns) -> list[Column]:

@@ -72,9 +72,10 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     def named(option: str, names: Iterable[str]) -> list[Column]:
         return [source.column(name, option) for name in names]
 
-    first, *rest = _outcome_names(source, roles.outcome) or [None]
+    names = _outcome_names(source, roles.outcome)
+    first = names[0] if names else None
     id_column, treatment, outcome, taken = _main_roles(source, replace(roles, outcome=first))
-    further = [find_outcome(source, name, "outcome") for name in rest]
+    further = [find_outcome(source, name, "outcome") for name in names[1:]]
     for column in further:
         if column.ref in taken:
             raise InputError(f"outcome: {column.name!r} is the {taken[column.ref]} already.")

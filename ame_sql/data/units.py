@@ -27,7 +27,15 @@ from ame_sql.data.levels import (
     Tally,
     check_not_amounts,
 )
-from ame_sql.data.responses import Codes, Outcome, Responses, check_sizes, coded_responses, further_outcomes, read_responses
+from ame_sql.data.responses import (
+    Codes,
+    Outcome,
+    Responses,
+    check_sizes,
+    coded_responses,
+    further_outcomes,
+    read_responses,
+)
 from ame_sql.data.roles import Columns, assign_roles
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table

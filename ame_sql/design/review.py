@@ -193,7 +193,7 @@ class Review:
     def _half(self) -> Floats:
         """Every other row, or every other cluster of each arm."""
         if (clusters := self.sample.clusters) is None:
-            return np.arange(len(self.sample)) % 2 == 0
+            return np.asarray(np.arange(len(self.sample)) % 2 == 0)
         _, first, index = np.unique(clusters, return_index=True, return_inverse=True)
         rank = np.argsort(np.argsort(self.sample.treated[first], kind="stable"))
         return np.asarray(rank[index] % 2 == 0)

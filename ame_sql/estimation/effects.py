@@ -340,7 +340,9 @@ class _Sums:
         share, lone = b * other["n_matched"] / size, own["lone_share"]
         if self.clusters:
             influence, added = correction.influence(column, arm, self.sampled, share)
-            scores, freedom = self.clusters.scores(self.subgroup, arm, targets, residuals, influence)
+            scores, freedom = self.clusters.scores(
+                self.subgroup, arm, targets, residuals, influence
+            )
             return Mean(value, [(float(scores @ scores), freedom), (added, freedom)], scores)
         cost = correction.cost(column, arm, self.sampled, a / size, b / size, share, lone)
         return Mean(value, [(variance * cost.factor, freedom), (cost.added, cost.freedom)])

@@ -51,7 +51,7 @@ class ReportData:
         )
 
     def effects(self, estimand: str | None = None) -> list[Record]:
-        """The rows of an estimand, by default the run's: one for each class of its first outcome."""
+        """The rows of an estimand, by default the run's: one for each class of the outcome."""
         wanted = estimand or self.run.estimand
         rows = (row for row in self.summaries["effects"] if row["estimand"] == wanted)
         return [row for row in rows if row["outcome"] not in self.run.columns.further]

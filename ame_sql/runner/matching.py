@@ -16,6 +16,7 @@ from ame_sql.errors import listing
 from ame_sql.estimation.effects import Estimate, estimate, with_adjusted_p
 from ame_sql.settings import Settings
 from ame_sql.settings.common import missing_notes
+from ame_sql.settings.matching import Distance
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.source import ROW_NUMBER, Source
 from ame_sql.store.format import UNIT_COLUMNS, write_rounds
@@ -88,9 +89,15 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
 
 def _with_plain_score(db: Database, units: Units, settings: Settings) -> Settings:
     """A flexible score would tell clusters apart by the covariates that are constant in them."""
-    is_flexible = getattr(settings, "propensity_model", None) == "flexible"
-    if is_flexible and units.columns.cluster and sample_of(db, units, _ROWS_PER_ARM).cluster_level():
-        return replace(settings, propensity_model="linear")  # type: ignore[call-arg]
+    if not (units.columns.cluster and isinstance(settings, Distance)):
+        return settings
+    is_flexible = (
+        settings.distance == "propensity"
+        and not settings.score
+        and settings.propensity_model is None
+    )
+    if is_flexible and sample_of(db, units, _ROWS_PER_ARM).cluster_level():
+        return replace(settings, propensity_model="linear")
     return settings
 
 
@@ -119,7 +126,9 @@ def _large_tables(
             **values,
         ),
         "members": db.sql("result/members", members=design.members, matching=matching),
-        "codes": db.sql("result/codes", members=design.members, book=book, cluster=run.spec.cluster),
+        "codes": db.sql(
+            "result/codes", members=design.members, book=book, cluster=run.spec.cluster
+        ),
     }
 
 

@@ -106,7 +106,11 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
         design.discard()
     order = {question.name: at for at, question in enumerate(questions)}
     answers = [
-        {"segment": _labels(subgroup, segments, by_iteration), "freedom": contrast.freedom, **contrast.row()}
+        {
+            "segment": _labels(subgroup, segments, by_iteration),
+            "freedom": contrast.freedom,
+            **contrast.row(),
+        }
         for subgroup in sorted(found, key=lambda number: _rank(number, segments))
         for contrast in sorted(found[subgroup], key=lambda each: order[each.outcome.name])
     ]

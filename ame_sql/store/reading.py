@@ -200,7 +200,7 @@ class StoredMatch:
         return Variable(name, table, column=column, labels=labels, texts=texts)
 
     def further_columns(self, names: Sequence[str], option: str) -> list[tuple[Name, Column]]:
-        """Each a kept column or a further outcome, or else the source's, in a table that has `unit_id`."""
+        """Each a stored column, or else the source's, in a table that has `unit_id`."""
         units, kept = self.units_with(names), {**self.run.columns.further, **self.run.columns.keep}
         stored = {c.name: c for c in self.db.columns(units)} if kept and names else {}
         found: dict[str, tuple[Name, Column]] = {}
