@@ -54,7 +54,7 @@ def main():
         print(
             f"{count} stores: {(found.p_value < 0.05).mean():.1%} false alarms in {len(found)} of "
             f"{asked.draws} draws; mean {found.estimate.mean():.3f}, "
-            f"SD {found.estimate.std():.3f}, standard error {(found.std_error**2).mean() ** 0.5:.3f}",
+            f"SD {found.estimate.std():.3f}, mean standard error {found.std_error.mean():.3f}",
             flush=True,
         )
 

@@ -92,7 +92,7 @@ def _with_plain_score(db: Database, units: Units, settings: Settings) -> Setting
     if not (units.columns.cluster and isinstance(settings, Distance)):
         return settings
     is_flexible = (
-        settings.distance == "propensity"
+        settings.distance != "mahalanobis"
         and not settings.score
         and settings.propensity_model is None
     )
