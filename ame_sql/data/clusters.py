@@ -112,7 +112,8 @@ def with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:
 
 def _candidates(source: Source, columns: Columns) -> list[Column]:
     """Spelled as the covariates are."""
-    taken = {c.ref for c in (columns.id, columns.treatment, columns.outcome, *columns.further) if c}
+    roles = columns.id, columns.treatment, columns.outcome, *columns.further, columns.sample_weight
+    taken = {column.ref for column in roles if column}
     spelled = {column.ref: column for column in columns.covariates}
     return [
         spelled.get(column.ref, column)

@@ -31,6 +31,7 @@ class Columns:
     binnable: Sequence[Column] = ()  # covariates that are binned if they prove to be measures
     further: Sequence[Column] = ()  # the outcomes after the first
     cluster: Column | None = None
+    sample_weight: Column | None = None
 
     @property
     def carried(self) -> list[Column]:
@@ -40,7 +41,7 @@ class Columns:
     @property
     def used(self) -> list[Column]:
         given = [*self.extras.values(), *self.propensity, *self.predictions]
-        given += [*self.further, *filter(None, [self.cluster])]
+        given += [*self.further, *filter(None, [self.cluster, self.sample_weight])]
         return [c for c in [self.id, self.treatment, self.outcome, *self.carried, *given] if c]
 
     def without(self, covariates: Collection[Column]) -> "Columns":
@@ -83,12 +84,18 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     cluster = source.column(roles.cluster, "cluster") if roles.cluster else None
     if cluster and taken.get(cluster.ref, "id") != "id":
         raise InputError(f"{cluster.name!r} cannot be both {taken[cluster.ref]} and cluster.")
+    weight = None
+    if roles.sample_weight:
+        (weight,) = number_columns(source, "sample_weight", [roles.sample_weight])
+        if role := taken.get(weight.ref):
+            raise InputError(f"{weight.name!r} cannot be both {role} and sample_weight.")
     extras = {
         option: source.column(name, option).unconverted() for option, name in roles.extras().items()
     }
     keep = named("keep", roles.keep)
     ranked_by = roles.holdout_outcome if isinstance(roles, Flame) else None
-    others = [*keep, *extras.values(), cluster, source.find(ranked_by) if ranked_by else None]
+    others = [*keep, *extras.values(), cluster, weight]
+    others += [source.find(ranked_by) if ranked_by else None]
     listed = named("covariates", _expand_all(source, roles.covariates, taken, others))
     exact = named("exact", roles.exact)
     excluded = {column.ref for column in named("exclude", roles.exclude)}
@@ -142,6 +149,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         binnable=numbers if bins_measures else (),
         further=further,
         cluster=cluster,
+        sample_weight=weight,
     )
 
 

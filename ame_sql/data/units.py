@@ -81,7 +81,7 @@ class Arms(NamedTuple):
 @dataclass(frozen=True)
 class Units:
     """Columns: unit_id, draw (a seeded hash of the id), treated, y, k<word>, r<index>, kept<n>;
-    and any further outcomes y<n>, and cluster_id (a seeded hash of the cluster)."""
+    and any further outcomes y<n>, cluster_id (a seeded hash of the cluster) and sample_weight."""
 
     table: Table
     encoding: Encoding
@@ -199,6 +199,11 @@ def encode_units(
         limits.check_magnitude(outcome.name, counts["y_largest"])
         lacking, has_classes = counts["n_no_outcome"], bool(outcome.classes)
         check_outcomes(outcome.name, lacking, roles.missing_outcome, what, has_classes=has_classes)
+    if (weight := encoding.columns.sample_weight) and counts["n_bad_weight"]:
+        raise InputError(
+            f"sample_weight: {weight.name!r} is NULL, negative or infinite in "
+            f"{counts['n_bad_weight']:,} row(s). Give those rows 0 to leave them out."
+        )
     for each in further:
         limits.check_magnitude(each.name, counts[f"{each.column}_largest"])
         check_outcomes(each.name, counts[f"{each.column}_missing"], roles.missing_outcome, what)

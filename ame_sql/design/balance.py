@@ -56,13 +56,21 @@ class Sums:
 
     book: Codebook
     arms: Sequence[Mapping[int, LevelSums]]  # [arm][place of the covariate]
+    matched: Arms
+    mean_weight: float  # of the matched units' survey weights, by which the sums are divided
 
     @classmethod
     def of(cls, design: Design) -> Self:
         book = design.spec.book
-        found = design.db.arrays("design/level_sums", rows=design.rows, chunks=book.chunks)
+        values: Record = {"rows": design.rows, "chunks": book.chunks, "spec": design.spec}
+        found = design.db.arrays("design/level_sums", **values)
+        first = found["chunk"] == 0
+        counts = np.bincount(found["treated"][first].astype(int), found["n_matched"][first], 2)
+        mean = math.fsum(found["matched0"][first]) / counts.sum() if counts.any() else 1.0
         names = [f"{name}{power}" for name in LevelSums._fields[:3] for power in range(3)]
         columns = np.array([found[name] for name in (*names, *LevelSums._fields[3:])])
+        columns[3:9] /= mean
+        columns[9:] /= mean**2
         arms: list[dict[int, LevelSums]] = [{}, {}]
         for (at, chunk), arm in product(enumerate(book.chunks), (0, 1)):
             rows = np.flatnonzero((found["chunk"] == at) & (found["treated"] == arm))
@@ -72,11 +80,7 @@ class Sums:
                 size = len(covariate.labels) + 1
                 sums = np.array([np.bincount(codes, column, size) for column in columns[:, rows]])
                 arms[arm][covariate.place] = LevelSums(*np.split(sums[:9], 3), *sums[9:])
-        return cls(book, arms)
-
-    @property
-    def matched(self) -> Arms:
-        return Arms(*(round(arm[0].matched[0].sum()) for arm in self.arms))
+        return cls(book, arms, Arms(*map(round, counts.tolist())), mean)
 
     def weight_factors(self, estimand: str) -> list[tuple[float, float]]:
         """Each arm's a and b in weight = a * matched + b * comparison_weight, scaled so that the
@@ -84,7 +88,9 @@ class Sums:
         factors, targets = [], TARGETS[estimand]
         for arm, count in enumerate(self.matched):
             a, b = targets[arm], targets[1 - arm]
-            scale = count / (a * count + b * float(self.arms[arm][0].compared[0].sum()) or 1)
+            sums = self.arms[arm][0]
+            total = float(a * sums.matched[0].sum() + b * sums.compared[0].sum())
+            scale = count / (total * self.mean_weight or 1)
             factors.append((a * scale, b * scale))
         return factors
 

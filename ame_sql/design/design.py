@@ -3,6 +3,7 @@
 A matched unit is compared with the mean of the other arm of its main group, so it gives each of the
 n units there a *comparison weight* of 1/n. Under every estimand, a unit's weight is
 a * matched + b * comparison_weight, for the a and b that `TARGETS` gives its arm.
+With survey weights, `matched` is the unit's own, and that is shared out in proportion to theirs.
 """
 
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ class DesignSpec:
     overlapping: bool  # can a row be in several groups?
     estimands: Sequence[str]  # those that the groups support
     cluster: str | None = None  # the column whose levels are independent; rows have `cluster_id`
+    is_weighted: bool = False  # if so, rows have `sample_weight`
     further: Sequence[str] = ()  # the columns of any outcomes besides `y`
 
     @classmethod
@@ -50,8 +52,8 @@ class DesignSpec:
         inexact = dropped | {covariate.name for covariate in units.book.binned}
         cluster = units.columns.cluster.name if units.columns.cluster else None
         further = [outcome.column for outcome in units.further]
-        kind = units.columns.id.kind
-        return cls(units.book, kind, inexact, overlapping, estimands, cluster, further)
+        kind, is_weighted = units.columns.id.kind, units.columns.sample_weight is not None
+        return cls(units.book, kind, inexact, overlapping, estimands, cluster, is_weighted, further)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,9 @@ class Contrast:
     raw: Sequence[float | None]  # before matching
     has_error: bool  # not if the only group has an arm of one unit, or an arm one cluster
     rows: Sequence[int]
-    size: int | None  # the units that it describes, where a total over them has a meaning
+    size: (
+        float | None
+    )  # the units that it describes, or their weight; None if a total means nothing
     matched_share: float
 
     @property
@@ -285,8 +287,9 @@ class _Sums:
         self, estimand: str, column: int, eligible: Sequence[int] | None
     ) -> Contrast | None:
         targets, arms, (outcome, place) = TARGETS[estimand], (0, 1), self.columns[column]
-        if not (size := sum(targets[arm] * int(self.after[arm]["n_matched"]) for arm in arms)):
+        if not (count := sum(targets[arm] * int(self.after[arm]["n_matched"]) for arm in arms)):
             return None
+        size = sum(targets[arm] * self.after[arm]["size"] for arm in arms)
         before = [self.before.get(arm, {}) for arm in arms]
         eligible = eligible or [arm.get("n_rows", 0) for arm in before]
         means = plain = [self._mean(targets, size, column, arm, column) for arm in arms]
@@ -308,10 +311,12 @@ class _Sums:
             has_error=has_error,
             rows=[int(self.after[arm]["n_matched" if targets[arm] else "n_rows"]) for arm in arms],
             size=size,
-            matched_share=size / sum(targets[arm] * eligible[arm] for arm in arms),
+            matched_share=count / sum(targets[arm] * eligible[arm] for arm in arms),
         )
 
-    def _mean(self, targets: Sequence[int], size: int, column: int, arm: int, series: int) -> Mean:
+    def _mean(
+        self, targets: Sequence[int], size: float, column: int, arm: int, series: int
+    ) -> Mean:
         """The mean of an outcome column, with the variance that `series` gives it."""
         sums, a, b = self.after[arm], targets[arm], targets[1 - arm]
 
@@ -326,10 +331,10 @@ class _Sums:
             scores, freedom = self.clusters.scores(self.subgroup, arm, targets, series)
             return Mean(total / size, [(float(scores @ scores), freedom)], scores)
         variance = max(0.0, squared(f"variance{series}"))
-        return Mean(total / size, [(variance, max(1.0, 1 / squared("n") - 1))])
+        return Mean(total / size, [(variance, max(1.0, 1 / squared("weights") - 1))])
 
     def _corrected(
-        self, correction: Correction, targets: Sequence[int], size: int, column: int, arm: int
+        self, correction: Correction, targets: Sequence[int], size: float, column: int, arm: int
     ) -> Mean:
         """The mean that this arm would have with the covariates of the units it stands in for."""
         own, other, a, b = self.after[arm], self.after[1 - arm], targets[arm], targets[1 - arm]
@@ -337,7 +342,7 @@ class _Sums:
         value, ((variance, freedom),), _ = self._mean(targets, size, column, arm, residuals)
         if correction.review.inexact:
             value += b * (other[f"other{column}_matched"] - own[f"own{column}_compared"]) / size
-        share, lone = b * other["n_matched"] / size, own["lone_share"]
+        share, lone = b * other["size"] / size, own["lone_share"]
         if self.clusters:
             influence, added = correction.influence(column, arm, self.sampled, share)
             scores, freedom = self.clusters.scores(

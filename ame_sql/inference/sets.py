@@ -59,6 +59,7 @@ class Sets:
     balance: Sequence[Record]
     withheld: str | None  # why the match has no estimate
     cluster: str | None = None
+    is_weighted: bool = False
     corrected: Record | None = None  # the estimate, once `units` holds corrected outcomes
     uncorrected: "Sets | None" = None  # and then, these sets as they were
 
@@ -71,6 +72,8 @@ class Sets:
                 f"{self.cluster!r}. Use effects, whose errors are clustered, or match a table "
                 "with one row for each cluster."
             )
+        if self.is_weighted:
+            raise InputError("This analysis cannot use sample_weight. Use effects, which does.")
         if not self.count:
             raise InputError("Nothing matched, so there is nothing to analyse. Loosen the match.")
 

@@ -57,6 +57,8 @@ def _render(db: Database, relation: str, values: Record, around: Callable[[str],
 def _check_repeatable(run: MatchRun, source: Any) -> None:
     columns = run.columns
     run.refuse_frequency("sql", "Expand the table in a view, and match that.")
+    if run.spec.is_weighted:
+        raise InputError("sql cannot repeat the weights of a match with sample_weight.")
     if run.method not in ("flame", "dame", "exact"):
         raise InputError(f"sql repeats flame, dame and exact; this result is of {run.method}.")
     if "extension" in run.details:

@@ -362,6 +362,7 @@ class Result(BaseResult[MatchRun]):
                 balance=self._rows("balance"),
                 withheld=run.withheld,
                 cluster=run.spec.cluster,
+                is_weighted=run.spec.is_weighted,
             )
 
     @contextmanager

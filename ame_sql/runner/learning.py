@@ -140,6 +140,8 @@ def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
         raise InputError(run.withheld)
     if not run.outcome or run.outcome.classes or not run.n_groups:
         raise InputError("A policy needs CATEs: match units on a continuous or binary outcome.")
+    if run.spec.is_weighted:
+        raise InputError("A policy cannot use sample_weight. Match without it.")
     settings, columns = run.settings, run.columns
     names = features or columns.covariates
     for role in ("treatment", "outcome"):

@@ -136,9 +136,10 @@ def _columns(source: Source, units: Units) -> ColumnsRead:
     columns, encoding = units.columns, units.encoding
     spelled = {column.ref: column.name for column in source.columns}
     names = [column.name for column in columns.keep]
-    kept = dict(zip(names, free_names(names, UNIT_COLUMNS), strict=True))
+    taken = [*UNIT_COLUMNS, *["sample_weight"] * bool(columns.sample_weight)]
+    kept = dict(zip(names, free_names(names, taken), strict=True))
     further = [column.name for column in columns.further]
-    stored = free_names(further, [*UNIT_COLUMNS, *kept.values()])
+    stored = free_names(further, [*taken, *kept.values()])
     return ColumnsRead(
         id=columns.id.name if columns.id and columns.id != ROW_NUMBER else None,
         covariates=[column.name for column in columns.covariates],
@@ -162,6 +163,10 @@ def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
     yield from settings.remarks()
     if settings.frequency:
         yield f"Each row of the source counts as {settings.frequency!r} units."
+    if settings.sample_weight:
+        yield f"Effects are weighted by {settings.sample_weight!r}; counts of units are not."
+        if census["n_no_weight"]:
+            yield f"{census['n_no_weight']:,} row(s) have a weight of 0, and were left out."
     yield from units.encoding.notes
     if units.encoding.constants:
         yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."

@@ -77,7 +77,7 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
         tables=match.tables,
         book=run.spec.book,
         own=run.outcome,
-        cluster=run.spec.cluster,
+        spec=run.spec,
         outcomes=values,
         segments=segments,
         fills=missing_outcome == "zero",
@@ -239,7 +239,7 @@ def _design(
         tables=match.tables,
         book=spec.book,
         overlapping=spec.overlapping,
-        cluster=spec.cluster,
+        spec=spec,
         further=further,
         gaps={
             q.outcomes[2].column: (*(o.column for o in q.outcomes[:2]), q.typical) for q in ratios

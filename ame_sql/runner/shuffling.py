@@ -75,6 +75,8 @@ def _check(units: Units, settings: Shuffle) -> None:
         )
     if units.further:
         raise InputError("outcome: shuffle follows one number. Name one outcome.")
+    if settings.time and settings.sample_weight:
+        raise InputError("time: a hazard ratio cannot use sample_weight. Leave one of them out.")
     if settings.time and (cluster := units.columns.cluster):
         raise InputError(
             f"time: a hazard ratio's error would take the units as independent, but they share "

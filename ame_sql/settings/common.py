@@ -155,6 +155,9 @@ class Roles(Options):
     frequency: str | None = option(
         NAME, "A column that says how many identical units a row stands for.", default=None
     )
+    sample_weight: str | None = option(
+        NAME, "A column of survey weights. The effect is then the population's.", default=None
+    )
     cluster: str | Literal[False] | None = option(
         CLUSTER,
         "A column whose levels are the independent units, such as a store; or False. Default: "

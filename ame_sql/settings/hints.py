@@ -17,6 +17,8 @@ _COUNTERPARTS = {
     "seed": ("random_state",),
     "source": ("data", "input_data"),
     "threads": ("n_jobs",),
+    "frequency": ("freq_weights",),
+    "sample_weight": ("sample_weights", "s_weights", "weight"),
     "treatment": ("treat", "treatment_column_name"),
     "trim": ("discard",),
     "weights": ("weight_array",),
@@ -24,10 +26,7 @@ _COUNTERPARTS = {
 _UNSUPPORTED = {
     "antiexact": "No option makes matched units differ on a column.",
     "formula": "There are no formulas: name the columns in the options for their roles.",
-    **dict.fromkeys(
-        ["sample_weight", "sample_weights", "s_weights", "freq_weights", "weight"],
-        "No option weights the rows: each row counts as one unit.",
-    ),
+    "sample_weight": "Only the matching methods take survey weights.",
 }
 
 

@@ -229,6 +229,7 @@ def _write_match(run: MatchRun) -> Record:
             "overlapping": spec.overlapping,
             "estimands": list(spec.estimands),
             "cluster": spec.cluster,
+            "is_weighted": spec.is_weighted,
             "strata": run.strata and _write_strata(run.strata, spec.book),
         },
     }
@@ -275,6 +276,7 @@ def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRu
             overlapping=design["overlapping"],
             estimands=design["estimands"],
             cluster=design.get("cluster"),
+            is_weighted=design.get("is_weighted", False),
         ),
         outcome=outcome
         and Outcome(

@@ -10,6 +10,10 @@ SELECT
     count(CASE WHEN lacks_outcome THEN treated END) AS n_no_outcome,
     count(CASE WHEN NOT ({{ keys.has_values(units.book|selectattr("has_nulls")) }}) THEN treated END)
         AS n_incomplete,
+{% if units.columns.sample_weight %}
+    count(CASE WHEN sample_weight >= 0 AND sample_weight < {{ 1e50 }} THEN NULL ELSE treated END) AS n_bad_weight,
+    count(CASE WHEN sample_weight = 0 THEN treated END) AS n_no_weight,
+{% endif %}
 {% for c in units.book.binned %}
     max(abs(r{{ c.place }})) AS r{{ c.place }}_largest,
 {% endfor %}

@@ -26,6 +26,9 @@ SELECT
 {% set y = values.number(column) if codes is none else read.coded(column, codes) %}
     CAST({% if encoding.fills_outcome %}coalesce({{ y }}, 0){% else %}{{ y }}{% endif %} AS {{ engine.double }}) AS {{ outcome.column|name }},
 {% endfor %}
+{% if columns.sample_weight %}
+    CAST({{ values.number(columns.sample_weight) }} AS {{ engine.double }}) AS sample_weight,
+{% endif %}
 {% if columns.cluster %}
     coalesce({{ values.draw(columns.cluster, cluster_salt) }}, {{ values.draw(columns.id, salt) }}, 0) AS cluster_id,
 {% endif %}

@@ -2,12 +2,16 @@
    unit of each arm. That is the other arm's units whose main group it is, over the arm's own. #}
 {% import "macros/keys.sql" as keys %}
 {% import "macros/values.sql" as values %}
+{% set has_totals = spec.overlapping or spec.is_weighted %}
+{% set weight = "sample_weight"|name if spec.is_weighted else 1 %}
 WITH sizes AS (
     SELECT {{ keys.group_words(key) }}, iteration,
         min({{ values.sortable("unit_id"|name, spec.id_kind) }}) AS first_unit,
-{% if spec.overlapping %}
-        count(CASE WHEN is_main AND treated = 1 THEN 1 END) AS main_treated,
-        count(CASE WHEN is_main AND treated = 0 THEN 1 END) AS main_control,
+{% if has_totals %}
+        sum(CASE WHEN is_main AND treated = 1 THEN {{ weight }} ELSE 0 END) AS main_treated,
+        sum(CASE WHEN is_main AND treated = 0 THEN {{ weight }} ELSE 0 END) AS main_control,
+        sum({{ weight }} * treated) AS all_treated,
+        sum({{ weight }} * (1 - treated)) AS all_control,
 {% endif %}
         CAST(sum(treated) AS bigint) AS n_treated,
         CAST(count(*) - sum(treated) AS bigint) AS n_control
@@ -20,7 +24,12 @@ SELECT {{ keys.group_words(key) }},
     iteration AS group_iteration,
     n_treated,
     n_control,
-    CAST({% if spec.overlapping %}main_treated{% else %}n_treated{% endif %} AS {{ engine.double }}) / n_control AS control_weight,
-    CAST({% if spec.overlapping %}main_control{% else %}n_control{% endif %} AS {{ engine.double }}) / n_treated AS treated_weight
+{% if has_totals %}
+    CAST(main_treated AS {{ engine.double }}) / all_control AS control_weight,
+    CAST(main_control AS {{ engine.double }}) / all_treated AS treated_weight
+{% else %}
+    CAST(n_treated AS {{ engine.double }}) / n_control AS control_weight,
+    CAST(n_control AS {{ engine.double }}) / n_treated AS treated_weight
+{% endif %}
 FROM sizes
 WHERE n_treated > 0 AND n_control > 0

@@ -13,10 +13,11 @@
 {% for chunk in chunks %}
 SELECT {{ loop.index0 }} AS chunk, treated, {{ keys.field(chunk) }} AS value,
 {{ powers(1, "everyone"|safe, chunk) }},
-{{ powers(unit.matched(), "matched"|safe, chunk) }},
+{{ powers(unit.matched_weight(spec), "matched"|safe, chunk) }},
 {{ powers("comparison_weight"|safe, "compared"|safe, chunk) }},
-    {%+ if chunk.binned %}sum({{ unit.matched() }} * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS crossed,
-    {%+ if chunk.binned %}sum(comparison_weight * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS squared
+    {%+ if chunk.binned %}sum({{ unit.matched_weight(spec) }} * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS crossed,
+    {%+ if chunk.binned %}sum(comparison_weight * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS squared,
+    count(CASE WHEN {{ unit.matched() }} = 1 THEN 1 END) AS n_matched
 FROM {{ rows }}
 WHERE in_pool
 GROUP BY 2, 3

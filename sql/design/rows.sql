@@ -3,6 +3,9 @@ SELECT subgroup, row_id, min(draw) AS draw, min(treated) AS treated,
 {% if spec.cluster %}
     min(cluster_id) AS cluster_id,
 {% endif %}
+{% if spec.is_weighted %}
+    min(sample_weight) AS sample_weight,
+{% endif %}
 {% for column in outcomes %}
     min({{ column|name }}) AS {{ column|name }},
 {% endfor %}

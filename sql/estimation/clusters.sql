@@ -3,7 +3,7 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/units.sql" as unit %}
 WITH series AS (
-    SELECT subgroup, treated, cluster_id, {{ unit.matched() }} AS matched, comparison_weight AS compared
+    SELECT subgroup, treated, cluster_id, {{ unit.matched_weight(design.spec) }} AS matched, comparison_weight AS compared
 {%- for column in columns %},
         {{ unit.target(*targets_of[column]) }} AS s{{ column }}
 {%- if formulas %},

@@ -5,12 +5,14 @@
 (treated IS NOT NULL
 {%- if units.outcome %} AND y IS NOT NULL{% endif %}
 {%- for outcome in units.further %} AND {{ outcome.column|name }} IS NOT NULL{% endfor %}
+{%- if units.columns.sample_weight %} AND coalesce(sample_weight, 0) > 0{% endif %}
 {%- if units.required %} AND {{ keys.has_values(units.required) }}{% endif %})
 {%- endmacro %}
 
-{# The outcomes, and the cluster if there is one. #}
+{# The outcomes, and any cluster and survey weight. #}
 {% macro responses(units) -%}
 y{% for outcome in units.further %}, {{ outcome.column|name }}{% endfor %}{% if units.columns.cluster %}, cluster_id{% endif %}
+{%- if units.columns.sample_weight %}, sample_weight{% endif %}
 {%- endmacro %}
 
 {# The holdout takes whole clusters. #}
@@ -33,6 +35,19 @@ unit_id AS row_id, unit_id, draw, treated, {{ responses(units) }}, {{ keys.coded
 
 {# 1 for a row's membership of its main group, else 0. #}
 {% macro matched() %}CASE WHEN is_main AND group_id IS NOT NULL THEN 1 ELSE 0 END{% endmacro %}
+
+{# The same, times any survey weight. #}
+{% macro matched_weight(spec) %}{{ matched() }}{% if spec.is_weighted %} * sample_weight{% endif %}{% endmacro %}
+
+{# The mean of an expression that is NULL for the rows that do not count. #}
+{% macro mean(x, spec) %}
+{% if spec.is_weighted %}sum(sample_weight * {{ x }}) / sum(CASE WHEN {{ x }} IS NOT NULL THEN sample_weight END)
+{%- else %}avg({{ x }})
+{%- endif %}
+{% endmacro %}
+
+{# The columns that a design's rows have only with clusters or survey weights. #}
+{% macro sampling(spec) %}{% if spec.cluster %}cluster_id, {% endif %}{% if spec.is_weighted %}sample_weight, {% endif %}{% endmacro %}
 
 {# One column of the outcome: the indicator of a class, or the centred value. #}
 {% macro target(outcome, place) %}

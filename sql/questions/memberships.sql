@@ -1,8 +1,9 @@
 {# The memberships of a stored match, with each group split by segment or by iteration. Where a
    segment has only one arm in a group, it borrows the group's other arm. #}
 {% import "macros/keys.sql" as keys %}
+{% import "macros/units.sql" as unit %}
 {% macro columns(subgroup, is_main) %}
-    unit_id AS row_id, unit_id, draw, treated, y, {% if cluster %}cluster_id, {% endif %}{{ keys.coded(book) }}, segment AS k{{ book.words|length }},
+    unit_id AS row_id, unit_id, draw, treated, y, {{ unit.sampling(spec) }}{{ keys.coded(book) }}, segment AS k{{ book.words|length }},
 {% for name in further %}
 {% set top, bottom, typical = gaps.get(name, (none, none, none)) %}
     {%+ if top %}{{ top|name }} - {{ typical }} * {{ bottom|name }} AS {% endif %}{{ name|name }},

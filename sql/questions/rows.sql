@@ -1,6 +1,7 @@
 {# The usable units of a stored match, with the outcomes asked for and each one's segment.
    The holdout has no covariates here, so it is in no segment. #}
 {% import "macros/keys.sql" as keys %}
+{% import "macros/units.sql" as unit %}
 {% import "macros/values.sql" as values %}
 {% macro code(at) %}
 {% if segments[at].labels %}coalesce({{ engine.place_among(("by" ~ at ~ ".text")|safe, segments[at].labels|list) }}, 0){% else %}0{% endif %}
@@ -18,11 +19,11 @@ SELECT units.unit_id, coalesce({{ values.draw(id, salt) }}, 0) AS draw,
     {{ filled(name|name) }} AS {{ name|name }},
 {% endfor %}
 {% endfor %}
-    {{ keys.coded(book) }}, {% if cluster %}cluster_id, {% endif %}status = 'matched' AS is_matched, status <> 'holdout' AS in_pool,
+    {{ keys.coded(book) }}, {{ unit.sampling(spec) }}status = 'matched' AS is_matched, status <> 'holdout' AS in_pool,
     CAST({% if segments %}CASE WHEN status = 'holdout' THEN -1 ELSE 0
 {%- for segment in segments %} + CAST({{ code(loop.index0) }} AS bigint) * {{ 2 ** segment.field.shift }}{% endfor %} END
 {%- else %}0{% endif %} AS bigint) AS segment
-FROM (SELECT unit_id, treated, outcome, status FROM {{ tables.units }} WHERE status <> 'missing') AS units
+FROM (SELECT unit_id, treated, outcome, status{% if spec.is_weighted %}, sample_weight{% endif %} FROM {{ tables.units }} WHERE status <> 'missing') AS units
 LEFT JOIN {{ tables.codes }} AS codes ON codes.unit_id = units.unit_id
 {% for table in outcomes %}
 LEFT JOIN {{ table.select }} AS outcomes{{ loop.index0 }} ON outcomes{{ loop.index0 }}.unit_id = {{ values.as_text(values.comparable(id.ref, id.kind)) if table.as_text else id.ref }}

@@ -3,6 +3,7 @@
 {% import "macros/units.sql" as unit %}
 {% set spec = design.spec %}
 {% set matched = unit.matched() %}
+{% set own %}{% if spec.is_weighted %}coalesce({{ unit.matched_weight(spec) }}, 0){% else %}{{ matched }}{% endif %}{% endset %}
 {% set compared %}{% if spec.overlapping %}coalesce(total_weight, 0){% else %}comparison_weight{% endif %}{% endset %}
 SELECT unit_id,
     treated = 1 AS treated,
@@ -24,11 +25,12 @@ SELECT unit_id,
     CAST(iteration AS bigint) AS iteration,
     {%+ if spec.overlapping %}coalesce(n_groups, 0){% else %}CAST({{ matched }} AS bigint){% endif %} AS n_groups,
     CASE treated
-        WHEN 1 THEN {{ factors[1][0] }} * {{ matched }} + {{ factors[1][1] }} * {{ compared }}
-        ELSE {{ factors[0][0] }} * {{ matched }} + {{ factors[0][1] }} * {{ compared }}
+        WHEN 1 THEN {{ factors[1][0] }} * {{ own }} + {{ factors[1][1] }} * {{ compared }}
+        ELSE {{ factors[0][0] }} * {{ own }} + {{ factors[0][1] }} * {{ compared }}
     END AS weight,
     {%+ if not cates %}CAST(NULL AS {{ engine.double }}) AS {% endif %}cate,
     {%+ if not matching.has_distance %}CAST(NULL AS {{ engine.double }}) AS {% endif %}score
+{%- if spec.is_weighted %}, sample_weight{% endif %}
 {%- for column in further %},
     y{{ loop.index }} AS {{ column|name }}
 {%- endfor %}

@@ -56,7 +56,7 @@ class Usage:
             others = ["group_id", "group", "is_main", getattr(roles, "group", None)]
             ids = [each for each in header if is_among(each, [id, "id", "unit_id"])]
             ids = ids or [each for each in header if not is_among(each, others)]
-        elif is_among(name, [roles.frequency]):
+        elif is_among(name, [roles.frequency, roles.sample_weight]):
             return "value"
         elif is_among(name, [*roles.covariates, *roles.exact, *roles.limited()]):
             return "covariate"
