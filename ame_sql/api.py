@@ -1,9 +1,10 @@
 """The public functions. A method's keywords are the options that its settings declare."""
 
+import os
 from typing import Any, Literal, overload
 
 from ame_sql.design.profiles import outcome_label
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, refuse_credentials
 from ame_sql.progress import showing_progress
 from ame_sql.results.learned import Policy, Scores
 from ame_sql.results.match import Result
@@ -80,7 +81,9 @@ def load(
     `kind` refuses any other kind of result, and tells a type checker what to expect; without it,
     a type checker expects a match.
     """
-    finished = tables.load(prefix, db, hide_secrets(source))
+    if isinstance(source := hide_secrets(source), str | os.PathLike):
+        refuse_credentials(os.fspath(source), "source")
+    finished = tables.load(prefix, db, source)
     called = LAYOUTS[finished.run.kind].called
     if kind is not None and choice(*LAYOUTS).check("kind", kind) != finished.run.kind:
         raise InputError(f"{prefix!r} holds {called}. Change kind, or leave it out.")

@@ -89,6 +89,13 @@ def test_flame_on_a_skewed_confounder_promises_no_gain(duck):
     assert value.ci_high["treat all"] < 0
 
 
+def test_a_rule_that_only_fits_noise_gives_way_to_one_action():
+    data = ame_sql.simulate(3_000, covariates=6)  # an effect of 5 for everyone
+    assert ame_sql.flame(data, covariates="all").policy(cost=5.3).text() == "control"
+    data["outcome"] += 2 * data.treated * (data.x6 == 0)
+    assert "x6" in ame_sql.flame(data, covariates="all").policy(cost=5.3, depth=1).text()
+
+
 def test_a_result_in_format_1_is_corrected_from_its_tables(duck):
     restore(duck, "nearest")
     result = ame_sql.load("old", db=duck.db)

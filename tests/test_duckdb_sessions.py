@@ -57,7 +57,8 @@ def test_no_setting_changes_a_result(method, options, scope):
     before = settings_of(odd)
     expected, found = (getattr(ame_sql, method)("t", db=db, **options) for db in (connect(), odd))
     for table in ("units", "groups", "effects", "balance"):
-        assert_frame_equal(getattr(found, table)(), getattr(expected, table)())
+        frames = (getattr(each, table)() for each in (found, expected))
+        assert_frame_equal(*(frame.drop(columns="run_id", errors="ignore") for frame in frames))
     assert settings_of(odd) == before
 
 

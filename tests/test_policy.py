@@ -235,6 +235,8 @@ def test_commands_and_job_files(engine, tmp_path):
     with pytest.raises(ame_sql.InputError, match="which into would replace"):
         printed("aipw", "s_scores", *flags, *db, "--dry-run")
     assert len(printed("effects", "s", "--by", "x", *db)["effects"]) == 20
+    with pytest.raises(ame_sql.InputError, match="--outcomes does not apply"):
+        printed("effects", "s", "--outcomes", "x", *db)
     job.write_text(f'method = "tree"\nsource = "s"\ndb = "{engine.db}"\ndepth = 1\ninto = "p"')
     assert printed("run", job, "--dry-run")["creates"]
     rule = printed("run", job)["sql"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import click
@@ -63,6 +64,9 @@ def _method(
     def command(prefix: str, db: str | None, as_json: bool, **given: Any) -> None:
         asked = keywords(given)
         method = getattr((load or ame_sql.load)(prefix, db), name)
+        if unknown := asked.keys() - signature(method).parameters.keys():
+            flag = min(unknown).replace("_", "-")
+            raise InputError(f"--{flag} does not apply to what {prefix!r} holds. Leave it out.")
         (output or partial(print_frame, name))(method(**asked), as_json)
 
     return command

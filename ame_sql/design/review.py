@@ -21,6 +21,7 @@ from ame_sql.models.ridge import Fit, Matrix, fit_logistic, treated_share_terms
 from ame_sql.models.terms import Cells, Term, main_terms, rows_to_fit
 
 _LOTS = 2**24
+_WEIGHTS = ("matched", "comparison_weight")
 _ROWS_PER_ARM = 60_000
 _ROWS_IF_EXACT = 5_000  # with nothing to correct, the model serves only the standard error
 _ROWS_PER_LEVEL = 10
@@ -58,7 +59,8 @@ class Review:
     design: Design
     estimand: str
     sample: Sample
-    columns: Arrays  # see sql/design/sample.sql
+    columns: Arrays  # of each row of `sample`, with its weights summed; see sql/design/sample.sql
+    by_subgroup: Arrays  # the same for each row and subgroup, with the row's `index`
     totals: Record  # see sql/design/matched.sql
 
     @classmethod
@@ -68,11 +70,25 @@ class Review:
         most = rows_to_fit(spec.book, _ROWS_PER_ARM) if spec.inexact else _ROWS_IF_EXACT
         drawn = [_LOTS * most // max(totals[arm], most) for arm in ("control", "treated")]
         found = db.arrays("design/sample", design=design, lots=_LOTS, drawn=drawn)
-        order = np.lexsort([found["y"], found["subgroup"], found["draw"]])
+        order = np.lexsort([found[name] for name in ("y", "subgroup", "treated", "draw")])
         found = {name: column[order] for name, column in found.items()}
         # A sum's last digits follow the order of its rows, which must not move the fit.
         found["comparison_weight"] = np.round(found["comparison_weight"], 12)
-        return cls(design, estimand, unpack(found, spec.book), found, totals)
+        # A row that serves several subgroups is fitted once, so that they add up to the whole.
+        is_first = np.diff(found["subgroup"], prepend=found["subgroup"][:1]) == 0
+        for name in ("draw", "treated"):
+            is_first |= np.diff(found[name], prepend=-1) != 0
+        index = np.cumsum(is_first) - 1
+        columns = {name: column[is_first] for name, column in found.items()}
+        columns |= {name: np.bincount(index, found[name]) for name in _WEIGHTS}
+        sample = unpack(columns, spec.book)
+        return cls(design, estimand, sample, columns, found | {"index": index}, totals)
+
+    def weights_in(self, subgroup: int) -> list[Floats]:
+        """Each row's `matched` and `comparison_weight`."""
+        own = self.by_subgroup["subgroup"] == subgroup
+        index, size = self.by_subgroup["index"][own], len(self.sample)
+        return [np.bincount(index, self.by_subgroup[name][own], size) for name in _WEIGHTS]
 
     def centred(self, outcome: Outcome) -> Outcome:
         """With about the matched units' mean as its origin, and their variance."""
@@ -85,7 +101,9 @@ class Review:
 
     def rate(self, arm: int) -> float:
         """The share of an arm that was sampled."""
-        return self.sample.sizes[arm] / max(int(self.totals[Arms._fields[arm]]), 1)
+        return np.count_nonzero(self.by_subgroup["treated"] == arm) / max(
+            int(self.totals[Arms._fields[arm]]), 1
+        )
 
     @property
     def spec(self) -> DesignSpec:

@@ -53,14 +53,10 @@ class _Arm:
     def __init__(self, review: Review, arm: int) -> None:
         self._review, self.rows = review, review.sample.treated == arm
         self.sample = review.sample[self.rows]
-        self.matched, self.compared, self.subgroup, draw = (
-            review.columns[name][self.rows]
-            for name in ("matched", "comparison_weight", "subgroup", "draw")
-        )
-        self.unit = np.cumsum(np.diff(draw, prepend=draw[:1]) != 0)  # it may be in many subgroups
+        compared = review.columns["comparison_weight"][self.rows]
         self.weights = np.ones(len(self.sample))  # for an arm that stands in for no unit
-        if any(TARGETS[name][1 - arm] for name in review.spec.estimands) and self.compared.any():
-            self.weights = self.compared / self.compared[self.compared > 0].mean()
+        if any(TARGETS[name][1 - arm] for name in review.spec.estimands) and compared.any():
+            self.weights = compared / compared[compared > 0].mean()
         self._searches: dict[tuple[Term, ...], Search] = {}
         self._indices: dict[Term, tuple[Ints, Floats]] = {}
 
@@ -78,6 +74,9 @@ class _Arm:
         found, products = self._searches[terms].fit(fit, self.weights)
         squares = found.residuals**2 / (1 - found.system.leverages())
         return _ArmFit(base.plus(found.model), found, squares), products
+
+    def weights_in(self, subgroup: int) -> list[Floats]:
+        return [weights[self.rows] for weights in self._review.weights_in(subgroup)]
 
     def means(self, terms: Sequence[Term], weights: Floats) -> Floats:
         """Each column's weighted mean, as `Matrix` lays them out."""
@@ -131,7 +130,8 @@ class Correction:
         estimand's units are of the other arm, and `lone` of this arm's are alone in their group."""
         side, own, rate = self._arms[arm], self._fits[column][arm], self.review.rate(arm)
         system = own.fit.system
-        u = (a * side.matched + b * side.compared) * (side.subgroup == subgroup)
+        matched, compared = side.weights_in(subgroup)
+        u = a * matched + b * compared
         seen, plain = float(u**2 @ own.fit.residuals**2), float(u**2 @ own.squares)
         # Fitting what a group shares takes nothing from its spread, only from a lone unit's.
         used, exposure = system.freedom(), system.matrix.involving(self.review.inexact) * 1.0
@@ -141,8 +141,8 @@ class Correction:
             return Cost(factor)
         d, leftover = self._pull(column, arm, subgroup)
         d, leftover = share * d, share**2 * leftover
-        parts = np.bincount(side.unit, d * np.sqrt(own.squares)) ** 2
-        change = parts.sum() + 2 * (u * own.squares) @ np.bincount(side.unit, d)[side.unit]
+        parts = d**2 * own.squares
+        change = parts.sum() + 2 * (u * own.squares) @ d
         if change < 0 and plain:  # as a share, so that the variance stays positive
             return Cost(factor * max(0.0, 1 + change * rate / plain), leftover, len(d))
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
@@ -184,10 +184,7 @@ class Correction:
 
     def _find_gap(self, terms: tuple[Term, ...], arm: int, subgroup: int) -> Floats:
         own, other = self._arms[arm], self._arms[1 - arm]
-        compared, matched = (
-            own.compared * (own.subgroup == subgroup),
-            other.matched * (other.subgroup == subgroup),
-        )
+        (_, compared), (matched, _) = own.weights_in(subgroup), other.weights_in(subgroup)
         if not (compared.any() and matched.any()):  # the sample has missed a small subgroup
             return np.zeros(1)
         return np.asarray(other.means(terms, matched) - own.means(terms, compared))

@@ -177,11 +177,12 @@ class Scores(BaseResult[ScoresRun]):
         """Every row of the source, with each arm's propensity, prediction and score."""
         return self._frame("scores")
 
-    def effects(self, by: str | None = None) -> pd.DataFrame:
+    def effects(self, by: str | Sequence[str] | None = None) -> pd.DataFrame:
         """Each arm's effects and mean outcome: overall, or by a covariate or kept column."""
         if by is None:
             return self._summary("effects")
-        by, home = NAME.check("by", by), self._finished.home
+        only = by[0] if isinstance(by, list | tuple) and len(by) == 1 else by
+        by, home = str(NAME.check("by", only)), self._finished.home
         with home.open() as db:
             table, (column,) = stored_with_scores(db, home.names["scores"], self._run, "by", [by])
             rows = effects(db, table, self._run.details["arms"], column)

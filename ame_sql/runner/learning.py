@@ -31,6 +31,7 @@ from ame_sql.store.tables import Finished
 
 Parent = Finished[MatchRun | ScoresRun]  # what a rule can be learned from
 
+_MANY_GROUPS = 100  # with fewer, held-out groups say too little of a rule to overrule it
 _MEANING = (
     "Rewards are the matched units' CATEs, so values are gains over treating no one, "
     "among those units. A group's units share a fold, and intervals are clustered by group."
@@ -177,5 +178,5 @@ def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
         run.seed,
         own["group_id"],
         [_MEANING, *[_REUSED] * run.spec.overlapping],
-        needs_clear_gain=True,
+        needs_clear_gain=run.n_groups >= _MANY_GROUPS,
     )
