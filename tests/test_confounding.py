@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import ame_sql
+from benchmarks.ordinary import pilot
 from tests.support import assert_same, effect, invoke, match, printed
 
 EFFECT = 0.2
@@ -194,3 +195,10 @@ def test_engines_agree_with_strata_and_many_levels(duck, postgres, method):
     first, second = match(duck, data, method), match(postgres, data[::-1], method)
     assert method == "nearest" or strata_of(first).nunique() > 3
     assert_same(first, second)
+
+
+def test_the_score_of_a_rare_treatment_converges():
+    data, _, _ = pilot(np.random.default_rng(1002))
+    units = ame_sql.nearest(data, covariates="all").units()
+    assert units.score.mean() == pytest.approx(data.treated.mean(), rel=0.15)
+    assert (units.status[units.treated] == "matched").mean() > 0.95

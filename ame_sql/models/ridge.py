@@ -19,6 +19,7 @@ _PRIOR_SHARE = 4.0  # the prior variance of all covariates' effects together, ov
 _LOGIT_PRIOR = 40.0  # the same, in squared log odds
 _CLEAR = 3.0  # standard errors, for a random effect to count as shown
 _NEWTON_STEPS = 25
+_SLACK = 1e-6  # in the log likelihood, for rounding
 
 
 class Matrix:
@@ -238,22 +239,34 @@ def fit_logistic(matrix: Matrix, weights: Floats, start: Floats | None = None) -
     from scipy.special import expit, logit
 
     y, prior = matrix.sample.treated, _prior(matrix, _LOGIT_PRIOR)
-    eta = np.full(len(y), logit(np.average(y, weights=weights))) if start is None else start
+    coefficients = np.zeros(matrix.width)
+    coefficients[0] = logit(np.average(y, weights=weights))
+    eta = matrix.times(coefficients) if start is None else start
     shown, is_settled = dict[Term, bool](), not matrix.random
+
+    def loss(coefficients: Floats, eta: Floats) -> float:
+        penalty = np.sum(coefficients[prior > 0] ** 2 / prior[prior > 0]) / 2
+        return float(weights @ (np.logaddexp(0, eta) - y * eta) + penalty)
+
     for step in range(_NEWTON_STEPS):
         chance = expit(eta)
         curvature = weights * np.maximum(chance * (1 - chance), 1e-6)
         with np.errstate(divide="ignore"):
             system = System(matrix, curvature, matrix.gram(curvature), 1 / prior)
+        old, before, share = coefficients, eta, 1.0
         coefficients = system.solve(matrix.sums(curvature * eta + weights * (y - chance)))
-        eta, before = matrix.times(coefficients), eta
+        eta = matrix.times(coefficients)
+        # A whole step can overshoot without end where an arm is rare.
+        worst = loss(old, before) + _SLACK if step or start is None else np.inf
+        while share > 1e-3 and loss(coefficients, eta) > worst:
+            coefficients, eta, share = (coefficients + old) / 2, (eta + before) / 2, share / 2
         if not is_settled and step:
             chance, is_settled = expit(eta), True
             spread = np.maximum(chance * (1 - chance), 1e-6)
             for term in matrix.random:
                 found = _level_variance(matrix, term, (y - chance) / spread, weights * spread)
                 prior[matrix.spans[term]], shown[term] = min(found[0], 4.0) * found[1], found[1]
-        elif is_settled and curvature @ (eta - before) ** 2 < 1:  # within the fit's own error
+        elif is_settled and curvature @ (eta - before) ** 2 < share:  # within the fit's own error
             break
     clear = frozenset(filter(shown.get, shown))
     return Fit(system, coefficients, y - expit(eta), 1.0, clear, weights @ weights / weights.sum())
