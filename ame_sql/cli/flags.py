@@ -11,6 +11,11 @@ import click
 from ame_sql.errors import InputError
 from ame_sql.settings.options import FLAG, Option, Options
 
+DB_FLAG = click.Option(
+    ["--db"],
+    metavar="URL|FILE",
+    help="A DuckDB file, or a Postgres or Spark Connect URL. Default: $AME_SQL_DB.",
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 show_sql_flag = click.option(
     "--show-sql", is_flag=True, help="Print every statement and its time to standard error."

@@ -58,8 +58,8 @@ class Job:
             raise InputError("format is the format of exported files. Name their folder with out.")
         if extras.report and not issubclass(kind, Settings):
             raise InputError(NO_REPORT)
-        if routine.history and not rest.get("into"):
-            raise InputError("history is kept beside a stored result. Give into too.")
+        if (routine.history or routine.extend) and not rest.get("into"):
+            raise InputError("history and extend need a stored result. Give into too.")
         settings = kind.of({"progress": True} | with_tables(rest, extras.dbt_project))
         return cls(settings, extras, routine)
 

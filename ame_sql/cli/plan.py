@@ -14,7 +14,7 @@ from ame_sql.errors import GateError, InputError
 from ame_sql.report.text import number, printable, text_table
 from ame_sql.results.base import check_report, jsonable
 from ame_sql.results.match import Result
-from ame_sql.runner import history, life_cycle
+from ame_sql.runner import extending, history, life_cycle
 from ame_sql.runner.dry_run import dry_run, dry_run_rule
 from ame_sql.runner.life_cycle import Maker, Watcher, Work
 from ame_sql.runner.questions import SEGMENT_COLUMNS
@@ -25,24 +25,33 @@ from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.guard import Guard
 from ame_sql.store.export import check_folder
 from ame_sql.store.format import LAYOUTS
-from ame_sql.store.tables import Finished, load
+from ame_sql.store.tables import Finished, exists, load
 
 _GATES = ("min_matched_share", "max_smd")
 
 
-def perform(job: Job, is_dry: bool, as_json: bool) -> None:
+def perform(job: Job, is_dry: bool, as_json: bool, stored: Finished[Any] | None = None) -> None:
+    """`stored` is a match to extend, whose settings the job has."""
     watcher, settings = _Watcher(job, as_json), job.settings
     _files(job, None)  # a path that cannot be written is refused before any connection
+    if job.routine.extend:
+        extending.check_method(settings.method)
+        if exists(settings.into, target := life_cycle.target_of(settings)):
+            extending.check_same(stored := load(settings.into, target, None), settings)
     if isinstance(settings, StoredRule):
         parent: Finished[Any] = load(settings.source, settings.db, None)
         if parent.run.kind == "policy":
             raise InputError(f"{settings.source!r} is a policy. Name scores or a match.")
         rule = Rule.of({each.name: getattr(settings, each.name) for each in Rule.declared()})
         plan, run = partial(dry_run_rule, rule, parent), partial(life_cycle.run_rule, rule, parent)
+    elif stored:
+        always = bool(job.routine.history or job.routine.asks)  # other columns may have changed
+        plan = partial(dry_run, settings)
+        run = partial(extending.extend, stored, settings, always=always)
     else:
         plan, run = partial(dry_run, settings), partial(life_cycle.run, settings)
     if is_dry:
-        planned = plan(watcher.check)
+        planned = plan(watcher.check) | ({"extends": stored.prefix} if stored else {})
         announce(planned, "\n".join(_plan_lines(planned)), as_json)
         return
     with result_of(run(watcher)) as result:
@@ -119,7 +128,17 @@ def _plan_lines(plan: Record) -> Iterator[str]:
 
     settings = plan["settings"]
     roles = ("id", "treatment", "outcome", "covariates", "holdout", "features", "rewards")
-    shown = ("method", "engine", "source", *roles, "creates", "replaces", "history", "report")
+    shown = (
+        "method",
+        "engine",
+        "source",
+        *roles,
+        "extends",
+        "creates",
+        "replaces",
+        "history",
+        "report",
+    )
     rows = {name: plan.get(name) for name in shown}
     rows["files"] = plan["files"] and str(Path(plan["files"][0]).with_stem("*"))
     rows |= {"gates": chosen(_GATES), "limits": chosen(o.name for o in Limits.declared())}

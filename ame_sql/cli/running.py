@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 import ame_sql
-from ame_sql.cli.flags import flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
+from ame_sql.cli.flags import DB_FLAG, flags_of, json_flag, keywords_of, show_sql_flag, showing_sql
 from ame_sql.cli.job import KINDS, Environment, Extras, Job, read_job, routine_of
 from ame_sql.cli.manifest import with_tables
 from ame_sql.cli.output import announce, print_json
 from ame_sql.errors import InputError
 from ame_sql.settings import METHODS, Settings, Simulation
+from ame_sql.settings.common import OutputOptions
 from ame_sql.settings.effects import Routine
 from ame_sql.settings.options import Options
 from ame_sql.settings.policy import Learning, StoredRule
@@ -58,6 +59,32 @@ def run(job: Path, dry_run: bool, as_json: bool, show_sql: bool, **given: Any) -
             os.environ["AME_SQL_DB"] = str(default)
         with chdir(job.absolute().parent):
             _perform(Job.of(kind, keywords | flags), dry_run, as_json, show_sql)
+
+
+@click.command(
+    params=[
+        click.Argument(["prefix"]),
+        click.Option(
+            ["--source"], metavar="TEXT", help="The whole table as it is now. Default: the run's."
+        ),
+        DB_FLAG,
+        *(flag for flag in flags_of(Routine) if flag.name != "extend"),
+        *flags_of(OutputOptions),
+    ]
+)
+@json_flag
+@show_sql_flag
+def extend(prefix: str, db: str | None, as_json: bool, show_sql: bool, **given: Any) -> None:
+    """Match a stored match's new ids, and keep its existing groups."""
+    from ame_sql.cli.plan import perform
+    from ame_sql.runner.extending import settings_of
+    from ame_sql.store.tables import load
+
+    extras, routine = Extras.of(keywords_of(Extras, given)), Routine.of(keywords_of(Routine, given))
+    with showing_sql(show_sql):
+        stored = load(prefix, db, None)
+        job = Job(settings_of(stored, given["source"]), extras, routine)
+        perform(job, False, as_json, stored)
 
 
 def _command(kind: type[Options], name: str) -> click.Command:
@@ -152,7 +179,7 @@ def simulate(out: Path | None, as_json: bool, show_sql: bool, **given: Any) -> N
     announce({"source": made, "rows": settings.rows, "effect": settings.effect}, text, as_json)
 
 
-MATCHING = [*(_command(kind, name) for name, kind in METHODS.items()), run, simulate]
+MATCHING = [*(_command(kind, name) for name, kind in METHODS.items()), run, extend, simulate]
 LEARNING = [
     *(_command(kind, name) for name, kind in KINDS.items() if issubclass(kind, Learning)),
     _command(StoredRule, "policy"),

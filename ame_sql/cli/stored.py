@@ -9,7 +9,7 @@ import click
 from click import Argument, Option
 
 import ame_sql
-from ame_sql.cli.flags import flags_of, json_flag, keywords_of
+from ame_sql.cli.flags import DB_FLAG, flags_of, json_flag, keywords_of
 from ame_sql.cli.output import (
     announce,
     deliver,
@@ -27,11 +27,6 @@ from ame_sql.settings.policy import COLUMNS
 
 Printer = Callable[[Any, bool], None]  # of what a method returned, as JSON or not
 
-_DB = Option(
-    ["--db"],
-    metavar="URL|FILE",
-    help="A DuckDB file, or a Postgres or Spark Connect URL. Default: $AME_SQL_DB.",
-)
 _OUT = Option(["--out"], metavar="FILE", help="A .parquet or .csv file to write.")
 _SOURCE = Argument(["source"])
 _TRUTH = Option(
@@ -46,7 +41,7 @@ _TRUTH = Option(
 def _command(
     *params: click.Parameter, name: str | None = None, **about: Any
 ) -> Callable[[Callable[..., None]], click.Command]:
-    return click.command(name, params=[Argument(["prefix"]), *params, _DB], **about)
+    return click.command(name, params=[Argument(["prefix"]), *params, DB_FLAG], **about)
 
 
 def _method(

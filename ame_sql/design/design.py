@@ -80,13 +80,16 @@ def make_design(
     memberships: Sql,
     key: Sequence[int],
     carried: Sequence[str] = (),
+    *,
+    is_numbered: bool = False,
 ) -> Design:
     """`memberships` has the columns of the macro `passed_on`, `iteration`, `is_main`, and a group's
     key as g<n> for each n of `key`: first the words of the values that it shares, then any other
-    number that tells it apart. `carried` names other columns for `members` to keep."""
+    number that tells it apart. `carried` names other columns for `members` to keep.
+    If `is_numbered`, the last of the key is the `group_id`."""
     table = db.create("design/memberships", select=memberships)
     values: Record = {"memberships": table, "spec": spec, "key": key}
-    groups = db.create("design/groups", **values)
+    groups = db.create("design/groups", is_numbered=is_numbered, **values)
     outcomes = ["y", *spec.further]
     members = db.create("design/members", groups=groups, carried=[*outcomes, *carried], **values)
     db.discard(table)
@@ -130,6 +133,7 @@ class Matching:
     notes: Sequence[str] = ()
     details: Record = field(default_factory=dict)
     strata: Strata | None = None
+    score: Formula | None = None  # the log odds that a distance was measured on
 
 
 def stored_columns(units: Units) -> list[str]:

@@ -32,7 +32,7 @@ from ame_sql.report.plots.kinds import PlotKind, draw
 from ame_sql.report.summary import summarize
 from ame_sql.results.base import BaseResult, FilePath, check_report, saved, typed
 from ame_sql.results.learned import Policy
-from ame_sql.runner import life_cycle
+from ame_sql.runner import extending, life_cycle
 from ame_sql.runner.questions import SEGMENT_COLUMNS, answer
 from ame_sql.settings import inference as declared
 from ame_sql.settings.effects import Effects
@@ -175,6 +175,15 @@ class Result(BaseResult[MatchRun]):
                 guard.check_table(db, name)
                 db.replace(name, stored.matched_rows(view=view), is_view=view)
         return None
+
+    def extend(self, source: Any = None) -> Result:
+        """Match the new ids of the whole table, and keep the existing groups.
+
+        `source` defaults to the run's own. The result that is returned replaces this one, under
+        the same prefix.
+        """
+        settings = extending.settings_of(self._finished, source)
+        return Result(extending.extend(self._finished, settings))
 
     def _policy(self, asked: Rule) -> Policy:
         """Learn whom to treat from the matched units' CATEs."""

@@ -79,10 +79,7 @@ def run(settings: FromSource, watcher: Watcher = UNWATCHED) -> Finished[Any]:
     target = target_of(settings)
     with showing_progress(settings.progress), begin(settings, target) as work:
         watcher.check(work)
-        ungated = settings
-        if isinstance(settings, Settings):
-            ungated = replace(settings, min_matched_share=None, max_smd=None)
-        product = _STUDIES[work.header.kind](work.header, ungated, *work.sources)
+        product = _STUDIES[work.header.kind](work.header, settings, *work.sources)
         return finish(work, product, settings, target, watcher)
 
 
@@ -127,7 +124,10 @@ def pass_gates(run: Run, summaries: Summaries, settings: Settings) -> None:
 
 
 @contextmanager
-def begin(settings: FromSource, target: Any, *, is_dry: bool = False) -> Iterator[Work]:
+def begin(
+    settings: FromSource, target: Any, *, is_dry: bool = False, extends: Run | None = None
+) -> Iterator[Work]:
+    """A run that `extends` another reads no separate holdout, but still guards it."""
     started, method, into = datetime.now(UTC), REGISTRY[settings.method], settings.into
     is_held = not into and method.kind in ("match", "scores")  # in temporary tables
     with (
@@ -139,7 +139,9 @@ def begin(settings: FromSource, target: Any, *, is_dry: bool = False) -> Iterato
         if is_held:
             db.check_temporary_tables()
         sources, guard = list[Source](), Guard()
-        for given in _given(settings):
+        if extends and extends.guard and settings.other_source() is not None:
+            guard = extends.guard
+        for given in _given(settings)[: 1 if extends else None]:
             source = open_source(db, given, roles := roles_of(settings))
             guard |= Guard.of(source, given)
             is_counted = not sources or source.find(roles.frequency or "")  # a holdout need not be

@@ -9,7 +9,7 @@ from ame_sql.data.sample import sample_of
 from ame_sql.data.units import Units, fingerprint, read_units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, free_names
-from ame_sql.design.balance import Sums, check_gates
+from ame_sql.design.balance import Sums
 from ame_sql.design.design import Matching
 from ame_sql.design.review import Review
 from ame_sql.errors import listing
@@ -39,6 +39,13 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
     seal = fingerprint(db, units)
     settings = _with_plain_score(db, units, settings)
     matching: Matching = REGISTRY[settings.method].function()(db, units, other, settings)
+    return conclude(header, settings, source, matching, seal)
+
+
+def conclude(
+    header: Run, settings: Settings, source: Source, matching: Matching, seal: str
+) -> Product:
+    """The effects, balance and tables of a design. `seal` is the source's fingerprint."""
     design, units = matching.design, matching.units
 
     log.info("Computing effects and balance")
@@ -57,7 +64,6 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         )
     hidden = review.imbalance(found.correction.matters if found and found.correction else None)
     withheld = found.withheld if found else None
-    check_gates(sums.matched, units.eligible, [*balance, *hidden], withheld, settings)
 
     log.info("Writing the result")
     notes = [*matching.notes, *_notes(units, sums, settings)]
@@ -76,6 +82,7 @@ def study(header: Run, settings: Settings, source: Source, other: Source | None 
         spec=replace(design.spec, further=()),
         outcome=found.outcome if found else None,
         strata=matching.strata,
+        score=matching.score,
         hidden_imbalance=hidden,
         withheld=withheld,
     )

@@ -8,6 +8,7 @@ from ame_sql.errors import InputError
 from ame_sql.settings.common import SOURCE, MissingOutcome
 from ame_sql.settings.options import (
     CHOICE,
+    FLAG,
     NAME,
     NAMES,
     Cleaned,
@@ -74,6 +75,9 @@ class Routine(Questions):
 
     history: str | None = option(
         NAME, "A [schema.]table to append each run's effects to.", default=None
+    )
+    extend: bool = option(
+        FLAG, "If into holds a match, extend that to the new rows. Else match.", default=False
     )
 
     @property

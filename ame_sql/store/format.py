@@ -231,6 +231,7 @@ def _write_match(run: MatchRun) -> Record:
             "cluster": spec.cluster,
             "is_weighted": spec.is_weighted,
             "strata": run.strata and _write_strata(run.strata, spec.book),
+            "score": run.score and _write_formula(run.score),
         },
     }
 
@@ -287,6 +288,7 @@ def _read_match(row: Record, header: Record, rounds: Sequence[Round]) -> MatchRu
             variance=outcome["variance"],
         ),
         strata=strata and _read_strata(strata, book),
+        score=design.get("score") and _read_formula(design["score"], book),
         hidden_imbalance=header["details"].pop("hidden_imbalance", []),
         withheld=header["details"].pop("withheld", None),
     )

@@ -15,6 +15,7 @@ from ame_sql.db.values import Kind, Record, Sql
 from ame_sql.design.design import DesignSpec, Stop, Strata
 from ame_sql.errors import InputError
 from ame_sql.estimation.aipw import ScoresDetails
+from ame_sql.models.terms import Formula
 from ame_sql.policy.rules import Decision, RuleDetails
 from ame_sql.settings.options import Options, is_number
 from ame_sql.settings.registry import REGISTRY, ResultKind
@@ -101,6 +102,7 @@ class MatchRun(Run):
     spec: DesignSpec
     outcome: Outcome | None
     strata: Strata | None
+    score: Formula | None  # the log odds that a distance match fitted
     hidden_imbalance: Sequence[Record]  # see `Review.imbalance`
     withheld: str | None  # why there is no estimate, though units matched
 

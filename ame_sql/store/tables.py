@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ame_sql.db import store
@@ -145,6 +146,15 @@ def load(prefix: str, db: Any, frame: Any) -> Finished[Run]:
         tables.check_current(database)
     run = read_run(row, read_rounds(summaries.get("iterations", ())))
     return Finished(run, summaries, tables, target, frame)
+
+
+def exists(prefix: str, db: Any) -> bool:
+    """Is a result stored where a run with this `into` would put it?"""
+    target = lasting(db)
+    if isinstance(target, Path) and not target.exists():
+        return False
+    with opened(target) as database, database.work():
+        return _layout_at(database, parse_name(prefix, fold=True)) is not None
 
 
 def drop(prefix: str, db: Any) -> None:

@@ -20,7 +20,11 @@ WITH sizes AS (
     GROUP BY {{ keys.group_words(key) }}, iteration
 )
 SELECT {{ keys.group_words(key) }},
+{% if is_numbered %}
+    g{{ key[-1] }} AS group_id,
+{% else %}
     CAST(row_number() OVER ({{ engine.as_one("iteration"|name) }} ORDER BY iteration, first_unit{% if spec.overlapping %}, g{{ key[-1] }}{% endif %}) AS bigint) AS group_id,
+{% endif %}
     iteration AS group_iteration,
     n_treated,
     n_control,

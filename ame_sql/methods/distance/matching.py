@@ -31,22 +31,27 @@ log = logging.getLogger("ame_sql.progress")
 
 def match(db: Database, units: Units, other: Source | None, settings: Distance) -> Matching:
     units = numbered(db, units)
-    is_mahalanobis = settings.distance == "mahalanobis"
+    constraints = Constraints.of(units, settings.calipers or {})
+    if not _runs_in_sql(constraints, settings):
+        check_numba(settings.method)
+    return pair(db, Space.of(db, units, constraints, settings), settings)
+
+
+def _runs_in_sql(constraints: Constraints, settings: Distance) -> bool:
+    replaces = isinstance(settings, Nearest) and settings.replace
+    return replaces and settings.distance != "mahalanobis" and not constraints.calipers
+
+
+def pair(db: Database, space: Space, settings: Distance) -> Matching:
     replaces = isinstance(settings, Nearest) and settings.replace
     keeps_ties = isinstance(settings, Nearest) and settings.replace and settings.ties == "all"
     is_full = isinstance(settings, Optimal) and settings.full
-    constraints = Constraints.of(units, settings.calipers or {})
-    in_sql = replaces and not is_mahalanobis and not constraints.calipers
-    if not in_sql:
-        check_numba(settings.method)
-
-    space = Space.of(db, units, constraints, settings)
-    scores, width = space.scores, space.width
+    units, constraints, scores, width = space.units, space.constraints, space.scores, space.width
     # The arms whose units are given neighbours.
     focal = [1] if is_full else arms_of(settings.estimand)
 
     log.info("Matching %s treated units and %s controls", *(f"{n:,}" for n in scores.sizes[::-1]))
-    if in_sql:
+    if _runs_in_sql(constraints, settings):
         values: Record = {
             "scored": scores.units,
             "constraints": constraints,
@@ -76,6 +81,7 @@ def match(db: Database, units: Units, other: Source | None, settings: Distance) 
         has_distance=True,
         notes=[*scores.notes, *_shortfall(settings, scores, focal[0], replaces or is_full)],
         details=scores.details | found | {"caliper_width": width if width < math.inf else None},
+        score=scores.logit,
     )
 
 
