@@ -37,6 +37,7 @@ bench: $(VENV)/.bench
 
 coverage: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.coverage $(ARGS)
+	$(BIN)/python -m benchmarks.questions
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

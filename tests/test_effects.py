@@ -8,7 +8,6 @@ import pytest
 from scipy import stats
 
 import ame_sql
-from ame_sql.models.features import Features
 from benchmarks.coverage import one_draw
 from tests.support import COVARIATES, assert_same, corrections, effect, match, read
 
@@ -176,25 +175,14 @@ def test_data_without_an_outcome_is_matched_by_the_holdout_s(engine):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cell", ["weak_confounder", "varying_effects+replace", "measured_unequal+nearest+replace+ate"]
 )
 def test_intervals_hold_the_true_effect(cell):
-    errors, stated, covered = np.array([one_draw(cell, draw) for draw in range(60)]).T
-    assert (covered.mean(axis=1) >= 0.88).all()
-    assert list((errors / stated).std(axis=1)) == pytest.approx([1, 1], abs=0.25)
-
-
-def test_a_model_of_many_levels_is_the_same_sparse_or_dense(monkeypatch):
-    data = ame_sql.simulate(8000, covariates=3).assign(shop=lambda d: (d.id * 7919 % 300).map(str))
-    options = {
-        "covariates": "all",
-        "bins": {"x3": [1]},
-        "weights": {"x1": 9, "x2": 9, "x3": 9, "shop": 1},
-    }
-    sparse = ame_sql.flame(data, **options)
-    monkeypatch.setattr(Features, "parts", Features.blocks)
-    assert_same(sparse, ame_sql.flame(data, **options), ["effects"])
+    errors, stated, covered = np.array([one_draw(cell, draw) for draw in range(300)]).T
+    assert list(covered.mean(axis=1)) == pytest.approx([0.95, 0.95], abs=0.03)
+    assert list((errors / stated).std(axis=1)) == pytest.approx([1, 1], abs=0.12)
 
 
 @pytest.mark.parametrize(

@@ -145,12 +145,13 @@ def test_hypergeometric_moments_are_scipy_s(units, marked, treated, log_odds):
     assert variance == pytest.approx(chances @ (support - mean) ** 2, rel=0.03)
 
 
+@pytest.mark.slow
 def test_tests_hold_their_level_under_a_true_null():
-    """A quick look; benchmarks/null_rates.py has every test, at many more draws."""
+    """benchmarks/null_rates.py has every test."""
     for design, names in (("mixed", ["randomization"]), ("12 pairs", ["paired_t", "wilcoxon"])):
-        rates = rejection_rates(design, 60, names)
+        rates = rejection_rates(design, 500, names)
         assert list(rates.index) == names
-        assert rates.max() <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / 60)
+        assert rates.max() <= 0.05 + 3 * math.sqrt(0.05 * 0.95 / 500)
 
 
 def test_models_of_uneven_groups_keep_the_match_s_weights(engine):

@@ -72,13 +72,14 @@ def test_equal_weights_change_only_the_total(engine, method, options):
         pd.testing.assert_frame_equal(found[shared], wanted[shared], rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.parametrize("method", [ame_sql.flame, ame_sql.nearest])
 @pytest.mark.parametrize("cluster", [False, "region_id"])
-def test_the_effect_is_the_population_s(cluster):
+def test_the_effect_is_the_population_s(method, cluster):
     data = survey(4_000).assign(region_id=lambda d: d.id % 80)
     options = {"covariates": ["plan", "age"], "cluster": cluster}
-    row = effect(ame_sql.flame(data, sample_weight="w", **options))
+    row = effect(method(data, sample_weight="w", **options))
     assert abs(row.estimate - mean(data[data.treated == 1], "gain")) < 3 * row.std_error < 0.3
-    assert effect(ame_sql.flame(data, **options)).estimate < 2.3
+    assert effect(method(data, **options)).estimate < 2.3
 
 
 def test_the_command_takes_the_weights_out_of_all(tmp_path):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ame_sql.data import limits
 from ame_sql.db.values import Column, Name
 from ame_sql.errors import InputError, listing
-from ame_sql.settings import Flame, Roles
+from ame_sql.settings import Flame, Roles, Settings
 from ame_sql.settings.common import split_outcomes
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
 from ame_sql.sources.source import ROW_NUMBER, Source, check_file_options
@@ -97,6 +97,8 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     others = [*keep, *extras.values(), cluster, weight]
     others += [source.find(ranked_by) if ranked_by else None]
     listed = named("covariates", _expand_all(source, roles.covariates, taken, others))
+    if weight and _adjusts_for_weight(roles):
+        listed = listed if weight.ref in (c.ref for c in listed) else [*listed, weight]
     exact = named("exact", roles.exact)
     excluded = {column.ref for column in named("exclude", roles.exclude)}
     covariates = {column.ref: column for column in listed if column.ref not in excluded}
@@ -151,6 +153,12 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         cluster=cluster,
         sample_weight=weight,
     )
+
+
+def _adjusts_for_weight(roles: Roles) -> bool:
+    """A small group cannot stand for the population, so its units must be alike in weight."""
+    has_own_ranking = isinstance(roles, Flame) and roles.weights is not None
+    return isinstance(roles, Settings) and roles.method != "exact" and not has_own_ranking
 
 
 def _outcome_names(source: Source, text: str | None) -> list[str]:

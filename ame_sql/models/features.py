@@ -6,7 +6,7 @@ makes their matrix in Python, and turns their coefficients into a prediction fro
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ame_sql.db.database import Database
 from ame_sql.errors import InputError
 
 _FEW_LEVELS = 50  # a covariate with more has columns only for its well-observed levels
-WELL_OBSERVED = 10
+_WELL_OBSERVED = 10
 _BLOCK_CELLS = 500_000
 _SAMPLE_PER_ARM = 20_000
 _SAMPLE_CELLS = 4_000_000
@@ -66,7 +66,7 @@ class Features:
         levels = []
         for index, codes in enumerate(sample.codes):
             counts = np.bincount(codes)
-            least = 1 if np.count_nonzero(counts) <= _FEW_LEVELS else WELL_OBSERVED
+            least = 1 if np.count_nonzero(counts) <= _FEW_LEVELS else _WELL_OBSERVED
             if index not in without:
                 levels += [
                     (-counts[code], index, int(code)) for code in np.flatnonzero(counts >= least)
@@ -110,21 +110,6 @@ class Features:
                 else:
                     block[at] *= (raw - feature.center) / feature.spread
             yield rows, block.T
-
-    def parts(self, sample: Values) -> Iterator[tuple[slice, Any]]:
-        """`blocks`, or else one sparse matrix where most of their cells would be zero."""
-        if len(self) < 100 + 10 * len({feature.place for feature in self.columns}):
-            yield from self.blocks(sample)
-            return
-        import scipy.sparse
-
-        rows = [np.flatnonzero(sample.codes[f.place] == f.code) for f in self.columns]
-        values = [
-            (sample.raw[f.place][own] - f.center) / f.spread if f.spread else np.ones(len(own))
-            for f, own in zip(self.columns, rows, strict=True)
-        ]
-        entries = np.concatenate(values), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
-        yield slice(None), scipy.sparse.csc_array(entries, shape=(len(sample), len(self))).tocsr()
 
     def matrix(self, sample: Values, *, as_given: bool = False) -> Floats:
         """[row, feature]. Measures `as_given` keep their units, with their center for NULL."""

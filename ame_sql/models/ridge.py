@@ -294,17 +294,6 @@ def treated_share_terms(term: Term, rows: Floats, treated: Floats, sample: Sampl
     return [term.shaped(values, sample, prior=0) for values in shapes]
 
 
-def with_treated_shares(terms: Sequence[Term], sample: Sample) -> list[Term]:
-    """Add `treated_share_terms` for each many-level category, from the sample's own counts."""
-    added = []
-    for term in (term for term in terms if term.is_random and isinstance(term.cells[0], Cells)):
-        rows, treated = (
-            np.bincount(term.index(sample), w, term.size) for w in (None, sample.treated)
-        )
-        added += treated_share_terms(term, rows, treated, sample)
-    return [*terms, *added]
-
-
 def _prior(matrix: Matrix, total: float) -> Floats:
     """Each column's prior variance; for now, none for a random effect."""
     covariates = len(frozenset().union(*(term.places for term in matrix.terms)))
