@@ -12,6 +12,7 @@ from ame_sql.inference.sensitivity import Sensitivity
 from ame_sql.inference.significance import Significance
 from ame_sql.inference.survival import Survival
 from ame_sql.results.learned import Policy, Scores
+from ame_sql.results.panel import Study
 from ame_sql.results.repeats import Comparison, Shuffles
 from ame_sql.settings import METHODS, Settings, Simulation
 from ame_sql.settings.inference import ANALYSES
@@ -44,12 +45,16 @@ DECLARATIONS = {
     **METHODS,
     "shuffle": Shuffle,
     "compare": Grid,
-    **{name: kind for name, kind in options_of("scores", "policy").items() if kind is not Rule},
+    **{
+        name: kind
+        for name, kind in options_of("event_study", "scores", "policy").items()
+        if kind is not Rule
+    },
     "simulate": Simulation,
     "policy": Rule,
     **ANALYSES,
 }
-RESULTS = (ame_sql.Result, Scores, Policy, Comparison, Shuffles)
+RESULTS = (ame_sql.Result, Study, Scores, Policy, Comparison, Shuffles)
 FINDINGS = {"test": Significance, "sensitivity": Sensitivity, "survival": Survival}
 PUBLIC = {name: getattr(ame_sql, name) for name in ame_sql.__all__}
 

@@ -18,12 +18,13 @@ from ame_sql.settings.common import PATH, OutputOptions
 from ame_sql.settings.effects import Routine
 from ame_sql.settings.hints import hint
 from ame_sql.settings.options import Option, Options, option
+from ame_sql.settings.panel import EventStudy
 from ame_sql.settings.policy import Rule, StoredRule
 from ame_sql.settings.registry import options_of
 
 KINDS: dict[str, type[Options]] = {
     name: StoredRule if kind is Rule else kind
-    for name, kind in options_of("match", "scores", "policy").items()
+    for name, kind in options_of("match", "event_study", "scores", "policy").items()
 }
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _SECRET_NAME = re.compile(
@@ -56,7 +57,7 @@ class Job:
         extras, routine = Extras.of(taken(Extras.declared())), Routine.of(taken(routine_of(kind)))
         if "format" in keywords and not extras.out:
             raise InputError("format is the format of exported files. Name their folder with out.")
-        if extras.report and not issubclass(kind, Settings):
+        if extras.report and not issubclass(kind, Settings | EventStudy):
             raise InputError(NO_REPORT)
         if (routine.history or routine.extend) and not rest.get("into"):
             raise InputError("history and extend need a stored result. Give into too.")
@@ -126,6 +127,8 @@ def read_job(path: Path, environment: Environment) -> tuple[type[Options], dict[
     kind = _method(method)
     if kind is StoredRule:
         keys["method"] = method
+    if kind is EventStudy and "matching" in keys:
+        keys["method"] = keys.pop("matching")
     declared = {
         each.name: each for each in (*kind.declared(), *Extras.declared(), *routine_of(kind))
     }

@@ -19,6 +19,7 @@ SECTIONS: dict[str, list[click.Command]] = {
     "Match": running.MATCHING,
     "Read a stored result": stored.READING,
     "Check a match": [*stored.CHECKING, running.shuffle, running.compare],
+    "Study adoption over time": [running.event_study, *stored.OVER_TIME],
     "Test and model": stored.INFERENCE,
     "Share and export": stored.SHARING,
     "Learn whom to treat": [*running.LEARNING, *stored.POLICY],

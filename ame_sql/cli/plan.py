@@ -21,7 +21,7 @@ from ame_sql.runner.questions import SEGMENT_COLUMNS
 from ame_sql.settings import Limits
 from ame_sql.settings.common import OutputOptions
 from ame_sql.settings.policy import Rule, StoredRule
-from ame_sql.settings.registry import REGISTRY
+from ame_sql.settings.registry import method_of
 from ame_sql.sources.guard import Guard
 from ame_sql.store.export import check_folder
 from ame_sql.store.format import LAYOUTS
@@ -42,6 +42,8 @@ def perform(job: Job, is_dry: bool, as_json: bool, stored: Finished[Any] | None 
         parent: Finished[Any] = load(settings.source, settings.db, None)
         if parent.run.kind == "policy":
             raise InputError(f"{settings.source!r} is a policy. Name scores or a match.")
+        if parent.run.kind == "event_study":
+            raise InputError(f"{settings.source!r} is an event study. Name scores or a match.")
         rule = Rule.of({each.name: getattr(settings, each.name) for each in Rule.declared()})
         plan, run = partial(dry_run_rule, rule, parent), partial(life_cycle.run_rule, rule, parent)
     elif stored:
@@ -115,7 +117,7 @@ def _addition(rows: Sequence[Record], by: Sequence[str]) -> Addition:
 
 def _files(job: Job, work: Work | None) -> Record:
     """The files and the report that a job will write, if it may."""
-    extras, layout = job.extras, LAYOUTS[REGISTRY[job.settings.method].kind]
+    extras, layout = job.extras, LAYOUTS[method_of(job.settings).kind]
     guard, run = (work.guard, work.header) if work else (Guard(), None)
     report = extras.report and str(check_report(extras.report, guard))
     files = check_folder(extras.out, extras.format, guard, layout.public, run) if extras.out else {}

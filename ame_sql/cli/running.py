@@ -17,6 +17,7 @@ from ame_sql.settings import METHODS, Settings, Simulation
 from ame_sql.settings.common import OutputOptions
 from ame_sql.settings.effects import Routine
 from ame_sql.settings.options import Options
+from ame_sql.settings.panel import EventStudy
 from ame_sql.settings.policy import Learning, StoredRule
 from ame_sql.settings.robustness import Grid, Shuffle
 
@@ -88,7 +89,8 @@ def extend(prefix: str, db: str | None, as_json: bool, show_sql: bool, **given: 
 
 
 def _command(kind: type[Options], name: str) -> click.Command:
-    extras = [f for f in flags_of(Extras) if f.name != "report" or issubclass(kind, Settings)]
+    has_report = issubclass(kind, Settings | EventStudy)
+    extras = [flag for flag in flags_of(Extras) if flag.name != "report" or has_report]
     params = [*flags_of(kind, "source"), *extras, *(flags_of(Routine) if routine_of(kind) else ())]
 
     @click.command(name.replace("_", "-"), help=kind.__doc__, params=params)
@@ -180,6 +182,7 @@ def simulate(out: Path | None, as_json: bool, show_sql: bool, **given: Any) -> N
 
 
 MATCHING = [*(_command(kind, name) for name, kind in METHODS.items()), run, extend, simulate]
+event_study = _command(EventStudy, "event_study")
 LEARNING = [
     *(_command(kind, name) for name, kind in KINDS.items() if issubclass(kind, Learning)),
     _command(StoredRule, "policy"),

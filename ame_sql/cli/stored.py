@@ -126,7 +126,8 @@ def matched_data(prefix: str, db: str | None, into: str, view: bool, out: str) -
 @_command(
     Argument(["kind"]),
     Option(["--out"], metavar="FILE", help="A .png, .svg or .pdf file.  [default: KIND.png]"),
-    epilog=f"KIND is one of {', '.join(KINDS)}.",
+    epilog=f"KIND is one of {', '.join(KINDS)}. "
+    "An event study has event_study, curves and balance.",
 )
 @json_flag
 def plot(prefix: str, db: str | None, kind: Any, out: str | None, as_json: bool) -> None:
@@ -182,6 +183,11 @@ READING = [
     drop,
 ]
 CHECKING = [_analysis(name) for name in ("balance", "balance_tests", "sample_sizes", "unmatched")]
+_BY = Option(["--by"], metavar="NAME", help="One of the study's segment columns.")
+OVER_TIME = [
+    _method("by_period", "Print a stored event study's effects by period since adoption.", _BY),
+    _method("by_cohort", "Print a stored event study's effects by cohort and period.", _BY),
+]
 INFERENCE = [
     _analysis("test", print_finding),
     _analysis("sensitivity", print_finding),

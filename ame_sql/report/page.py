@@ -20,11 +20,12 @@ from ame_sql.report.summary import WHOM
 from ame_sql.report.text import decimals, named, number, percent, printable
 from ame_sql.settings import METHODS
 from ame_sql.settings.registry import REGISTRY
+from ame_sql.store.record import Run
 
 
 def summary_html(data: ReportData) -> str:
     """It reads no table and draws nothing."""
-    return _templates().get_template("notebook.html").render(_summary(data))
+    return templates().get_template("notebook.html").render(_summary(data))
 
 
 def report_html(data: ReportData) -> str:
@@ -41,9 +42,9 @@ def report_html(data: ReportData) -> str:
         "plots": plots,
         "examples": examples(data),
         "shares_values": not METHODS[data.run.method].reads_numbers,
-        "settings": _settings(data),
+        "settings": settings_shown(data.run),
     }
-    return _templates().get_template("report.html").render(values)
+    return templates().get_template("report.html").render(values)
 
 
 def _summary(data: ReportData) -> Record:
@@ -78,11 +79,11 @@ def _image(data: ReportData, kind: str) -> str:
     return base64.b64encode(draw(data, kind).to_bytes("svg")).decode()
 
 
-def _settings(data: ReportData) -> dict[str, dict[str, str]]:
+def settings_shown(run: Run) -> dict[str, dict[str, str]]:
     """The options that were chosen, and those left as they come."""
-    defaults = {each.name: each.default for each in METHODS[data.run.method].declared()}
+    defaults = {each.name: each.default for each in REGISTRY[run.method].options.declared()}
     parts: dict[str, dict[str, str]] = {"chosen": {}, "default": {}}
-    for name, value in data.run.settings.items():
+    for name, value in run.settings.items():
         is_default = value == defaults.get(name) or value == []
         parts["default" if is_default else "chosen"][name] = _spelled(value)
     return parts
@@ -97,7 +98,7 @@ def _spelled(value: Any) -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ame_sql.report"),
         undefined=jinja2.StrictUndefined,

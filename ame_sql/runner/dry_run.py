@@ -10,10 +10,12 @@ from ame_sql.data.holdout import holdout_columns
 from ame_sql.data.roles import Columns, assign_roles, reward_columns, score_columns
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, suggestion
+from ame_sql.panel.reading import panel_columns
 from ame_sql.progress import showing_progress
 from ame_sql.runner.learning import Parent
 from ame_sql.runner.life_cycle import FromSource, Work, begin, begin_rule, target_of
 from ame_sql.settings import Flame, Settings
+from ame_sql.settings.panel import EventStudy
 from ame_sql.settings.policy import Aipw, Rule
 from ame_sql.sources.source import Source, places_of
 
@@ -62,6 +64,10 @@ def _parts(settings: FromSource, source: Source, other: Source | None = None) ->
         columns = assign_roles(source, settings)
         _check_columns(source, columns, settings)
         return _roles(columns) | {"holdout": _holdout(other, columns, settings)}
+    if isinstance(settings, EventStudy):
+        study = panel_columns(settings, source, other)
+        named = {"outcome": study.outcomes, "covariates": study.covariates}
+        return {"id": study.id.name} | {role: [c.name for c in named[role]] for role in named}
     if isinstance(settings, Aipw):
         return _roles(score_columns(source, settings))
     rewards = reward_columns(source, settings)

@@ -17,11 +17,12 @@ from ame_sql.db.values import Name, Sql
 from ame_sql.design.balance import check_gates
 from ame_sql.errors import GateError, InputError
 from ame_sql.progress import showing_progress
-from ame_sql.runner import learning, matching
+from ame_sql.runner import learning, matching, panel
 from ame_sql.runner.learning import Parent
 from ame_sql.settings import Settings
+from ame_sql.settings.panel import EventStudy
 from ame_sql.settings.policy import Aipw, PolicyTree, Rule
-from ame_sql.settings.registry import REGISTRY
+from ame_sql.settings.registry import REGISTRY, method_of
 from ame_sql.sources.frequency import expanded
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import Source, SourceKind, kind_of, open_source
@@ -29,12 +30,13 @@ from ame_sql.store.format import LAYOUTS, select_rows, write_run
 from ame_sql.store.record import MatchRun, Product, Run, Summaries, describe
 from ame_sql.store.tables import DraftTables, Finished, ResultTables, claim, is_rerun
 
-FromSource = Settings | Aipw | PolicyTree
+FromSource = Settings | Aipw | PolicyTree | EventStudy
 
 _STUDIES: dict[str, Callable[..., Product]] = {
     "match": matching.study,
     "scores": learning.scores,
     "policy": learning.rule_from_rewards,
+    "event_study": panel.study,
 }
 
 
@@ -128,21 +130,23 @@ def begin(
     settings: FromSource, target: Any, *, is_dry: bool = False, extends: Run | None = None
 ) -> Iterator[Work]:
     """A run that `extends` another reads no separate holdout, but still guards it."""
-    started, method, into = datetime.now(UTC), REGISTRY[settings.method], settings.into
-    is_held = not into and method.kind in ("match", "scores")  # in temporary tables
+    started, method, into = datetime.now(UTC), method_of(settings), settings.into
+    is_held = not into and method.kind in ("match", "scores", "event_study")  # in temporary tables
     with (
         opened(target, write=bool(into), keep_open=is_held and not is_dry) as db,
         db.work(settings),
     ):
-        check_engine(db, method.name, method.engines)
+        for each in (method, REGISTRY[settings.method]):
+            check_engine(db, each.name, each.engines)
         prefix = claim(db, into, LAYOUTS[method.kind]) if into else None
         if is_held:
             db.check_temporary_tables()
         sources, guard = list[Source](), Guard()
         if extends and extends.guard and settings.other_source() is not None:
             guard = extends.guard
+        roles = settings.file_roles() if isinstance(settings, EventStudy) else roles_of(settings)
         for given in _given(settings)[: 1 if extends else None]:
-            source = open_source(db, given, roles := roles_of(settings))
+            source = open_source(db, given, roles)
             guard |= Guard.of(source, given)
             is_counted = not sources or source.find(roles.frequency or "")  # a holdout need not be
             sources.append(expanded(source, roles) if is_counted else source)
@@ -212,7 +216,7 @@ def _header(
     started: datetime,
 ) -> Run:
     return Run(
-        method=settings.method,
+        method=method_of(settings).name,
         settings=describe(settings),
         source=source,
         source_kind=kind,

@@ -5,10 +5,11 @@ from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 from ame_sql.settings.matching import Dame, Exact, Flame, FromGroups, Nearest, Optimal
+from ame_sql.settings.panel import EventStudy
 from ame_sql.settings.policy import Aipw, PolicyTree, Rule
 from ame_sql.settings.robustness import Shuffle
 
-ResultKind = Literal["match", "scores", "policy", "shuffles"]
+ResultKind = Literal["match", "scores", "policy", "shuffles", "event_study"]
 
 
 class Method(NamedTuple):
@@ -29,6 +30,7 @@ class Method(NamedTuple):
 
 _ALL = ("duckdb", "postgres", "spark")
 _AME, _DISTANCE = "methods.ame.matching:match", "methods.distance.matching:match"
+_PANEL = "runner.panel:study"
 _COARSEN = "Use fewer or coarser covariates, or a larger epsilon."
 _OR_FLAME = "Use fewer or coarser covariates, or flame."
 _WIDEN = "Widen the calipers, or use fewer exact columns."
@@ -44,6 +46,7 @@ REGISTRY = {
         Method("optimal", Optimal, "match", _DISTANCE, "Optimal matching", _WIDEN),
         Method("from_groups", FromGroups, "match", "methods.given:match", "Matched sets", _ONE_ARM),
         Method("shuffle", Shuffle, "shuffles", "runner.shuffling:shuffle", "Shuffles", _WIDEN),
+        Method("event_study", EventStudy, "event_study", _PANEL, "Event study", engines=_ALL),
         Method("aipw", Aipw, "scores", "estimation.aipw:score", "Doubly robust scores"),
         Method("policy_tree", PolicyTree, "policy", "policy.learn:learn", "Optimal policy tree"),
         Method("tree", Rule, "policy", "policy.learn:learn", "Optimal policy tree"),
@@ -51,6 +54,11 @@ REGISTRY = {
         Method("lasso", Rule, "policy", "policy.learn:learn", "Lasso rule"),
     )
 }
+
+
+def method_of(settings: Any) -> Method:
+    """An event study's own `method` only says how its cohorts are matched."""
+    return REGISTRY["event_study" if isinstance(settings, EventStudy) else settings.method]
 
 
 def options_of(*kinds: ResultKind) -> dict[str, type[Any]]:

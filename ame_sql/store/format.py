@@ -23,6 +23,7 @@ from ame_sql.design.design import DesignSpec, Round, Stop, Strata
 from ame_sql.estimation import effects
 from ame_sql.estimation.aipw import EFFECT_COLUMNS
 from ame_sql.models import terms as models
+from ame_sql.panel import effects as panel
 from ame_sql.policy.learn import VALUE_COLUMNS
 from ame_sql.policy.rules import Branch, Decision, Linear, Term, Test
 from ame_sql.settings.registry import REGISTRY
@@ -92,6 +93,15 @@ LAYOUTS = {
         ("scores", "effects", "run"),
         {
             "effects": {**EFFECT_COLUMNS, "position": int},
+            "run": _HEADER | _TIMES | {"details": str},
+        },
+    ),
+    "event_study": Layout(
+        "an event study",
+        ("members", "effects", "by_period", "by_cohort", "balance", "run"),
+        {
+            **{name: {**columns, "position": int} for name, columns in panel.COLUMNS.items()},
+            "balance": {**balance.COLUMNS, "position": int},
             "run": _HEADER | _TIMES | {"details": str},
         },
     ),
@@ -183,6 +193,8 @@ def read_run(row: Record, rounds: Sequence[Round] = ()) -> Run:
             return _read_match(row, header, rounds)
         case "policy":
             return PolicyRun(**header, rule=_read_rule(details.pop("rule")))
+        case "event_study":
+            return Run(**header)
     return ScoresRun(**header)
 
 

@@ -66,7 +66,7 @@ class Run:
         if row.get("source") != self.source or "settings" not in row:
             return False
         now, then = self.settings, json.loads(row["settings"])
-        compared = now if self.source_kind == "frame" else ("holdout", "members")
+        compared = now if self.source_kind == "frame" else ("holdout", "members", "events")
         return all(now.get(option) == then.get(option) for option in compared)
 
 
@@ -178,7 +178,7 @@ def describe(settings: Options) -> Record:
 def _plain(option: str, value: Any) -> Any:
     if value is None:
         return None
-    if option in ("source", "holdout", "members") and not is_number(value):
+    if option in ("source", "holdout", "members", "events") and not is_number(value):
         return f"<{type(value).__name__}>" if kind_of(value) == "frame" else os.fspath(value)
     if option in ("treated_value", "control_value", "positive"):
         return spelling(value)

@@ -27,6 +27,8 @@ _ORDER = {
     "iterations": ["iteration"],
     "effects": ["position"],
     "balance": ["position"],
+    "by_period": ["position"],
+    "by_cohort": ["position"],
 }
 
 

@@ -1,5 +1,6 @@
 """The plots of one match: how alike its arms are, its outcomes, and its rounds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,14 @@ from ame_sql.report.text import decimals
 
 
 def balance(data: ReportData) -> c.Plot:
+    return balance_of([*data.summaries["balance"], *data.run.hidden_imbalance])
+
+
+def balance_of(table: Sequence[Record]) -> c.Plot:
     """A row for each covariate at its worst level, and for each imbalance that no one level shows.
     The solid dot is what the verdict is on."""
     worst: dict[str, tuple[float, float]] = {}
-    for row in [*data.summaries["balance"], *data.run.hidden_imbalance]:
+    for row in table:
         gaps = np.abs(np.array([row.get("smd_before"), _judged(row)], dtype=float))
         worst[row["covariate"]] = tuple(np.fmax(gaps, worst.get(row["covariate"], np.nan)))
     # Those left most unbalanced are never the ones cut.

@@ -1,0 +1,2 @@
+{# The units that enter the data in each period, and adopt in each. #}
+SELECT adopted, first_period, count(*) AS n FROM {{ units }} GROUP BY adopted, first_period

@@ -1,0 +1,9 @@
+{# The first rows, by draw, of each cohort's adopters and of its controls. #}
+SELECT cohort, treated{% for each in measures %}, {{ each.column }} AS x{{ loop.index0 }}{% endfor +%}
+FROM (
+    SELECT cohort, treated{% for each in measures %}, {{ each.column }}{% endfor %},
+        row_number() OVER (PARTITION BY cohort, treated ORDER BY draw, row_id) AS place
+    FROM {{ stack }}
+) AS ranked
+WHERE place <= {{ most }}
+ORDER BY place
