@@ -101,6 +101,17 @@ def test_a_stream_loses_no_rows_to_the_search():
     assert "40 levels of 'store'" in str(result)
 
 
+def test_aipw_folds_and_errors_are_by_cluster(engine):
+    source, options = engine.put("data", balanced()), {"db": engine.db, "covariates": ["x"]}
+    found = ame_sql.aipw(source, keep=["store"], **options)
+    assert "20 levels of 'store'" in str(found)
+    assert set(found.scores().groupby("store").fold.nunique()) == {1}
+    error = effect(ame_sql.exact(source, **options)).std_error
+    assert error < effect(found, "ATE").std_error * 1.1 < 2 * error
+    assert effect(ame_sql.aipw(source, cluster=False, **options), "ATE").std_error < error / 2
+    assert found.effects(by="x").std_error.notna().all()
+
+
 def test_a_cutoff_is_no_cluster():
     data = DATA.assign(age=40 + DATA.id % 50).drop(columns=["store", "area"])
     summary = str(

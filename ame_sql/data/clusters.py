@@ -56,18 +56,29 @@ class _Spread(NamedTuple):
         )
 
 
-def searchable(source: Source, columns: Columns) -> Source:
+def settle_cluster(
+    source: Source, columns: Columns, asked: str | bool | None
+) -> tuple[Source, Columns, list[str]]:
+    """The source to read from now on, its columns, and notes for the summary."""
+    if asked is False:
+        return source, columns, []
+    source = _searchable(source, columns)
+    return source, *_with_cluster(source, columns)
+
+
+def _searchable(source: Source, columns: Columns) -> Source:
     """A query or a view may be slow or volatile, and a stream gives its rows only once. So these
     are read once, for all the columns that may be needed."""
     is_in_memory = source.is_local and source.label in ("DataFrame", "Table")
     if source.rescans or source.kind == "file" or is_in_memory:
         return source
-    copied = list({c.ref: c for c in [*columns.used, *_candidates(source, columns)]}.values())
+    needed = [*columns.used, *([] if columns.cluster else _candidates(source, columns))]
+    copied = list({column.ref: column for column in needed}.values())
     aliases = {column.ref: column.ref for column in copied}
     return replace(source, relation=source.select(copied), originals=aliases, is_copy=True)
 
 
-def with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:
+def _with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:
     """The columns with their cluster, named or found, and what the summary should say of it.
 
     No unit of the other arm shares a cluster in which the treatment is constant, so such a column
@@ -98,7 +109,7 @@ def with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:
         labels.add(chosen.column.ref)
     leaving = [column for column in free if column.ref in labels]
     names = listing(column.name for column in leaving)
-    if len(leaving) == len(columns.covariates):
+    if leaving and len(leaving) == len(columns.covariates):
         raise InputError(
             f"covariates: the treatment never varies within {names}, so there is nothing to match "
             "on. Name covariates that both arms share."
@@ -114,6 +125,7 @@ def _candidates(source: Source, columns: Columns) -> list[Column]:
     """Spelled as the covariates are."""
     roles = columns.id, columns.treatment, columns.outcome, *columns.further, columns.sample_weight
     taken = {column.ref for column in roles if column}
+    taken |= {column.ref for column in (*columns.propensity, *columns.predictions)}
     spelled = {column.ref: column for column in columns.covariates}
     return [
         spelled.get(column.ref, column)

@@ -14,6 +14,7 @@ from ame_sql.data import limits
 from ame_sql.data.bins import make_bins
 from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, spelling
 from ame_sql.data.responses import Responses, check_sizes, coded_responses, read_responses
+from ame_sql.data.clusters import settle_cluster
 from ame_sql.data.roles import Columns, score_columns
 from ame_sql.data.sample import Floats, Values
 from ame_sql.data.units import check_ids, salt
@@ -47,8 +48,9 @@ class RawUnits:
 
 def read_raw_units(source: Source, settings: Aipw) -> RawUnits:
     db, columns = source.db, score_columns(source, settings)
-    assert columns.id
     with db.atomic():
+        source, columns, notes = settle_cluster(source, columns, settings.cluster)
+        assert columns.id
         rows = source.select(columns.used)
         tally = Tally(db, rows, [Category(c) for c in coded_responses(columns, settings)])
         check_sizes(tally, columns, settings, "source")
@@ -74,7 +76,7 @@ def read_raw_units(source: Source, settings: Aipw) -> RawUnits:
             f"{min(sizes)} usable unit(s). Check treatment, and any rows dropped as missing."
         )
     lacking = table.rows - totals["n_rows"], totals["n_no_outcome"]
-    notes = list(missing_notes(*lacking, settings.missing_outcome))
+    notes += missing_notes(*lacking, settings.missing_outcome)
     return RawUnits(table, columns, arms, sizes, not totals["n_not_binary"], notes)
 
 

@@ -81,9 +81,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         if column.ref in taken:
             raise InputError(f"outcome: {column.name!r} is the {taken[column.ref]} already.")
         taken[column.ref] = "outcome"
-    cluster = source.column(roles.cluster, "cluster") if roles.cluster else None
-    if cluster and taken.get(cluster.ref, "id") != "id":
-        raise InputError(f"{cluster.name!r} cannot be both {taken[cluster.ref]} and cluster.")
+    cluster = _named_cluster(source, roles, taken)
     weight = None
     if roles.sample_weight:
         (weight,) = number_columns(source, "sample_weight", [roles.sample_weight])
@@ -161,6 +159,13 @@ def _adjusts_for_weight(roles: Roles) -> bool:
     return isinstance(roles, Settings) and roles.method != "exact" and not has_own_ranking
 
 
+def _named_cluster(source: Source, roles: Roles | Aipw, taken: Mapping[Name, str]) -> Column | None:
+    cluster = source.column(roles.cluster, "cluster") if roles.cluster else None
+    if cluster and taken.get(cluster.ref, "id") != "id":
+        raise InputError(f"{cluster.name!r} cannot be both {taken[cluster.ref]} and cluster.")
+    return cluster
+
+
 def _outcome_names(source: Source, text: str | None) -> list[str]:
     if not text:
         return []
@@ -193,7 +198,9 @@ def score_columns(source: Source, settings: Aipw) -> Columns:
     propensity = number_columns(source, "propensity", settings.propensity)
     predictions = number_columns(source, "predictions", settings.predictions)
     keep = named(source, "keep", settings.keep)
-    names = _expand_all(source, settings.covariates, taken, [*keep, *propensity, *predictions])
+    cluster = _named_cluster(source, settings, taken)
+    others = [*keep, *propensity, *predictions, cluster]
+    names = _expand_all(source, settings.covariates, taken, others)
     covariates = _chosen(source, "covariates", names, settings, taken)
     carried = list(dict.fromkeys([*covariates, *keep]))
     if len(carried) > limits.COVARIATES or (settings.covariates and not covariates):
@@ -203,7 +210,7 @@ def score_columns(source: Source, settings: Aipw) -> Columns:
         )
     categorical = _categorical(source, settings, carried)
     given: dict[str, Any] = {"propensity": propensity, "predictions": predictions}
-    return Columns(id, treatment, outcome, covariates, categorical, keep, **given)
+    return Columns(id, treatment, outcome, covariates, categorical, keep, cluster=cluster, **given)
 
 
 class RewardColumns(NamedTuple):

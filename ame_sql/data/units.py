@@ -18,7 +18,7 @@ from ame_sql.data.bins import (
     measure_bins,
     whole_ranges,
 )
-from ame_sql.data.clusters import searchable, with_cluster
+from ame_sql.data.clusters import settle_cluster
 from ame_sql.data.codebook import Codebook, Covariate
 from ame_sql.data.levels import (
     Bins,
@@ -113,10 +113,7 @@ def read_units(source: Source, roles: Roles, stored: Codebook | None = None) -> 
     db, columns = source.db, assign_roles(source, roles)
     db.check_scratch()
     with db.atomic():
-        notes: list[str] = []
-        if not stored and roles.cluster is not False:
-            source = source if roles.cluster else searchable(source, columns)
-            columns, notes = with_cluster(source, columns)
+        source, columns, notes = settle_cluster(source, columns, False if stored else roles.cluster)
         rows = source.select(columns.used)
         if stored:
             bins = bins_of(stored, columns)

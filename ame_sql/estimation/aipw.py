@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NotRequired, TypedDict
 
+import numpy as np
+
 from ame_sql.data import limits
 from ame_sql.data.levels import Label, spelling, subgroup_labels
 from ame_sql.data.raw import RawUnits, read_raw_units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Table, free_names
 from ame_sql.errors import InputError
-from ame_sql.estimation.intervals import ESTIMATE, estimate
+from ame_sql.estimation.clusters import noise_left
+from ame_sql.estimation.intervals import ESTIMATE, estimate, interval
 from ame_sql.settings.policy import Aipw
 from ame_sql.sources.source import ROW_NUMBER, Source
 
@@ -28,6 +31,7 @@ class ScoresDetails(TypedDict):
     categorical: list[str]
     stored: dict[str, str]  # each covariate's and kept column's name in the table `scores`
     meanings: NotRequired[Record]  # by stored name, how to read a file's text; not in format 1
+    cluster: NotRequired[str | None]  # with one, the table has `cluster_id`; not in format 1
     overlap: str
     n_extreme: int
     n_capped: int
@@ -58,6 +62,7 @@ def score(source: Source, settings: Aipw) -> Scored:
         fitted, notes = cross_fit(db, units, settings)
 
     own = [f"{name}{arm}" for name in ("e", "mu", "gamma") for arm in arms]
+    own += ["cluster_id"] * bool(columns.cluster)
     names = [column.name for column in columns.carried]
     stored = free_names(names, ["unit_id", "arm", "outcome", "status", "fold", *own])
     table = db.create(
@@ -67,6 +72,7 @@ def score(source: Source, settings: Aipw) -> Scored:
         arms=arms,
         floors=floors,
         overlap=settings.overlap,
+        is_clustered=bool(columns.cluster),
         carried=list(zip(columns.carried, stored, strict=True)),
     )
     found = db.record("aipw/overlap", scores=table, arms=arms, floors=floors)
@@ -85,6 +91,7 @@ def score(source: Source, settings: Aipw) -> Scored:
             for column, name in zip(columns.carried, stored, strict=True)
             if column.ref in source.meanings
         },
+        "cluster": columns.cluster.name if columns.cluster else None,
         "overlap": _overlap(found, sizes, units, settings),
         "n_extreme": found["n_extreme"],
         "n_capped": found["n_capped"] if settings.overlap == "clip" else 0,
@@ -141,11 +148,15 @@ def _overlap(found: Record, sizes: Sequence[int], units: RawUnits, settings: Aip
 EFFECT_COLUMNS = {"estimand": str, "arm": str, **ESTIMATE, "n_treated": int, "n_control": int}
 
 
-def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None) -> list[Record]:
+def effects(db: Database, scores: Name, details: ScoresDetails, by: Column | None) -> list[Record]:
     """With `by`, each row has its `subgroup`: in order of value, NULL last."""
-    found = db.records(
-        "aipw/effects", scores=scores, arms=range(len(arms)), by=by, most=limits.SUBGROUPS + 1
-    )
+    arms = details["arms"]
+    values: Record = {"scores": scores, "arms": range(len(arms)), "by": by}
+    found = db.records("aipw/effects", by_cluster=False, most=limits.SUBGROUPS + 1, **values)
+    if details.get("cluster"):
+        clusters = db.records("aipw/effects", by_cluster=True, **values)
+        for row in found:
+            row["clusters"] = [each for each in clusters if each.get("text") == row.get("text")]
     if by is None:
         return list(_effects(found[0], arms))
     labels = subgroup_labels(by, [row["text"] for row in found if row["text"] is not None])
@@ -155,6 +166,24 @@ def effects(db: Database, scores: Name, arms: Sequence[Label], by: Column | None
         for row in sorted(found, key=lambda row: order.get(row["text"], len(order)))
         for effect in _effects(row, arms)
     ]
+
+
+def _clustered(value: float, clusters: Sequence[Record], moments: str, arm: int) -> Record:
+    """An estimate with its interval, from each cluster's sums; see clusters.py."""
+
+    def sums(name: str) -> np.ndarray:
+        return np.array([cluster[name] or 0 for cluster in clusters], dtype=float)
+
+    is_mean, name = moments == "mean", f"{moments}{arm}"
+    sizes = sums({"mean": f"scored{arm}", "ATE": f"compared{arm}"}.get(moments, f"{name}_d"))
+    counted = [f"own{arm}"] if is_mean else [f"treated{arm}", f"controls{arm}"]
+    counts = list(map(sums, counted))
+    if min(map(np.count_nonzero, counts)) < 2:
+        return {"estimate": value}
+    scores = (sums(f"{name}_u") - value * sizes) / sizes.sum()
+    error = float(np.sum(scores**2 / noise_left(sizes / sizes.sum()))) ** 0.5
+    freedom = min(own.sum() ** 2 / (own @ own) for own in counts) - 1
+    return {"estimate": value, **interval(value, error, max(1.0, freedom))}
 
 
 def _effects(found: Record, arms: Sequence[Label]) -> Iterator[Record]:
@@ -173,6 +202,8 @@ def _effects(found: Record, arms: Sequence[Label]) -> Iterator[Record]:
         # Leaving out half the root of n units moves a mean by about half its standard error.
         is_known = least >= 2 and wanted - shown <= max(_MOST_LEFT_OUT * wanted, wanted**0.5 / 2)
         known = estimate({**found, "n": n}, f"{moments}{arm}") if is_known else {}
+        if known and "clusters" in found:
+            known = _clustered(known["estimate"], found["clusters"], moments, arm)
         return {
             "estimand": estimand,
             "arm": spelling(arms[arm]),

@@ -185,7 +185,7 @@ class Scores(BaseResult[ScoresRun]):
         by, home = str(NAME.check("by", only)), self._finished.home
         with home.open() as db:
             table, (column,) = stored_with_scores(db, home.names["scores"], self._run, "by", [by])
-            rows = effects(db, table, self._run.details["arms"], column)
+            rows = effects(db, table, self._run.details, column)
         return by_subgroup(by, EFFECT_COLUMNS, rows)
 
     def _policy(self, asked: Rule) -> Policy:

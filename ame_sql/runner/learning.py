@@ -47,7 +47,7 @@ def scores(header: Run, settings: Aipw, source: Source) -> Product:
     scored: Scored = REGISTRY[settings.method].function()(source, settings)
     return Product(
         ScoresRun(**vars(replace(header, notes=scored.notes, details=scored.details))),
-        {"effects": effects(db, scored.table, scored.details["arms"], None)},
+        {"effects": effects(db, scored.table, scored.details, None)},
         {"scores": db.sql("db/all", relation=scored.table)},
     )
 

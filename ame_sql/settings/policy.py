@@ -109,6 +109,7 @@ class Aipw(Learning):
     outcome: str = shared(Roles, "outcome", "A continuous or binary column.")
     positive: object = shared(Roles, "positive")
     missing_outcome: MissingOutcome = shared(Roles, "missing_outcome")
+    cluster: str | Literal[False] | None = shared(Roles, "cluster")
     keep: Names = shared(Roles, "keep", "Further columns to store, for subgroups or rules.")
     propensity_model: Cleaned[Estimator | None, Any] = option(
         CLASSIFIER, "A classifier in place of the default.", default=None

@@ -33,7 +33,9 @@ SELECT
     count(*) AS n
 FROM {{ scores }}
 WHERE status IN ('scored', 'unsupported')
-{% if by %}
+{% if by_cluster %}
+GROUP BY {% if by %}1, {% endif %}cluster_id
+{% elif by %}
 GROUP BY 1
 LIMIT {{ most }}
 {% endif %}

@@ -15,7 +15,7 @@ WITH units AS (
     LEFT JOIN {{ fitted }} AS fitted USING (row_index)
 {% endif %}
 )
-SELECT unit_id, arm, y AS outcome, status, fold
+SELECT unit_id, arm, y AS outcome, status, fold{% if is_clustered %}, cluster_id{% endif +%}
 {%- for arm in arms %}, e{{ arm }}{% endfor %}
 {%- for arm in arms %}, mu{{ arm }}{% endfor %}
 {%- for arm in arms %},

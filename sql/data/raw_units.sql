@@ -5,7 +5,13 @@
 SELECT {{ columns.id.ref }} AS unit_id,
     row_number() OVER () - 1 AS row_index,
     {{ values.draw(columns.id, salt) }} AS draw,
+{% if columns.cluster %}
+{% set cluster %}coalesce({{ values.draw(columns.cluster, salt) }}, {{ values.draw(columns.id, salt[::-1]) }}){% endset %}
+    {{ cluster }} AS cluster_id,
+    CAST({{ cluster }} % {{ folds }} AS integer) AS fold,
+{% else %}
     CAST({{ values.draw(columns.id, salt) }} % {{ folds }} AS integer) AS fold,
+{% endif %}
     {{ read.arm(columns, responses) }} AS arm,
     {{ read.y(columns, responses) }} AS y,
 {% for column in columns.carried %}
