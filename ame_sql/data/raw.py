@@ -12,9 +12,9 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.bins import make_bins
+from ame_sql.data.clusters import settle_cluster
 from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, spelling
 from ame_sql.data.responses import Responses, check_sizes, coded_responses, read_responses
-from ame_sql.data.clusters import settle_cluster
 from ame_sql.data.roles import Columns, score_columns
 from ame_sql.data.sample import Floats, Values
 from ame_sql.data.units import check_ids, salt
