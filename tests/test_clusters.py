@@ -163,3 +163,8 @@ def test_clusters_and_further_outcomes_survive_each_option(options):
 def test_a_bad_cluster_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         ame_sql.exact(DATA, **{"covariates": ["kind"], **options})
+
+
+def test_aipw_does_not_tell_clusters_apart_by_a_measure_that_they_share():
+    row = effect(ame_sql.aipw(stores(60, 2), covariates=["kind", "age", "area"]))
+    assert abs(row.estimate) < 2 * row.std_error < 0.5

@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from ame_sql.data.codebook import Covariate
 from ame_sql.data.responses import Outcome
 from ame_sql.data.sample import Arrays, Floats, Sample, unpack
 from ame_sql.data.units import Arms
@@ -25,31 +24,10 @@ _WEIGHTS = ("matched", "comparison_weight")
 _ROWS_PER_ARM = 60_000
 _ROWS_IF_EXACT = 5_000  # with nothing to correct, the model serves only the standard error
 _ROWS_PER_LEVEL = 10
-_CLUSTERS_PER_LEVEL = 3
 _ROWS_TO_SEARCH = 30_000
 _LEAST_TO_JUDGE = 30  # units in each arm, for the overlap
 _STRAYS = 2  # of an arm, which give the other no support
 _LEAST_SUPPORT = 0.1  # of the estimand's units
-
-
-def plain_by_cluster(terms: list[Term], sample: Sample) -> list[Term]:
-    """A covariate that is constant within clusters has few independent values, which a flexible
-    fit would learn by heart. It keeps only its line, or else its levels if they are few."""
-    if sample.clusters is None:
-        return terms
-    shared, most = sample.cluster_level(), len(np.unique(sample.clusters)) / _CLUSTERS_PER_LEVEL
-    lines = [t for t in terms if t.ramps and t.ramps[0].high == -t.ramps[0].low == math.inf]
-    measures = {term.places for term in lines}
-
-    def has_few_levels(term: Term) -> bool:
-        levels = len(np.unique(term.index(sample)))
-        return not term.is_random and levels <= (2 if term.places in measures else max(2, most))
-
-    return [
-        term
-        for term in terms
-        if not term.places <= shared or term in lines or (term.cells and has_few_levels(term))
-    ]
 
 
 @dataclass(frozen=True)
@@ -120,13 +98,7 @@ class Review:
         covariates, most = self.spec.book.covariates, min(self.sample.sizes) / _ROWS_PER_LEVEL
         if not self.inexact:
             covariates = [c for c in covariates if len(c.labels) <= most]
-        return plain_by_cluster(main_terms(covariates, self.sample.even()), self.sample)
-
-    @cached_property
-    def factors(self) -> list[Covariate]:
-        """The covariates that products may be made of."""
-        shared = self.sample.cluster_level()
-        return self.spec.book.where(lambda c: c.place not in shared)
+        return main_terms(covariates, self.sample, self.sample.even())
 
     @cached_property
     def weights(self) -> Floats:
@@ -206,7 +178,7 @@ class Review:
         if not self.inexact or min(sample.sizes) < _LEAST_TO_JUDGE:
             return None
         fit = partial(fit_logistic, weights=weights)
-        return fit_with_products(fit, self.terms, self.factors, sample, weights)
+        return fit_with_products(fit, self.terms, self.spec.book.covariates, sample, weights)
 
     def _half(self) -> Floats:
         """Every other row, or every other cluster of each arm."""

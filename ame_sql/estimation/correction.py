@@ -63,7 +63,7 @@ class _Arm:
     def fit(self, terms: tuple[Term, ...], y: Floats, base: Model) -> tuple[_ArmFit, list[Term]]:
         """What `y` has beyond the `base` model; and the products that this needed."""
         if terms not in self._searches:
-            covariates = self._review.factors if self._review.inexact else []
+            covariates = self._review.spec.book.covariates if self._review.inexact else []
             self._searches = dict(list(self._searches.items())[:1])  # the plain terms recur
             self._searches[terms] = Search(terms, covariates, self.sample)
         left = y[self.rows] - base.intercept

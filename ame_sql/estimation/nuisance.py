@@ -86,7 +86,8 @@ def _covariate(place: int, feature: RawColumn) -> Covariate:
 
 def _sample(features: Sequence[RawColumn], found: Arrays) -> Sample:
     values = values_of(features, found)
-    return Sample(values.codes, values.raw, found["arm"] > 0, found["y"], [], None)
+    treated, clusters = found["arm"] > 0, found.get("cluster_id")
+    return Sample(values.codes, values.raw, treated, found["y"], [], None, clusters=clusters)
 
 
 def _shares(db: Database, rows: Sql, feature: RawColumn, term: Term, sample: Sample) -> list[Term]:

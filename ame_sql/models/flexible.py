@@ -99,7 +99,9 @@ class _Flexible:
         known = {p: np.sort(raw[~np.isnan(raw)]) for p, raw in sample.raw.items()}
         known = {place: values for place, values in known.items() if len(values)}
         if found.residuals.any():
-            found = fit(Matrix(_with_learned_priors(_with_jumps(fit, found, known)), sample))
+            shared = sample.cluster_level()
+            free = {place: values for place, values in known.items() if place not in shared}
+            found = fit(Matrix(_with_learned_priors(_with_jumps(fit, found, free)), sample))
         model, curves = found.model, {}
         rest = dict(model.coefficients)
         for place, values in known.items():

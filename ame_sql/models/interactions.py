@@ -28,6 +28,8 @@ class Search:
         self, terms: Sequence[Term], covariates: Sequence[Covariate], sample: Sample
     ) -> None:
         self._terms, self._sample, self._matrix = terms, sample, Matrix(terms, sample)
+        shared = sample.cluster_level()  # too few independent values to show a product
+        covariates = [covariate for covariate in covariates if covariate.place not in shared]
         parts = list(factors(covariates, sample))
         width = sum(part.size for part in parts)
         self._rows = slice(max(2_000, int(_MOST_WORK / (width or 1) ** 2)))

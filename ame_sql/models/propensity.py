@@ -31,7 +31,7 @@ class Propensity:
     def of(cls, db: Database, units: Units, covariates: Sequence[Covariate], rows: int) -> Self:
         """Fitted on about so many `rows` of each arm. It reads no outcome."""
         sample = sample_of(db, units, rows_to_fit(covariates, rows))
-        terms, weights = main_terms(covariates, sample.even()), np.ones(len(sample))
+        terms, weights = main_terms(covariates, sample, sample.even()), np.ones(len(sample))
         fit = partial(fit_logistic, weights=weights)
         control, treated = np.array(units.usable) / sample.sizes
         found, products = fit_with_products(fit, terms, covariates, sample, weights)

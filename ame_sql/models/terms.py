@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ame_sql.data.codebook import Chunk, Codebook, Covariate
-from ame_sql.data.sample import Floats, Values
+from ame_sql.data.sample import Floats, Sample, Values
 
 Ints = NDArray[np.intp]
 
@@ -29,6 +30,7 @@ _FINE_STEPS, _RATIO_STEPS = 64, 16
 _MOST_IN_RATIOS = 12  # measures
 _HOUR, _DAY = 3_600.0, 86_400.0
 _ROWS_PER_LEVEL = 20
+_CLUSTERS_PER_LEVEL = 3
 _MOST_NUMBERS = 12_000_000  # in the matrix of one arm
 _BEND_PRIOR = 0.25  # the prior variance of a ramp's rise, beside that of a level or a line
 
@@ -131,7 +133,7 @@ class Term:
     prior: float = 1.0  # the relative prior variance of its coefficients
     shape: Floats | None = None  # a value for each cell, which then share one coefficient
 
-    @property
+    @cached_property
     def places(self) -> frozenset[int]:
         divisors = (f.divisor for f in self.cells if isinstance(f, Steps) and f.divisor)
         return frozenset(f.place for f in (*self.cells, *self.ramps, *divisors))
@@ -206,10 +208,12 @@ class Term:
         return " x ".join(parts + [between(r.place, r.low, r.high) for r in self.ramps])
 
 
-def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
-    """Each level, and a piecewise-linear curve of each measure, with knots at the sample's
-    quantiles. A measure also gets fine levels, which count only where the data show them."""
-    measures = {c.place: found for c in covariates if (found := _measure(c, sample))}
+def main_terms(
+    covariates: Sequence[Covariate], sample: Sample, knots: Sample | None = None
+) -> list[Term]:
+    """Each level, and a piecewise-linear curve of each measure, bent at the quantiles of `knots`
+    or else of the sample. A measure also gets fine levels, which count only where they show."""
+    measures = {c.place: found for c in covariates if (found := _measure(c, knots or sample))}
     quantiles: Sequence[float] = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
     quantiles = quantiles if len(measures) <= _MOST_BENDS / 2 else ()
     terms = []
@@ -221,7 +225,27 @@ def main_terms(covariates: Sequence[Covariate], sample: Values) -> list[Term]:
         if c.bins and c.place in measures:
             values = measures[c.place][0]
             terms += [*_cycles(c, values), *_fine_levels(c, values)]
-    return terms
+    return _plain_by_cluster(terms, sample)
+
+
+def _plain_by_cluster(terms: list[Term], sample: Sample) -> list[Term]:
+    """A covariate that is constant within clusters has few independent values, which a flexible
+    fit would learn by heart. It keeps only its line, or else its levels if they are few."""
+    if sample.clusters is None:
+        return terms
+    shared, most = sample.cluster_level(), len(np.unique(sample.clusters)) / _CLUSTERS_PER_LEVEL
+    lines = [t for t in terms if t.ramps and t.ramps[0].high == -t.ramps[0].low == math.inf]
+    measures = {term.places for term in lines}
+
+    def has_few_levels(term: Term) -> bool:
+        levels = len(np.unique(term.index(sample)))
+        return not term.is_random and levels <= (2 if term.places in measures else max(2, most))
+
+    return [
+        term
+        for term in terms
+        if not term.places <= shared or term in lines or (term.cells and has_few_levels(term))
+    ]
 
 
 def factors(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:

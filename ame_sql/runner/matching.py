@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ame_sql.data.codebook import Chunk
-from ame_sql.data.sample import sample_of
 from ame_sql.data.units import Units, fingerprint, read_units
-from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, free_names
 from ame_sql.design.balance import Sums
 from ame_sql.design.design import Matching
@@ -16,7 +14,6 @@ from ame_sql.errors import listing
 from ame_sql.estimation.effects import Estimate, estimate, with_adjusted_p
 from ame_sql.settings import Settings
 from ame_sql.settings.common import missing_notes
-from ame_sql.settings.matching import Distance
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.source import ROW_NUMBER, Source
 from ame_sql.store.format import UNIT_COLUMNS, write_rounds
@@ -24,7 +21,6 @@ from ame_sql.store.record import ColumnsRead, MatchRun, Product, Run
 
 log = logging.getLogger("ame_sql.progress")
 
-_ROWS_PER_ARM = 15_000
 _GAPS = {
     "keep": "lack a covariate, and match only on sets they have values for",
     "indicator": "lack a covariate, which the models mark with an indicator",
@@ -37,7 +33,6 @@ _GAPS = {
 def study(header: Run, settings: Settings, source: Source, other: Source | None = None) -> Product:
     db, units = source.db, read_units(source, settings)
     seal = fingerprint(db, units)
-    settings = _with_plain_score(db, units, settings)
     matching: Matching = REGISTRY[settings.method].function()(db, units, other, settings)
     return conclude(header, settings, source, matching, seal)
 
@@ -92,20 +87,6 @@ def conclude(
         "balance": balance,
     }
     return Product(run, summaries, _large_tables(run, matching, sums, found))
-
-
-def _with_plain_score(db: Database, units: Units, settings: Settings) -> Settings:
-    """A flexible score would tell clusters apart by the covariates that are constant in them."""
-    if not (units.columns.cluster and isinstance(settings, Distance)):
-        return settings
-    is_flexible = (
-        settings.distance != "mahalanobis"
-        and not settings.score
-        and settings.propensity_model is None
-    )
-    if is_flexible and sample_of(db, units, _ROWS_PER_ARM).cluster_level():
-        return replace(settings, propensity_model="linear")
-    return settings
 
 
 def _large_tables(

@@ -1,7 +1,7 @@
 {# Units for the models in Python: all of them, or with `cuts` a seeded sample of each arm. #}
 {% import "macros/rules.sql" as rules %}
 {% import "macros/values.sql" as values %}
-SELECT row_index, fold, arm,
+SELECT row_index, fold, arm,{% if cuts and units.columns.cluster %} cluster_id,{% endif +%}
 {% for feature in features %}
     {{ rules.code(feature) }} AS f{{ loop.index0 }},
 {% endfor %}
