@@ -16,7 +16,9 @@ from sqlalchemy import make_url
 # Postgres refuses to run as root.
 RUN_AS = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
-_LOGINS = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+_LOGINS = """host all,replication postgres 127.0.0.1/32 trust
+host all all 127.0.0.1/32 scram-sha-256
+"""
 
 
 def binaries():
@@ -34,8 +36,8 @@ def free_port():
 
 
 @contextmanager
-def server(*settings):
-    """Start a server with these `name=value` settings, and give its URL.
+def server(*settings, primary=None):
+    """Start a server with these `name=value` settings, or a standby of `primary`, and give its URL.
     Every role but the superuser needs its password."""
     with _folder() as folder:
 
@@ -50,7 +52,10 @@ def server(*settings):
             "unix_socket_directories=",
             *settings,
         )
-        run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+        if primary:
+            run("pg_basebackup", "-d", primary, "-R", "--checkpoint=fast", "--no-sync")
+        else:
+            run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
         Path(folder, "data", "pg_hba.conf").write_text(_LOGINS)
         run("pg_ctl", "start", "-l", f"{folder}/log", "-o", " ".join(f"-c {s}" for s in settings))
         try:

@@ -14,7 +14,7 @@ from ame_sql.settings.options import FLAG, Option, Options
 DB_FLAG = click.Option(
     ["--db"],
     metavar="URL|FILE",
-    help="A DuckDB file, or a Postgres or Spark Connect URL. Default: $AME_SQL_DB.",
+    help="A DuckDB file, or a database's URL. Default: $AME_SQL_DB.",
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 show_sql_flag = click.option(

@@ -69,6 +69,8 @@ def settle_cluster(
 def _searchable(source: Source, columns: Columns) -> Source:
     """A query or a view may be slow or volatile, and a stream gives its rows only once. So these
     are read once, for all the columns that may be needed."""
+    if source.is_remote and not columns.cluster:
+        source = _screened(source, columns)
     is_in_memory = source.is_local and source.label in ("DataFrame", "Table")
     if source.rescans or source.kind == "file" or is_in_memory:
         return source
@@ -119,6 +121,16 @@ def _with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]
         note,
         *[aside] * bool(leaving),
     ]
+
+
+def _screened(source: Source, columns: Columns) -> Source:
+    """Without the further columns that the first rows rule out, so that those are never copied."""
+    used = {column.ref for column in columns.used}
+    if others := [column for column in _candidates(source, columns) if column.ref not in used]:
+        head = source.first_rows([columns.treatment, *others], _FIRST_ROWS)
+        spreads = _spreads(head, columns.treatment, others, ())
+        used |= {each.column.ref for each in spreads if each.is_nested and each.repeats}
+    return replace(source, columns=[column for column in source.columns if column.ref in used])
 
 
 def _candidates(source: Source, columns: Columns) -> list[Column]:

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Column, Inputs, Name, Record, Sql, Table
+from ame_sql.db.values import Column, Inputs, Name, Record, Sql, Table, nested
 from ame_sql.errors import AmeError, DatabaseError, InputError, listing
 from ame_sql.settings import Limits
 
@@ -43,6 +43,7 @@ class Database(ABC):
     dialect: ClassVar[Dialect]
     driver_errors: ClassVar[tuple[type[Exception], ...]]
     has_snapshot = True  # do the statements of `atomic()` all see the same rows?
+    reads_files = True  # may a query or view read the files of this machine?
     reads_parquet = False  # at paths of its own, which `local()` may not reach
 
     def __init__(self, release: Callable[[], object]) -> None:
@@ -156,6 +157,18 @@ class Database(ABC):
     def replace(self, name: Name, select: Sql, *, is_view: bool = False) -> None:
         """Make or refill a table or view that stands on its own."""
         self._store({name: select}, LONE_MARK, is_view=is_view)
+
+    def append(self, name: Name, select: Sql, mark: str) -> None:
+        """Add rows to a table, which is made if need be. An older one may lack some columns."""
+        if not (found := self.find(name)):
+            self._store({name: select}, mark, is_view=False)
+            return
+        present = {column.name for column in self.columns(found["name"])}
+        shared = {c.ref: c.ref for c in self.columns(nested(select)) if c.name in present}
+        self.add(name, self.sql("data/source", relation=nested(select), aliases=shared))
+
+    def add(self, name: Name, select: Sql) -> None:
+        self.execute("db/add", name=name, columns=self.columns(nested(select)), select=select)
 
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
         """Drop the tables of a result, so that no reader finds only some of them."""

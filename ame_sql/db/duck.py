@@ -29,7 +29,18 @@ from ame_sql.db.database import (
 from ame_sql.db.folders import Folder
 from ame_sql.db.lineage import read_by
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
+from ame_sql.db.values import (
+    Array,
+    Column,
+    Inputs,
+    Kind,
+    Name,
+    Record,
+    Sql,
+    Table,
+    kinds_by_type,
+    nested,
+)
 from ame_sql.errors import AmeError, DatabaseError, InputError
 from ame_sql.settings import Limits
 
@@ -252,8 +263,8 @@ class DuckDB(Database):
         added = self.record("engine.additions", table=table)
         if not any(added.values()):
             return False
-        has_same_columns = list(self._types(table["name"]).items()) == list(
-            self._types(nested(select)).items()
+        has_same_columns = list(self.types(table["name"]).items()) == list(
+            self.types(nested(select)).items()
         )
         if added["has_indexes"] and not has_same_columns:
             raise InputError(
@@ -262,7 +273,7 @@ class DuckDB(Database):
             )
         return has_same_columns
 
-    def _types(self, relation: Name | Sql) -> dict[str, str]:
+    def types(self, relation: Name | Sql) -> dict[str, str]:
         columns = self.records("engine.types", select=self.sql("db/all", relation=relation))
         return {column["name"]: column["type"] for column in columns}
 
@@ -278,7 +289,7 @@ class DuckDB(Database):
 
     def frame(self, template: str, /, **values: Any) -> pd.DataFrame:
         rows = nested(self.sql(template, **values))
-        types = self._types(rows)
+        types = self.types(rows)
         wide = [name for name, type in types.items() if re.match(r"DECIMAL|U?HUGEINT$", type)]
         dates = {name: _LAST_DATES[type] for name, type in types.items() if type in _LAST_DATES}
         frame = super().frame("engine.for_pandas", step=template, rows=rows, wide=wide, dates=dates)
@@ -286,11 +297,21 @@ class DuckDB(Database):
             frame[name] = exact_numbers(frame[name])
         return frame
 
+    def batches(self, select: Sql, size: int) -> Iterator[Any]:
+        """A query's rows as Arrow batches. No other statement may run meanwhile."""
+        import pyarrow
+
+        try:
+            with self._failing_as("db/copy"):
+                yield from self.relation(select).to_arrow_reader(size)
+        except (OSError, pyarrow.ArrowException) as error:
+            raise DatabaseError(self._reason(error), "db/copy") from None
+
     def write_file(self, select: Sql, path: Path) -> None:
         """Parquet or CSV, by the suffix. DuckDB would put 128-bit integers in Parquet as doubles,
         so they go as decimals, or as text if they have too many digits."""
         types = {}
-        for name, type in self._types(nested(select)).items():
+        for name, type in self.types(nested(select)).items():
             if _HUGE.search(type):
                 decimal = Sql(_HUGE.sub("DECIMAL(38, 0)", type))
                 fits = self.record("engine.fits", select=select, column=name, type=decimal)["fits"]
@@ -438,6 +459,10 @@ class DuckDB(Database):
     def _release(self) -> None:
         super()._release()
         self._spill = None
+
+
+def kind_of_type(type: str) -> Kind:
+    return _KINDS.get(type.partition("(")[0].lower(), "other")
 
 
 def local_duckdb(db: Database) -> DuckDB:

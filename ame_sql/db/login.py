@@ -18,6 +18,7 @@ _BAD_URL = (
     "db is not a URL of the form postgresql://user@host:port/db, with only libpq's parameters "
     "after a ?."
 )
+_LOCAL = "Or match with compute='local', which copies the needed columns to this machine."
 
 
 def log_in(db: Any) -> Postgres:
@@ -39,7 +40,7 @@ def _parameters(url: str) -> dict[str, Any]:
     if not re.fullmatch(r"[\w+]+", scheme):
         raise InputError(_BAD_URL)
     if (backend := scheme.partition("+")[0]) not in ("postgresql", "postgres"):
-        raise InputError(f"db must be DuckDB, Postgres or Spark (sc://); got {backend!r}.")
+        raise InputError(f"db must be DuckDB, Postgres or Spark (sc://); got {backend!r}. {_LOCAL}")
     address, *query = re.split(rf"[?&]({_KEY})=", rest)
     login, _, place = address.rpartition("@")
     if not _PLACE.fullmatch(place):
@@ -67,7 +68,7 @@ def _through_sqlalchemy(db: Any) -> Postgres:
     if db.dialect.driver != "psycopg":
         raise InputError(
             f"db is a SQLAlchemy engine for {db.dialect.name}+{db.dialect.driver}, and only "
-            "postgresql+psycopg (psycopg 3) works. For Postgres, pass engine.url instead."
+            "postgresql+psycopg (psycopg 3) works. For Postgres, pass engine.url instead. " + _LOCAL
         )
 
     def join_transaction() -> None:

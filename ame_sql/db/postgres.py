@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import psycopg
@@ -27,15 +29,29 @@ from ame_sql.db.database import (
     own_columns,
     with_columns,
 )
+from ame_sql.db.duck import DuckDB
 from ame_sql.db.folders import Folder, on_disk
 from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
-from ame_sql.db.values import Array, Column, Inputs, Name, Record, Sql, Table, kinds_by_type, nested
+from ame_sql.db.values import (
+    Array,
+    Column,
+    Field,
+    Inputs,
+    Name,
+    Record,
+    Sql,
+    Table,
+    kinds_by_type,
+    nested,
+)
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
     import pandas as pd
+
+log = logging.getLogger("ame_sql.progress")
 
 _TYPES = kinds_by_type(
     boolean="bool",
@@ -96,6 +112,8 @@ _SETTINGS = {
     "array_nulls": "on",
     "transform_null_equals": "off",
 }
+# Those of them that rows are printed under for DuckDB, even if they are a user's query or view.
+_PRINTING = ("extra_float_digits", "DateStyle", "IntervalStyle", "bytea_output")
 # By SQLSTATE, the way out when the server ends the session.
 _TIMEOUTS = {
     "25P04": "The server ended the connection at its transaction_timeout, and a run is one "
@@ -149,6 +167,7 @@ class Postgres(Remote):
 
     dialect = PostgresDialect()
     driver_errors = (psycopg.Error,)
+    reads_files = False
 
     def __init__(
         self,
@@ -406,6 +425,9 @@ class Postgres(Remote):
             shape = self.record("engine.decimal_shape", select=select, column=Name(name))
             types[name] = f"DECIMAL(38, {shape['scale']})" if shape["fits"] else "VARCHAR"
         path = self._cleanup.enter_context(Folder()).path / "rows.csv"
+        return self._copy_out(select, path, types)
+
+    def _copy_out(self, select: Sql, path: Path, types: Mapping[str, str]) -> Sql:
         with (
             on_disk(),
             self._failing_as("engine.copy_out"),
@@ -413,8 +435,53 @@ class Postgres(Remote):
             self.connection.cursor() as cursor,
             cursor.copy(str(self.sql("engine.copy_out", select=select)).encode()) as copy,
         ):
-            rows.writelines(copy)
+            for done, row in enumerate(copy, 1):
+                rows.write(row)
+                if not done % 250_000:
+                    log.info("Copied %s rows from the database", f"{done:,}")
         return self.local().sql("engine.read_copy", path=str(path), types=types)
+
+    # As the `Warehouse` of compute="local"
+
+    @contextmanager
+    def serving(self, local: DuckDB, limits: Limits) -> Iterator[Self]:
+        with closing(self), self.work(limits):
+            self._local = local
+            yield self
+
+    def fields(self, relation: Name | Sql) -> list[Field]:
+        columns = self.columns(relation)
+        select = self.sql("data/source", relation=relation, aliases={c.ref: c.ref for c in columns})
+        types = self._run("db/describe", {"relation": nested(select)}, _local_types)
+        others = {"duration": "INTERVAL", "money": "DECIMAL"}
+        return [
+            Field(
+                c.name,
+                others.get(c.kind, types[c.name]),
+                "decimal" if c.kind == "money" else c.kind,
+            )
+            for c in columns
+        ]
+
+    def read(
+        self, relation: Name | Sql, fields: Sequence[Field], most: int | None
+    ) -> Generator[Sql, None, None]:
+        select = self.sql("engine.fields", relation=relation, fields=fields, most=most)
+        types = {f"c{at}": f.type.replace("DECIMAL", "VARCHAR") for at, f in enumerate(fields)}
+        with Folder() as folder:
+            with self._users_settings():
+                self.execute("engine.set", settings={name: _SETTINGS[name] for name in _PRINTING})
+                rows = self._copy_out(select, folder.path / "rows.csv", types)
+            yield rows
+
+    def write(self, selects: Mapping[Name, Sql], mark: str) -> None:
+        copies = {n: self.sql("db/all", relation=self.ingest(rows)) for n, rows in selects.items()}
+        self._store(copies, mark, is_view=False)
+
+    def extend(self, name: Name, select: Sql) -> None:
+        self.add(name, self.sql("db/all", relation=self.ingest(select)))
+
+    # Scratch tables
 
     def discard(self, table: Table) -> None:
         # A DROP would hold the disk until the commit.
@@ -565,8 +632,9 @@ def _storage(name: Name) -> Table:
 def _check_not_read_only(place: Record) -> None:
     if place["is_read_only"]:
         raise InputError(
-            "The connection is read-only, and matching needs scratch tables. "
-            "Connect to a primary server, without default_transaction_read_only."
+            "The connection is read-only, so no table can be made there. Connect to a primary "
+            "server, without default_transaction_read_only. Or match with compute='local' and "
+            "no into, which copies the needed columns to this machine."
         )
 
 

@@ -94,6 +94,20 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Field:
+    """A warehouse's column, and the type that it gets in DuckDB."""
+
+    name: str
+    type: str  # a bare DECIMAL arrives as text, and is then sized to hold its values
+    kind: Kind
+    problem: str | None = None  # why it can be carried along as text, but have no role
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, self.kind, Name(self.name))
+
+
+@dataclass(frozen=True)
 class Inputs:
     """The tables and files that a source reads."""
 

@@ -81,9 +81,4 @@ def append(
         "rows": nested(select_rows(db, _COLUMNS, list(map(labelled, rows)))),
         "time": f"{run.finished_at:%Y-%m-%d %H:%M:%S.%f}",  # in UTC
     }
-    if not db.find(name):
-        db.replace(name, db.sql("result/history", columns=_COLUMNS, into=None, **values))
-        db.execute("db/mark", name=name, mark=_MARK, is_view=False)
-        return
-    present = {column.name for column in db.columns(name)}  # it may be of an earlier version
-    db.execute("result/history", columns=[c for c in _COLUMNS if c in present], into=name, **values)
+    db.append(name, db.sql("result/history", columns=_COLUMNS, **values), _MARK)

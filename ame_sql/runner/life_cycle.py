@@ -11,7 +11,7 @@ from typing import Any
 
 from ame_sql.data.roles import roles_of
 from ame_sql.db import store
-from ame_sql.db.connect import lasting, locate, opened, session_of
+from ame_sql.db.connect import lasting, locally, locate, opened, session_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Sql
 from ame_sql.design.balance import check_gates
@@ -169,6 +169,10 @@ def begin_rule(rule: Rule, parent: Parent) -> Iterator[Work]:
 
 
 def target_of(settings: FromSource) -> Any:
+    return locally(_database(settings)) if settings.compute == "local" else _database(settings)
+
+
+def _database(settings: FromSource) -> Any:
     """The database of a run. A file or frame goes to $AME_SQL_DB only to be stored there."""
     given = _given(settings)
     if settings.db is None and (session := session_of(*given)):

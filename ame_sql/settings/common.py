@@ -32,6 +32,7 @@ from ame_sql.settings.options import (
 
 Estimand = Literal["ATT", "ATE", "ATC"]
 MissingOutcome = Literal["error", "drop", "zero"]
+Compute = Literal["database", "local"]
 FileFormat = Literal["parquet", "csv"]
 DecimalMark = Literal[".", ","]
 
@@ -60,7 +61,7 @@ DATABASE = Kind("a URL, file or connection", lambda v: not is_number(v), metavar
 TEXTS = replace(NAMES, expected="a list of texts", metavar="TEXT,...")
 DB_HELP = (
     "A DuckDB file, a Postgres or Spark Connect URL, or a live connection, SQLAlchemy engine or "
-    "SparkSession. "
+    "SparkSession; with compute='local', any SQLAlchemy URL or engine. "
     "Default: $AME_SQL_DB for tables, queries and `into`, else in-memory DuckDB."
 )
 
@@ -227,6 +228,11 @@ class Settings(Limits, Roles):
     method: ClassVar[str]
 
     db: Any = option(DATABASE, DB_HELP, default=None)
+    compute: Compute = option(
+        CHOICE,
+        "Where the work is done. 'local' copies the needed columns out of the database.",
+        default="database",
+    )
     into: str | None = option(
         NAME, "The [schema.]prefix of the tables to store the result in.", default=None
     )

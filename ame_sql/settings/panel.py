@@ -6,6 +6,7 @@ from typing import Any, Literal
 from ame_sql.errors import InputError
 from ame_sql.settings.common import (
     SOURCE,
+    Compute,
     DecimalMark,
     Limits,
     MissingOutcome,
@@ -43,6 +44,7 @@ class EventStudy(Limits):
         SOURCE, "A row for each unit and period; or with events, for each unit.", kw_only=False
     )
     db: Any = shared(Settings, "db")
+    compute: Compute = shared(Settings, "compute")
     id: str = option(NAME, "The column that identifies a unit.", default="id")
     time: str = option(NAME, "The period: a whole number or a date.", default="month")
     adopted: str = option(

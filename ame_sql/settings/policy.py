@@ -9,6 +9,7 @@ from ame_sql.errors import InputError
 from ame_sql.settings.common import (
     SOURCE,
     SOURCE_HELP,
+    Compute,
     DecimalMark,
     Limits,
     MissingOutcome,
@@ -82,6 +83,7 @@ class Learning(Limits):
     sheet: str | None = shared(Roles, "sheet")
     column_names: OptionalNames = shared(Roles, "column_names")
     db: Any = shared(Settings, "db")
+    compute: Compute = shared(Settings, "compute")
     into: str | None = shared(Settings, "into")
     progress: bool | None = shared(Settings, "progress")
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 from ame_sql.errors import InputError
-from ame_sql.settings.common import Estimand, Limits, Roles, Settings
+from ame_sql.settings.common import Compute, Estimand, Limits, Roles, Settings
 from ame_sql.settings.matching import (
     Dame,
     Flame,
@@ -98,6 +98,7 @@ class Grid(Limits, Roles):
     epsilon: Axis[float] = shared(Flame, "epsilon")
 
     db: Any = shared(Settings, "db")
+    compute: Compute = shared(Settings, "compute")
     estimand: Estimand = shared(Settings, "estimand")
     adjust: bool = shared(Settings, "adjust")
     progress: bool | None = shared(Settings, "progress")

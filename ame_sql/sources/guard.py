@@ -41,7 +41,7 @@ class Guard:
             check_not_lake(
                 Path(file) for path in inputs.paths for file in glob(path, recursive=True)
             )
-        can_read_files = is_frame or db.dialect.name != "postgres"
+        can_read_files = is_frame or db.reads_files
         is_known = inputs.is_complete
         return cls(inputs.tables, inputs.paths, is_known, is_known or not can_read_files)
 

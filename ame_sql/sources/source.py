@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ame_sql.db.database import Database
 from ame_sql.db.duck import local_duckdb
+from ame_sql.db.local import LocalDuckDB
 from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, refuse_credentials, suggestion
 from ame_sql.settings import Roles, Settings
@@ -43,7 +44,7 @@ class Source:
     primary_key: str | None = None
     is_copy: bool = False
     categories: frozenset[Name] = frozenset()  # the columns whose own type says so
-    problems: Mapping[Name, str] = field(default_factory=dict)  # why a file's column is unusable
+    problems: Mapping[Name, str] = field(default_factory=dict)  # why a column is unusable
     hint: str = ""  # why a file's column may not be found under its name
     meanings: Mapping[Name, Record] = field(default_factory=dict)  # see `cells.interpreted`
     as_written: "Source | None" = None  # a file, with its columns of no role left uninterpreted
@@ -51,7 +52,12 @@ class Source:
 
     @property
     def _is_steady(self) -> bool:
-        return self.is_copy or (self.rescans and self.db.has_snapshot)
+        return self.is_copy or (self.rescans and (self.is_local or self.db.has_snapshot))
+
+    @property
+    def is_remote(self) -> bool:
+        """Is each read a copy out of a warehouse, as under compute="local"?"""
+        return isinstance(self.db, LocalDuckDB) and not (self.is_local or self.is_copy)
 
     def find(self, name: str) -> Column | None:
         """The column of this name, spelled as it was asked for."""
@@ -72,6 +78,8 @@ class Source:
         columns = list(columns)
         if problems := [self.problems[c.ref] for c in columns if c.ref in self.problems]:
             raise InputError("\n".join([f"In {self}:", *dict.fromkeys(problems)]))
+        if self.is_remote:
+            return self._fetch(columns)
         query = self.query(columns)
         if self._is_steady:
             return nested(query)
@@ -90,7 +98,18 @@ class Source:
         whole = replace(self, problems={})  # a column in doubt is carried along as text
         return replace(whole, relation=whole.select(columns), originals=copies, is_copy=True)
 
+    def first_rows(self, columns: Sequence[Column], most: int) -> "Source":
+        """Of a remote source."""
+        copies = {column.ref: column.ref for column in columns}
+        return replace(self, relation=self._fetch(columns, most), originals=copies, is_copy=True)
+
+    def _fetch(self, columns: Iterable[Column], most: int | None = None) -> Name:
+        assert isinstance(self.db, LocalDuckDB)
+        return self.db.fetch(self.relation, {c.ref: self.originals[c.ref] for c in columns}, most)
+
     def query(self, columns: Iterable[Column]) -> Sql:
+        if self.is_remote:
+            return self.db.sql("db/all", relation=self._fetch(columns))
         aliases = {column.ref: self.originals.get(column.ref) for column in columns}
         reader = self.db.local() if self.is_local and not self.is_copy else self.db
         relation = self.relation
@@ -149,7 +168,8 @@ def open_source(
         text = re.sub(r";[\s;]*(--[^\n]*\s*)*$", "", source.strip())
         return _describe(db, kind, text, Sql(f"(\n{text}\n)"), rescans=False)
     table = find_table(db, source)
-    opened = _describe(db, kind, str(table["name"]), table["name"], rescans=table["is_table"])
+    rescans = table["is_table"] and not isinstance(db, LocalDuckDB)
+    opened = _describe(db, kind, str(table["name"]), table["name"], rescans=rescans)
     return replace(opened, primary_key=table["primary_key"])
 
 
@@ -220,7 +240,8 @@ def _describe(
     names: Sequence[str] | None = None,
 ) -> Source:
     try:
-        own = (db.local() if is_local else db).columns(relation)
+        fields = db.fields(relation) if isinstance(db, LocalDuckDB) and not is_local else []
+        own = [f.column for f in fields] or (db.local() if is_local else db).columns(relation)
     except DatabaseError as error:
         if kind == "table":
             raise
@@ -230,4 +251,7 @@ def _describe(
         for index, column in enumerate(own)
     ]
     originals = {alias.ref: column.ref for alias, column in zip(columns, own, strict=True)}
-    return Source(db, kind, label, relation, is_local, columns, originals, rescans)
+    problems = {columns[at].ref: field.problem for at, field in enumerate(fields) if field.problem}
+    return Source(
+        db, kind, label, relation, is_local, columns, originals, rescans, problems=problems
+    )

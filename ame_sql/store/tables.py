@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ame_sql.db import store
-from ame_sql.db.connect import lasting, opened
+from ame_sql.db.connect import home_of, locally, opened
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Sql, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
@@ -60,7 +60,6 @@ class ResultTables:
             stack.enter_context(db.atomic())
             if not self.held:
                 self.check_current(db)
-                db.hold(self.names.values())
             yield db
             if not self.held and not db.has_snapshot:
                 self.check_current(db)
@@ -81,6 +80,7 @@ class ResultTables:
         found = db.find(run) and db.records("result/read", table=run, columns=["run_id"], order=[])
         if found != [{"run_id": self.run_id}]:
             raise DatabaseError(f"{self.prefix} has since been replaced or dropped. Load it again.")
+        db.hold(self.names.values())
 
 
 class DraftTables(ResultTables):
@@ -132,7 +132,7 @@ def is_rerun(db: Database, prefix: Name, run: Run) -> bool:
 
 
 def load(prefix: str, db: Any, frame: Any) -> Finished[Run]:
-    target = lasting(db)
+    target = home_of(db)
     with opened(target) as database, database.work(), database.atomic():
         layout, names = _find(database, prefix)
         row = _run_row(database, prefix, names, layout)
@@ -147,12 +147,14 @@ def load(prefix: str, db: Any, frame: Any) -> Finished[Run]:
         }
         tables.check_current(database)
     run = read_run(row, read_rounds(summaries.get("iterations", ())))
-    return Finished(run, summaries, tables, target, frame)
+    if run.settings.get("compute") == "local":
+        tables.target = locally(target)
+    return Finished(run, summaries, tables, tables.target, frame)
 
 
 def exists(prefix: str, db: Any) -> bool:
     """Is a result stored where a run with this `into` would put it?"""
-    target = lasting(db)
+    target = home_of(db)
     if isinstance(target, Path) and not target.exists():
         return False
     with opened(target) as database, database.work():
@@ -160,7 +162,7 @@ def exists(prefix: str, db: Any) -> bool:
 
 
 def drop(prefix: str, db: Any) -> None:
-    with opened(lasting(db), write=True) as database, database.work():
+    with opened(home_of(db), write=True) as database, database.work():
         _, names = _find(database, prefix)
         database.remove(store.claim(database, prefix, names), names.values())
 
@@ -195,6 +197,10 @@ def _run_row(db: Database, prefix: str, tables: Mapping[str, Name], layout: Layo
     runs = []
     if "run" in tables and "format_version" in (c.name for c in db.columns(tables["run"])):
         runs = db.records("result/read", table=tables["run"], columns=[], order=[])
+        if not runs:
+            raise InputError(
+                f"{prefix!r} is being written, or its run was cut short. Run it again."
+            )
     if len(runs) != 1:
         raise InputError(f"The tables under {prefix!r} are not a result of ame_sql.")
     if runs[0]["format_version"] > FORMAT_VERSION:

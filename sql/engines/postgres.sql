@@ -12,6 +12,8 @@ CAST(CAST('x' || substr(md5(convert_to({{ text }}, 'UTF8')), 1, 15) AS bit(60)) 
 {# The whole part of any number, modulo 2^62. #}
 {% macro whole(x) %}CAST(CAST(floor({{ x }}) AS numeric) % 4611686018427387904 AS bigint){% endmacro %}
 
+{% macro lower_case(x) %}lower(CAST({{ x }} AS text) COLLATE "default"){% endmacro %}
+
 {% macro plain_decimal(x) %}trim_scale({{ x }}){% endmacro %}
 
 {# The index of a text among many, from 1; NULL if absent. A jsonb object is searched by halves. #}
@@ -311,6 +313,20 @@ LIMIT 0
 {% macro copy_in(table) %}COPY {{ table }} FROM STDIN (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
 
 {% macro copy_out(select) %}COPY ({{ select }}) TO STDOUT (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
+
+{# Columns as DuckDB can parse them: money without its sign, char(n) without its padding, and
+   an interval without plus signs. #}
+{% macro fields(relation, fields, most) %}
+SELECT
+{% for field in fields %}
+    {%+ if field.kind == "decimal" %}CAST({{ field.name|name }} AS numeric)
+    {%- elif field.kind == "duration" %}replace(CAST({{ field.name|name }} AS text), '+', '')
+    {%- elif field.kind == "text" %}CAST({{ field.name|name }} AS text)
+    {%- else %}{{ field.name|name }}{% endif %}{% if not loop.last %},{% endif +%}
+{% endfor %}
+FROM {{ relation }} AS source
+LIMIT {{ most }}
+{% endmacro %}
 
 {# The decimal places of a numeric column, and whether 38 digits hold every value. #}
 {% macro decimal_shape(select, column) %}

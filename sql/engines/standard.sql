@@ -12,6 +12,8 @@
 {# Any value as text that compares bytewise. #}
 {% macro as_text(x) %}CAST({{ x }} AS text) COLLATE "C"{% endmacro %}
 
+{% macro lower_case(x) %}lower({{ x }}){% endmacro %}
+
 {# A decimal that prints one way for each value. #}
 {% macro plain_decimal(x) %}{{ x }}{% endmacro %}
 

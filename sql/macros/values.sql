@@ -11,7 +11,7 @@ CAST({% if kind == "duration" %}{{ engine.interval_seconds(x) }}{% elif kind == 
 {# A value that sorts, groups and prints the same on every engine. #}
 {% macro comparable(x, kind) %}
 {% if kind in ("text", "other") %}{{ as_text(x) }}
-{%- elif kind == "caseless" %}{% set lower %}lower(CAST({{ x }} AS text) COLLATE "default"){% endset %}{{ as_text(lower) }}
+{%- elif kind == "caseless" %}{{ as_text(engine.lower_case(x)) }}
 {%- elif kind == "duration" %}{{ as_double(x, kind) }}
 {%- elif kind == "money" %}trim_scale(CAST({{ x }} AS numeric))
 {%- elif kind == "float" %}CASE WHEN {{ x }} = 0 THEN abs({{ x }}) ELSE {{ x }} END

@@ -1,6 +1,3 @@
-{# A run's effects with its time, as the first rows of a history or as more. #}
-{% if into %}
-INSERT INTO {{ into }} (finished_at{% for column in columns %}, {{ column|name }}{% endfor %})
-{% endif %}
+{# A run's effects with its time, as rows of a history. #}
 SELECT CAST({{ time|text }} AS timestamp) AS finished_at{% for column in columns %}, {{ column|name }}{% endfor +%}
 FROM {{ rows }} AS effects
