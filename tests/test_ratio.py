@@ -56,3 +56,9 @@ def test_the_seed_picks_the_controls(duck):
 def test_ratio_serves_only_the_att_without_replacement(other):
     with pytest.raises(ame_sql.InputError, match="Leave out ratio"):
         ame_sql.flame(read(), ratio=2, **OPTIONS, **other)
+
+
+def test_beside_nearest_in_a_grid_flame_keeps_whole_groups():
+    data = ame_sql.simulate(600, covariates=3)
+    grid = ame_sql.compare(data, method=["flame", "nearest"], ratio=[1, 2], covariates="all")
+    assert list(grid.table.method) == ["flame", "nearest", "nearest"]

@@ -143,7 +143,7 @@ class Database(ABC):
         """As `find`, but refuses a table that ame_sql did not make for this purpose."""
         found = self.find(name)
         if found and mark not in (comment := found["comment"] or ""):
-            is_ours = MARK in comment or LONE_MARK in comment
+            is_ours = "ame_sql" in comment
             maker = "made by ame_sql for another purpose" if is_ours else "not made by ame_sql"
             raise InputError(
                 f"{name} exists and was {maker}, so it is left alone. Choose another name for into."

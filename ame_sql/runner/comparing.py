@@ -58,12 +58,16 @@ def _variants(keywords: Mapping[str, Any]) -> list[Variant]:
         raise InputError("compare sets estimates side by side, so it needs an outcome.")
 
     has_categories = not all(kind.reads_numbers for kind in kinds)
+    has_distances = any(kind.reads_numbers for kind in kinds)
     found: list[Variant] = []
     for kind in kinds:
         common = {name: value for name, value in given.items() if _has(kind, name)}
         if kind.reads_numbers and has_categories:
             common["bins"] = _exact_bins(grid)
-        found += islice(_crossed(kind, axes, common), MOST_DESIGNS + 1)
+        own = dict(axes)
+        if has_distances and not kind.reads_numbers:  # beside a distance, groups stay whole
+            own.pop("ratio", None)
+        found += islice(_crossed(kind, own, common), MOST_DESIGNS + 1)
     if len(found) > MOST_DESIGNS:
         raise InputError(f"The grid has over {MOST_DESIGNS} designs, the limit. List fewer values.")
     return found
