@@ -19,6 +19,7 @@ from ame_sql.settings.inference import ANALYSES
 from ame_sql.settings.options import FLAG
 from ame_sql.settings.policy import Rule
 from ame_sql.settings.registry import options_of
+from ame_sql.settings.report import Plotting, Report
 from ame_sql.settings.robustness import Grid, Shuffle
 
 INTRODUCTION = """# API and CLI reference
@@ -53,6 +54,8 @@ DECLARATIONS = {
     "simulate": Simulation,
     "policy": Rule,
     **ANALYSES,
+    "report": Report,
+    "plot": Plotting,
 }
 RESULTS = (ame_sql.Result, Study, Scores, Policy, Comparison, Shuffles)
 FINDINGS = {"test": Significance, "sensitivity": Sensitivity, "survival": Survival}

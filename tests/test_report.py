@@ -164,7 +164,7 @@ def test_the_report_gives_the_finding_and_whom_it_describes(engine, tmp_path):
     assert f"from \N{MINUS SIGN}{-row.ci_low:,.0f} to +{row.ci_high:,.0f}" in page.text
     assert "the 117 of 185 treated units" in page.text
     assert "The compared units still differ" in page.text
-    assert len(page.images) == 3
+    assert len(page.images) == 4
     assert not any("hidden bias" in image for image in page.images)
     treated, control = (data.set_index("id").loc[id] for id in result.group_of(2).unit_id)
     assert f"age{treated.age}{control.age} educ{treated.educ}{control.educ}" in page.text
@@ -229,9 +229,9 @@ def test_users_text_stays_text(awkward_report):
     page = Page(awkward_report.read_text())
     assert "script" not in page.tags
     assert f"The effect of treated on {NASTY}" in page.text
-    assert len(page.images) == 7
-    assert "<img src=x>$a_$" in page.images[0]
-    assert r"地域\x01" in page.images[0]
+    assert len(page.images) == 8
+    assert "<img src=x>$a_$" in page.images[1]
+    assert r"地域\x01" in page.images[1]
 
 
 def test_the_notebook_summary_is_escaped():
@@ -257,7 +257,7 @@ def test_a_browser_draws_the_report_at_any_width_without_a_network(awkward_repor
                     return image.width > 300 && colours.size > 20;
                 })"""  # noqa: E501
             )
-            assert drawn == [True] * 7
+            assert drawn == [True] * 8
             asked = {sent["request"]["url"] for sent in tab.heard("Network.requestWillBeSent")}
             assert {url for url in asked if not url.startswith("data:")} == {
                 awkward_report.as_uri()

@@ -79,7 +79,7 @@ def test_the_query_repeats_a_score_on_a_weekday_and_a_ratio(engine):
 def test_the_report_shows_the_strata(duck, tmp_path):
     page = match(duck, campaign()).report(tmp_path / "report.html").read_text()
     assert "strata of a propensity score on" in page
-    assert "propensity_stratum" in page
+    assert "propensity stratum" in page
 
 
 def test_the_love_plot_shows_what_the_verdict_is_on(tmp_path):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +25,7 @@ class Addition(NamedTuple):
 
     members: dict[str, Any]
     paragraphs: Sequence[str] = ()
+    questions: Mapping[str, Any] = {}  # that its report answers too
 
 
 NOTHING = Addition({})
@@ -41,6 +42,14 @@ def announce(value: dict[str, Any], text: object, as_json: bool) -> None:
         click.echo(text)
 
 
+def presented(result: object, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a report or plot that were given. Only a match takes any."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if given and not hasattr(result, "matched_data"):
+        raise InputError(f"Only a match's report and plots take {listing(given)}. Leave that out.")
+    return given
+
+
 def deliver(
     result: BaseResult[Any], output: OutputOptions, as_json: bool, more: Addition = NOTHING
 ) -> None:
@@ -50,7 +59,8 @@ def deliver(
     if output.report:
         if not hasattr(result, "report"):
             raise InputError(NO_REPORT)
-        report = str(result.report(output.report))
+        words = {"title": output.title, "labels": output.labels}
+        report = str(result.report(output.report, **presented(result, words | dict(more.questions))))
     if as_json:
         written = {"files": list(map(str, files)), "report": report}
         written = {name: paths for name, paths in written.items() if paths}

@@ -1,6 +1,7 @@
 """Carries out a job, or prints what it would do."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from ame_sql.runner.dry_run import dry_run, dry_run_rule
 from ame_sql.runner.life_cycle import Maker, Watcher, Work
 from ame_sql.runner.questions import SEGMENT_COLUMNS
 from ame_sql.settings import Limits
-from ame_sql.settings.common import OutputOptions
+from ame_sql.settings.effects import Questions
 from ame_sql.settings.policy import Rule, StoredRule
 from ame_sql.settings.registry import method_of
 from ame_sql.sources.guard import Guard
@@ -74,14 +75,16 @@ class _Watcher(Watcher):
         return _files(self._job, work) | ({"history": str(self._history)} if self._history else {})
 
     def explain(self, draft: Maker, failure: GateError) -> None:
-        output = OutputOptions(report=self._job.extras.report)
+        output = replace(self._job.extras, out=None)
         deliver(Result(draft()), output, self._as_json, Addition({"failed_gate": str(failure)}))
 
     def publish(self, work: Work, draft: Maker, publish: Maker) -> Finished[Any]:
         routine, rows = self._job.routine, None
         if routine.asks:
             rows = history.answers(draft, routine)
-            self.answered = _addition(rows, routine.by or ())
+            self.answered = _addition(rows, routine.by or ())._replace(
+                questions={each.name: getattr(routine, each.name) for each in Questions.declared()}
+            )
         if not self._history:
             return publish()
         with work.db.atomic():

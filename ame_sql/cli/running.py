@@ -89,8 +89,9 @@ def extend(prefix: str, db: str | None, as_json: bool, show_sql: bool, **given: 
 
 
 def _command(kind: type[Options], name: str) -> click.Command:
-    has_report = issubclass(kind, Settings | EventStudy)
-    extras = [flag for flag in flags_of(Extras) if flag.name != "report" or has_report]
+    has_words, has_report = issubclass(kind, Settings), issubclass(kind, Settings | EventStudy)
+    takes = {"report": has_report, "title": has_words, "labels": has_words}
+    extras = [flag for flag in flags_of(Extras) if takes.get(flag.name or "", True)]
     params = [*flags_of(kind, "source"), *extras, *(flags_of(Routine) if routine_of(kind) else ())]
 
     @click.command(name.replace("_", "-"), help=kind.__doc__, params=params)

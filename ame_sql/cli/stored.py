@@ -13,6 +13,7 @@ from ame_sql.cli.flags import DB_FLAG, flags_of, json_flag, keywords_of
 from ame_sql.cli.output import (
     announce,
     deliver,
+    presented,
     print_code,
     print_finding,
     print_frame,
@@ -24,6 +25,7 @@ from ame_sql.report.plots.kinds import KINDS
 from ame_sql.settings.common import OutputOptions
 from ame_sql.settings.inference import ANALYSES
 from ame_sql.settings.policy import COLUMNS
+from ame_sql.settings.report import Presentation
 
 Printer = Callable[[Any, bool], None]  # of what a method returned, as JSON or not
 
@@ -124,20 +126,41 @@ def matched_data(prefix: str, db: str | None, into: str, view: bool, out: str) -
 
 
 @_command(
+    Option(
+        ["--out"],
+        metavar="FILE",
+        default="report.html",
+        show_default=True,
+        help="The .html file to write.",
+    ),
+    *flags_of(Presentation),
+)
+@json_flag
+def report(prefix: str, db: str | None, out: str, as_json: bool, **given: Any) -> None:
+    """Write the HTML report of a stored result."""
+    result = ame_sql.load(prefix, db)
+    path = result.report(out, **presented(result, keywords_of(Presentation, given)))
+    print_path("report", path, as_json)
+
+
+@_command(
     Argument(["kind"]),
     Option(["--out"], metavar="FILE", help="A .png, .svg or .pdf file.  [default: KIND.png]"),
+    *flags_of(Presentation),
     epilog=f"KIND is one of {', '.join(KINDS)}. "
     "An event study has event_study, curves and balance.",
 )
 @json_flag
-def plot(prefix: str, db: str | None, kind: Any, out: str | None, as_json: bool) -> None:
+def plot(
+    prefix: str, db: str | None, kind: Any, out: str | None, as_json: bool, **given: Any
+) -> None:
     """Draw one plot of a stored result."""
     from ame_sql.results.base import check_picture
 
     path = check_picture(f"{kind}.png" if out is None else out)
     if _is_policy(result := ame_sql.load(prefix, db)):
         raise InputError(f"{prefix!r} is a policy. Draw its tree with ame-sql draw.")
-    result.plot(kind, path)
+    result.plot(kind, path, **presented(result, keywords_of(Presentation, given)))
     print_path("plot", path, as_json)
 
 
@@ -195,18 +218,7 @@ INFERENCE = [
     _analysis("survival", print_finding),
 ]
 SHARING = [
-    _method(
-        "report",
-        "Write the HTML report of a stored result.",
-        Option(
-            ["--out", "path"],
-            metavar="FILE",
-            default="report.html",
-            show_default=True,
-            help="The .html file to write.",
-        ),
-        output=partial(print_path, "report"),
-    ),
+    report,
     plot,
     matched_data,
     _method(

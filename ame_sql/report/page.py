@@ -14,10 +14,10 @@ from ame_sql.data.codebook import Covariate
 from ame_sql.db.values import Record
 from ame_sql.design.balance import imbalance_of, level_text, verdict, worst_imbalance
 from ame_sql.design.design import arms_of
-from ame_sql.report.data import ReportData
+from ame_sql.report.data import Answer, ReportData
 from ame_sql.report.plots.kinds import KINDS, applicable, draw
 from ame_sql.report.summary import WHOM
-from ame_sql.report.text import decimals, named, number, percent, printable
+from ame_sql.report.text import lift, named, number, p_text, percent, printable
 from ame_sql.settings import METHODS
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.store.record import Run
@@ -29,17 +29,33 @@ def summary_html(data: ReportData) -> str:
 
 
 def report_html(data: ReportData) -> str:
+    from ame_sql.report.plots import forest
+
     values, kinds = _summary(data), applicable(data)
-    if len(data.effects()) == 1:
+    leading = _leading(data)
+    if len(leading) == 1 and leading[0].is_stored:
         values["checks"].append(hidden_bias(data))
         if "sensitivity" in kinds and not is_clear(data.effects()[0]):
             kinds.remove("sensitivity")  # it could mark the loss of a finding that was never made
+    else:  # they are of the match's own outcome, and would be taken for the finding's
+        kinds = [kind for kind in kinds if not KINDS[kind].compares_outcomes]
     matched = data.run.matched.treated + data.run.matched.control
     if "cate_by_size" in kinds and matched <= 2 * data.run.n_groups:
         kinds.remove("cate_by_size")  # pairs are all of one size
-    plots = [(KINDS[kind], _image(data, kind)) for kind in kinds]
+
+    def forest_of(answers: Sequence[Answer], *, segmented: bool) -> str:
+        return _image(forest.draw(data, answers, segmented=segmented).to_bytes("svg"))
+
     values |= {
-        "plots": plots,
+        "data": data,
+        "forest": KINDS["forest"],
+        "forest_of": forest_of,
+        "plots": [
+            (KINDS[k], _image(draw(data, k).to_bytes("svg"))) for k in kinds if k != "forest"
+        ],
+        "strata": list(map(data.label, data.run.strata.covariates)) if data.run.strata else [],
+        "whom": WHOM[data.run.estimand],
+        "differences": differences,
         "examples": examples(data),
         "shares_values": not METHODS[data.run.method].reads_numbers,
         "settings": settings_shown(data.run),
@@ -48,24 +64,29 @@ def report_html(data: ReportData) -> str:
 
 
 def _summary(data: ReportData) -> Record:
-    run, settings = data.run, data.run.settings
-    treatment = settings["treatment"]
-    if settings["treated_value"] is not None:
-        treatment += f" = {settings['treated_value']}"
-    title = f"The effect of {treatment} on {settings['outcome']}"
+    run, leading = data.run, _leading(data)
+    names = list(dict.fromkeys(answer.name for answer in data.answers))
+    title = f"Matched groups for {data.treatment}"
+    if names or run.settings["outcome"]:
+        title = f"The effect of {data.treatment} on {named(names or [data.outcome_label], 3)}"
     return {
         "run": run,
-        "title": title if settings["outcome"] else f"Matched groups for {treatment}",
+        "title": data.asked.title or title,
         "method": run.title,
         "outcome": data.outcome_label,
         "finding": finding(data),
-        "effects": data.effects(),
-        "ruler": partial(_place, data.effects()),
-        "amount": partial(amount, data),
+        "leading": leading,
+        "ruler": partial(_place, [answer.overall for answer in leading]),
         "checks": checks(data),
-        "covariates": data.run.spec.book.names,
+        "covariates": list(map(data.label, run.spec.book.names)),
         "notes": run.notes,
     }
+
+
+def _leading(data: ReportData) -> list[Answer]:
+    """Those of the first outcome, which the finding is about: one, or one for each class."""
+    answers = data.answers
+    return [a for a in answers if a.overall.get("outcome") == answers[0].overall.get("outcome")]
 
 
 def _place(effects: list[Record], value: float) -> str:
@@ -75,8 +96,8 @@ def _place(effects: list[Record], value: float) -> str:
     return f"{12 + 76 * (value - min(ends)) / span if span else 50:.2f}%"
 
 
-def _image(data: ReportData, kind: str) -> str:
-    return base64.b64encode(draw(data, kind).to_bytes("svg")).decode()
+def _image(svg: bytes) -> str:
+    return base64.b64encode(svg).decode()
 
 
 def settings_shown(run: Run) -> dict[str, dict[str, str]]:
@@ -97,6 +118,10 @@ def _spelled(value: Any) -> str:
     return "none" if value is None else " ".join(str(value).split())
 
 
+def _lift(row: Record) -> list[str]:
+    return [text.replace("-", "\N{MINUS SIGN}") for text in lift(row)]
+
+
 @cache
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -107,7 +132,7 @@ def templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(count="{:,}".format, number=number, named=named)
+    environment.filters.update(count="{:,}".format, number=number, named=named, lift=_lift)
     return environment
 
 
@@ -130,52 +155,63 @@ class Finding(NamedTuple):
 
 
 def finding(data: ReportData) -> Finding:
-    run, outcome = data.run, data.run.outcome
+    run, leading = data.run, _leading(data)
     if not run.n_groups:
         return Finding("No units matched, so there is no estimate.", REGISTRY[run.method].advice)
     if run.withheld:
         return Finding("The data cannot tell what the effect is.", run.withheld)
-    if not outcome:
+    if not leading:
         return Finding(
             f"The match made {run.n_groups:,} group(s) of similar units.",
             "It was given no outcome, so it estimates no effect.",
         )
-    if outcome.classes:
-        return _of_classes(data)
-    (row,) = data.effects()
-    what = f"the chance of {data.outcome_label}" if outcome.type == "binary" else outcome.name
-    unit = " percentage points" * (outcome.type == "binary")
-    sign = "%" * (outcome.type == "binary")
-    means = (
-        f"The average is {amount(data, row, row['mean_treated'])}{sign} with treatment, against "
-        f"{amount(data, row, row['mean_control'])}{sign} for similar units without it."
+    if leading[0].overall["outcome_class"] is not None:
+        return _of_classes(leading)
+    (answer,) = leading
+    row, amount = answer.overall, answer.amount
+    what = f"the chance of {answer.name}" if answer.is_share else answer.name
+    unit, sign = " percentage points" * answer.is_share, "%" * answer.is_share
+    context = (
+        f"The average is {amount(row['mean_treated'], '')}{sign} with treatment, against "
+        f"{amount(row['mean_control'], '')}{sign} for similar units without it."
     )
-    estimate = amount(data, row, row["estimate"], "+")
+    if (raw := row.get("raw_difference")) is not None:
+        context += f" Before matching, the difference was {amount(raw)}{unit}."
+    if not answer.is_stored and data.described(row) < _matched(data):
+        context += f" It rests on the {data.described(row):,} {WHOM[run.estimand]} with a value."
+    estimate = amount(row["estimate"])
     if row["std_error"] is None:
         return Finding(
             "Too few units matched to tell an effect from chance.",
-            f"The difference in {what} is {estimate}{unit}. {means}",
+            f"The difference in {what} is {estimate}{unit}. {context}",
         )
-    low, high = (amount(data, row, row[end], "+") for end in ("ci_low", "ci_high"))
+    low, high = amount(row["ci_low"]), amount(row["ci_high"])
     span = f"The data fit a change of anything from {low} to {high}{unit} (the 95% interval)."
+    cause = data.treatment if data.is_labelled(run.settings["treatment"]) else "treatment"
     if not is_clear(row):
         return Finding(
-            f"The data show no clear effect of treatment on {what}.",
+            f"The data show no clear effect of {cause} on {what}.",
             f"The best estimate is {estimate}{unit}. {span} That includes no change at all, "
-            f"but does not prove there is none. {means}",
+            f"but does not prove there is none. {context}",
         )
     verb = "raised" if row["estimate"] > 0 else "lowered"
-    size = amount(data, row, abs(row["estimate"]))
-    return Finding(f"Treatment {verb} {what} by an estimated {size}{unit}.", f"{span} {means}")
+    size = amount(abs(row["estimate"]), "") + unit
+    if percents := _lift(row):
+        span += " That is a lift of {} ({} to {}).".format(*percents)
+    headline = f"{cause[0].upper()}{cause[1:]} {verb} {what} by an estimated {size}."
+    return Finding(headline, f"{span} {context}")
 
 
-def amount(data: ReportData, effect: Record, value: float, sign: str = "") -> str:
-    """A value at the precision of an effect; a share in percentage points."""
-    assert data.run.outcome
-    digits = decimals(effect)
-    if data.run.outcome.type != "continuous":
-        value, digits = 100 * value, max(0, digits - 2)
-    return f"{value:{sign}z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
+def differences(answer: Answer) -> str:
+    """The test of whether an effect is the same in every segment."""
+    if (p_value := answer.p_heterogeneity) is None:
+        return "Too few segments are large enough to test whether the effect differs among them."
+    if p_value < 0.05:
+        return f"The effect differs among the segments by more than chance ({p_text(p_value)})."
+    return (
+        f"The segments differ no more than chance could make them ({p_text(p_value)}). "
+        "That does not prove they are alike."
+    )
 
 
 def checks(data: ReportData) -> list[Check]:
@@ -184,7 +220,7 @@ def checks(data: ReportData) -> list[Check]:
         return []
     apart = Check("poor", "The arms do not overlap", "Look for units that could be in either arm.")
     first = apart if data.run.withheld else _coverage(data)
-    return [first, *_balance([*data.summaries["balance"], *data.run.hidden_imbalance])]
+    return [first, *_balance(data)]
 
 
 def hidden_bias(data: ReportData) -> Check:
@@ -205,14 +241,14 @@ def hidden_bias(data: ReportData) -> Check:
     return Check("good", "It would withstand a sizeable hidden bias", str(found))
 
 
-def _of_classes(data: ReportData) -> Finding:
-    row = max(data.effects(), key=lambda each: abs(each["estimate"]))
-    name = data.run.settings["outcome"]
+def _of_classes(answers: Sequence[Answer]) -> Finding:
+    most = max(answers, key=lambda each: abs(each.overall["estimate"]))
+    name, row = most.name, most.overall
     largest = (
         f"The largest change is in the share of {row['outcome_class']}: "
-        f"{amount(data, row, row['estimate'], '+')} percentage points."
+        f"{most.amount(row['estimate'])} percentage points."
     )
-    p_values = [each["p_value"] for each in data.effects() if each["p_value"] is not None]
+    p_values = [p for each in answers if (p := each.overall["p_value"]) is not None]
     if any(p * len(p_values) < 0.05 for p in p_values):  # each class is a chance to err
         return Finding(f"Treatment shifted the mix of {name}.", largest)
     caution = "Among several classes, one interval can leave out zero by chance alone."
@@ -223,11 +259,13 @@ def is_clear(row: Record) -> bool:
     return row["std_error"] is not None and not row["ci_low"] <= 0 <= row["ci_high"]
 
 
+def _matched(data: ReportData) -> int:
+    return sum(data.run.matched[arm] for arm in arms_of(data.run.estimand))
+
+
 def _coverage(data: ReportData) -> Check:
     run, estimand = data.run, data.run.estimand
-    arms = arms_of(estimand)
-    matched = sum(run.matched[arm] for arm in arms)
-    eligible = sum(run.eligible[arm] for arm in arms)
+    matched, eligible = _matched(data), sum(run.eligible[arm] for arm in arms_of(estimand))
     share, whom = matched / eligible, WHOM[estimand]
     text = f"These are the {matched:,} of {eligible:,} {whom} that found a match."
     if share < 1:
@@ -240,14 +278,17 @@ def _coverage(data: ReportData) -> Check:
     return Check(grade, f"It describes {percent(share)} of the {whom}", text)
 
 
-def _balance(balance: Sequence[Record]) -> Iterator[Check]:
+def _balance(data: ReportData) -> Iterator[Check]:
+    balance = [*data.summaries["balance"], *data.run.hidden_imbalance]
     if (worst := worst_imbalance(balance)) is None:
         return
     if (gap := imbalance_of(worst) or 0) < 0.0005:
         text = f"Treated and controls have {'all but ' * (gap > 0)}the same mix of every covariate."
         yield Check("good", "Like is compared with like", text)
         return
-    where = worst["covariate"] + ("" if "smd_after" in worst else ", over all its levels")
+    where = data.term(worst["covariate"]) + (
+        "" if "smd_after" in worst else ", over all its levels"
+    )
     text = (
         f"The widest gap left is in {where}: {gap:.3f} standard deviations. "
         "Below 0.1 is usually taken as adequate, and above 0.2 as serious."

@@ -10,7 +10,9 @@ from ame_sql.design.balance import imbalance_of, worst_imbalance
 from ame_sql.design.design import Round
 from ame_sql.report.text import (
     decimals,
+    lift,
     named,
+    p_text,
     percent,
     printable,
     sectioned,
@@ -68,6 +70,8 @@ def _effect(effects: Sequence[Record], run: MatchRun) -> Iterator[str]:
         name += f" on {row['outcome']}" if run.columns.further else ""
         name += f" of {row['outcome_class']}" if row["outcome_class"] is not None else ""
         yield f"{name}: {_estimate(row)}"
+        if row["outcome_class"] is None and (percents := lift(row)):
+            yield "Lift: {} (95% interval {} to {})".format(*percents)
         if outcome_type == "binary" and row["risk_ratio"] is not None:
             low, high = row["risk_ratio_low"], row["risk_ratio_high"]
             yield f"Risk ratio: {row['risk_ratio']:.3f} (95% interval {low:.3f} to {high:.3f})"
@@ -88,7 +92,7 @@ def _estimate(row: Record) -> str:
 
     text = f"{show('estimate')} (too few units for an interval)"
     if row["std_error"] is not None:
-        p = "p < 0.001" if row["p_value"] < 0.001 else f"p = {row['p_value']:.3f}"
+        p = p_text(row["p_value"])
         text = f"{show('estimate')} (95% interval {show('ci_low')} to {show('ci_high')}, {p})"
     return text + (
         f"; unadjusted {show('unadjusted')}" if row["unadjusted"] != row["estimate"] else ""

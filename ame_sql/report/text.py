@@ -67,5 +67,19 @@ def number(value: float) -> str:
     return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.4g}"
 
 
+def p_text(p_value: float) -> str:
+    return "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+
+
+def lift(row: Record) -> list[str]:
+    """An effect's lift and the ends of its interval, in percent. Empty unless the controls' mean
+    is clearly above zero: a percentage of it would then have the wrong sign, or no bounds."""
+    if row.get("lift_low") is None or row["mean_control"] <= 0:
+        return []
+    width = 100 * (row["lift_high"] - row["lift_low"])
+    digits = 0 if width > 50 else 1 if width > 0.5 or not width else 2 if width > 0.05 else 3
+    return [f"{row[name]:+z,.{digits}%}" for name in ("lift", "lift_low", "lift_high")]
+
+
 def source_of(run: Run) -> str:
     return f"a {run.source_kind}" if run.source_kind in ("query", "frame") else run.source

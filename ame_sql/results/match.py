@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -28,7 +30,7 @@ from ame_sql.methods.given import LACK_AN_ARM
 from ame_sql.report import audit, dbt
 from ame_sql.report.data import ReportData
 from ame_sql.report.page import report_html, summary_html
-from ame_sql.report.plots.kinds import PlotKind, draw
+from ame_sql.report.plots.kinds import plot as draw_plot
 from ame_sql.report.summary import summarize
 from ame_sql.results.base import BaseResult, FilePath, check_report, saved, typed
 from ame_sql.results.learned import Policy
@@ -38,6 +40,7 @@ from ame_sql.settings import inference as declared
 from ame_sql.settings.effects import Effects
 from ame_sql.settings.options import as_method, choice, whole
 from ame_sql.settings.policy import Rule
+from ame_sql.settings.report import Plotting, Presentation, Report
 from ame_sql.sources.guard import Guard
 from ame_sql.sources.source import places_of
 from ame_sql.store import export
@@ -278,18 +281,21 @@ class Result(BaseResult[MatchRun]):
 
     # Pictures
 
-    def plot(self, kind: PlotKind, out: FilePath | None = None) -> Figure:
-        """A matplotlib figure, also saved to `out` if that names a .png, .svg or .pdf file.
+    def _plot(self, asked: Plotting) -> Figure:
+        """A matplotlib figure. Only "forest" takes outcomes, ratios and segments."""
+        guards = [self._guard]
+        figure = draw_plot(self._report_data(asked, guards), asked.kind)
+        return saved(figure, asked.out, "out", reduce(or_, guards))
 
-        The kinds are "balance", "overlap", "match_quality", "cate_density", "cate_by_size",
-        "dropped", "pe" and "sensitivity".
-        """
-        return saved(draw(self._report_data(), kind), out, "out", self._guard)
-
-    def report(self, path: FilePath) -> Path:
+    def _report(self, asked: Report) -> Path:
         """Write one self-contained HTML page, for a reader who is not a statistician."""
-        file = check_report(path, self._guard)
-        return export.write_file(file, report_html(self._report_data()).encode())
+        check_report(asked.path, self._guard)
+        guards = [self._guard]
+        page = report_html(self._report_data(asked, guards))
+        return export.write_file(check_report(asked.path, reduce(or_, guards)), page.encode())
+
+    plot = as_method(Plotting, _plot)
+    report = as_method(Report, _report)
 
     # Elsewhere
 
@@ -336,17 +342,25 @@ class Result(BaseResult[MatchRun]):
         return summarize(self._finished)
 
     def _repr_html_(self) -> str:
-        return summary_html(self._report_data())
+        return summary_html(self._report_data(Presentation(), []))
 
     def _stored(self, db: Database) -> StoredMatch:
         return StoredMatch(db, self._home.names, self._run, self._finished.frame)
 
-    def _report_data(self) -> ReportData:
+    def _report_data(self, asked: Presentation, guards: list[Guard]) -> ReportData:
+        """`guards` gains those of any source of outcomes that is read."""
+
+        def effects(questions: Effects) -> list[Record]:
+            with self._home.open() as db:
+                rows, guard = answer(self._stored(db), questions)
+            guards.append(guard)
+            return rows
+
         def curve() -> Sensitivity:
             with self._tested(None) as sets:
                 return sensitivity(sets, declared.Bounding(), as_curve=True)
 
-        return ReportData(self._finished, curve)
+        return ReportData(self._finished, curve, effects, asked)
 
     def _named(self, names: Sequence[str] | None) -> Sequence[str]:
         return self._run.spec.book.names if names is None or names == ("all",) else names

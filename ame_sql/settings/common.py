@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ from ame_sql.settings.options import (
     Options,
     as_list,
     is_number,
+    mapping,
     number,
     option,
     whole,
@@ -253,12 +255,44 @@ class Settings(Limits, Roles):
         yield from ()
 
 
+def _is_words(value: Any) -> bool:
+    return isinstance(value, str) and value.strip() != ""
+
+
+def _parse_labels(text: str) -> dict[str, str]:
+    """JSON, or `a=Some words,b=More, with a comma`."""
+    if text.lstrip().startswith("{"):
+        return dict(json.loads(text))
+    return dict(item.split("=", 1) for item in re.split(r",\s*(?=[^,=]+=)", text))
+
+
+WORDS = Kind("some text", _is_words)
+LABELS = replace(
+    mapping("a mapping of column names to words", _is_words, str.strip),
+    parse=_parse_labels,
+    metavar="NAME=WORDS,...",
+)
+Labels = Mapping[str, str] | None
+
+
 class OutputOptions(Options):
     """Where the files of a result go."""
 
     out: str | None = option(PATH, "A folder to export the result's tables to.", default=None)
     format: FileFormat = option(CHOICE, "The files' format.", default="parquet")
     report: str | None = option(FILE, "An .html file to write the report to.", default=None)
+    title: str | None = option(WORDS, "The title of the report or plot.", default=None)
+    labels: Labels = option(
+        LABELS,
+        "The words to show for each column or ratio. Default: its name, with spaces for "
+        "underscores.",
+        default=None,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.title or self.labels) and not self.report:
+            raise InputError("title and labels are a report's. Name its file with report.")
 
 
 # What is said of rows without a treatment or an outcome, in a match and in scores alike.

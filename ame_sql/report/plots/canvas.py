@@ -1,6 +1,7 @@
 """What all figures share: size, colours, safe labels, and saving. No global state is touched."""
 
 import io
+import textwrap
 import warnings
 from typing import Any, NamedTuple, Self
 
@@ -19,10 +20,16 @@ GOOD, FAIR, POOR = "#2e7d5b", "#b7791f", "#b83232"
 VERDICTS = {"adequate": GOOD, "tolerable": FAIR, "serious": POOR}
 WIDTH = 5.8  # inches; narrow enough to be read on a phone
 MOST_ROWS = 60
+_TITLE: dict[str, Any] = {"x": 0.012, "ha": "left", "size": 11.5, "weight": "bold", "color": INK}
 
 
 class Plot(Figure):
     """A figure that shows itself in a notebook without pyplot."""
+
+    def retitle(self, title: str) -> None:
+        """Users' text, wrapped to the figure's width."""
+        lines = textwrap.wrap(printable(title), 52, max_lines=3, placeholder="…")
+        self.suptitle("\n".join(lines).replace("$", r"\$"), **_TITLE)
 
     def to_bytes(self, format: str) -> bytes:
         stream = io.BytesIO()
@@ -67,7 +74,7 @@ def canvas(
     title: str, height: float = 3.5, width: float = WIDTH, **grid: Any
 ) -> tuple[Plot, list[Axes]]:
     figure = Plot(figsize=(width, height), layout="constrained", facecolor="white")
-    figure.suptitle(title, x=0.012, ha="left", fontsize=11.5, fontweight="bold", color=INK)
+    figure.suptitle(title, **_TITLE)
     panels = list(figure.subplots(squeeze=False, **grid).flat)
     for axes in panels:
         axes.spines[["top", "right", "left"]].set_visible(False)
@@ -88,8 +95,15 @@ def tall(rows: int) -> float:
 
 
 def name_rows(axes: Axes, names: list[str], most: int = 24) -> None:
-    """Label rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(names)), [plain(name, most) for name in names], color=INK)
+    """Label rows 0, 1, ... from the top. Where rows are few, a long name takes two lines."""
+
+    def fitted(name: str) -> str:
+        first, *rest = textwrap.wrap(name, most) if len(name) > most and name.strip() else [name]
+        if not rest or len(names) > 15:
+            return plain(name, most)
+        return f"{plain(first, most)}\n{plain(' '.join(rest), most)}"
+
+    axes.set_yticks(range(len(names)), list(map(fitted, names)), color=INK, linespacing=0.9)
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ame_sql.errors import InputError, listing, require
-from ame_sql.settings.options import choice
+from ame_sql.settings.effects import Effects
 
 if TYPE_CHECKING:
     from ame_sql.report.data import ReportData
@@ -74,19 +74,13 @@ KINDS = {
         "how much of the remaining pool each round matched.",
         ("flame", "dame"),
     ),
+    "forest": Kind(
+        "How much of the difference is an effect?",
+        "The hollow dot is the plain difference between treated and untreated. The solid dot is "
+        "the difference among similar units, and its line is the 95% interval. The gap between the "
+        "dots is owed to who was treated, and who matched.",
+    ),
 }
-
-
-PlotKind = Literal[
-    "balance",
-    "overlap",
-    "match_quality",
-    "cate_density",
-    "cate_by_size",
-    "dropped",
-    "pe",
-    "sensitivity",
-]
 
 
 def check_matplotlib() -> None:
@@ -98,7 +92,6 @@ def applicable(data: ReportData) -> list[str]:
 
 
 def draw(data: ReportData, kind: str) -> Plot:
-    kind = choice(*KINDS).check("kind", kind)
     for obstacle in _obstacles(data, kind):
         raise InputError(
             f"The plot {kind!r} does not apply: {obstacle}. "
@@ -111,21 +104,36 @@ def draw(data: ReportData, kind: str) -> Plot:
     return figure
 
 
+def plot(data: ReportData, kind: str) -> Plot:
+    """A figure by itself, with the title that was asked for."""
+    if kind != "forest" and data.asked.questions != Effects():
+        raise InputError(
+            f"The plot {kind!r} takes no outcomes, ratios, by, source or missing_outcome. "
+            "Leave them out, or draw 'forest'."
+        )
+    figure = draw(data, kind)
+    if data.asked.title:
+        figure.retitle(data.asked.title)
+    return figure
+
+
 def _obstacles(data: ReportData, kind: str) -> Iterator[str]:
     run, methods = data.run, KINDS[kind].methods
     if methods and run.method not in methods:
         yield f"it is for {', '.join(methods[:-1])} and {methods[-1]}, not {run.method}"
     if kind == "overlap" and "log_likelihood" not in run.details:
         yield "this match used no score"
-    if KINDS[kind].compares_outcomes:
-        if not run.outcome:
+    if KINDS[kind].compares_outcomes or kind == "forest":
+        if not (run.outcome or (kind == "forest" and data.answers)):
             yield "this match has no outcome"
-        elif run.outcome.classes:
+        elif run.outcome and run.outcome.classes and kind != "forest":
             yield "the outcome has several classes; name one with positive"
         if not run.n_groups:
             yield "no units matched"
         elif run.withheld:
             yield "the arms do not overlap"
+        elif kind == "forest" and run.outcome and not data.answers:
+            yield "no matched unit has these outcomes"
     if kind == "sensitivity" and run.spec.cluster:
         yield "the units are clustered"
     if kind == "sensitivity" and data.is_overlapping:

@@ -14,8 +14,13 @@ from ame_sql.design.balance import ADEQUATE, TOLERABLE, imbalance_of
 from ame_sql.design.design import arms_of
 from ame_sql.report.data import ReportData
 from ame_sql.report.plots import canvas as c
+from ame_sql.report.plots.forest import draw
 from ame_sql.report.summary import WHOM
 from ame_sql.report.text import decimals
+
+
+def forest(data: ReportData) -> c.Plot:
+    return draw(data, data.answers, segmented=bool(data.asked.by))
 
 
 def balance(data: ReportData) -> c.Plot:
@@ -48,7 +53,7 @@ def balance_of(table: Sequence[Record]) -> c.Plot:
     for y in np.flatnonzero(np.isinf(gaps).any(axis=0)).tolist():
         axes.text(edge * 0.97, y, "infinite", ha="right", va="bottom", fontsize=8, color=c.POOR)
     axes.set(xlim=(0, edge), xlabel="Absolute standardized difference")
-    c.name_rows(axes, names)
+    c.name_rows(axes, list(map(data.term, names)), 30)
     axes.tick_params(axis="y", pad=8)
     c.legend(axes)
     return figure
@@ -81,7 +86,9 @@ def overlap(data: ReportData) -> c.Plot:
     axes.axhline(0, color="white", linewidth=1)
     axes.yaxis.set_major_formatter(FuncFormatter(lambda share, _: f"{abs(share) * 100:g}%"))
     own = data.run.settings["score"]
-    axes.set(xlabel=c.plain(own) if own else "Propensity score", ylabel="Share of the arm")
+    axes.set(
+        xlabel=c.plain(data.label(own)) if own else "Propensity score", ylabel="Share of the arm"
+    )
     c.legend(axes)
     return figure
 
@@ -239,7 +246,7 @@ def dropped(data: ReportData) -> c.Plot:
     axes.spines["bottom"].set_visible(False)
     axes.set_xlabel("Round")
     c.whole_numbers(axes.xaxis)
-    c.name_rows(axes, names)
+    c.name_rows(axes, list(map(data.label, names)), 30)
     c.legend(axes)
     return figure
 
