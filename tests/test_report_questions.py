@@ -117,6 +117,24 @@ def test_the_finding_is_of_the_first_outcome_asked_for(outcome, tmp_path):
     assert "hidden bias" not in page.text + " ".join(page.images)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"cluster": "store"}, "Units that share a store are not independent"),
+        ({"sample_weight": "orders"}, "counts in proportion to its orders"),
+        ({"frequency": "orders"}, "stands for as many units as its orders says"),
+        ({"outcome": ["net_spend", "churned"]}, "The effect of treated on net spend, churned"),
+    ],
+    ids=["cluster", "sample_weight", "frequency", "outcomes"],
+)
+def test_the_report_describes_the_design(options, expected, tmp_path):
+    with matched(shoppers().assign(store=lambda d: d.id % 40), **options) as found:
+        page = Page(found.report(tmp_path / "r.html").read_text())
+    assert "Treatment raised net spend" in page.text
+    assert expected in page.text
+
+
 def test_a_picture_is_not_written_among_the_files_of_its_outcomes(result, tmp_path):
     shoppers().to_csv(tmp_path / "later.csv", index=False)
     with pytest.raises(InputError, match="out: "):

@@ -230,6 +230,9 @@ def hidden_bias(data: ReportData) -> Check:
             "There is no clear finding to defend. Something unmeasured could also mask an effect."
         )
         return Check("note", "Chance alone could explain it", text)
+    if data.run.spec.cluster or data.run.spec.is_weighted:
+        text = "Its test needs independent units of equal weight, and these are not."
+        return Check("note", "Hidden bias was not assessed", text)
     if data.is_overlapping:
         text = "These groups share units. To weigh hidden bias, match without replacement."
         return Check("note", "Hidden bias was not assessed", text)

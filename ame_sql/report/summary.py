@@ -65,13 +65,13 @@ def _effect(effects: Sequence[Record], run: MatchRun) -> Iterator[str]:
     for row in rows:
         if row["outcome"] in run.columns.further:
             yield f"{estimand} on {row['outcome']}: {_estimate(row)}"
+            yield from _lift(row)
             continue
         name = estimand if outcome_type == "continuous" else f"{estimand} risk difference"
         name += f" on {row['outcome']}" if run.columns.further else ""
         name += f" of {row['outcome_class']}" if row["outcome_class"] is not None else ""
         yield f"{name}: {_estimate(row)}"
-        if row["outcome_class"] is None and (percents := lift(row)):
-            yield "Lift: {} (95% interval {} to {})".format(*percents)
+        yield from _lift(row)
         if outcome_type == "binary" and row["risk_ratio"] is not None:
             low, high = row["risk_ratio_low"], row["risk_ratio_high"]
             yield f"Risk ratio: {row['risk_ratio']:.3f} (95% interval {low:.3f} to {high:.3f})"
@@ -82,6 +82,11 @@ def _effect(effects: Sequence[Record], run: MatchRun) -> Iterator[str]:
             f"It describes the {size:,} matched {WHOM[estimand]}: "
             f"{percent(row['matched_share'])} of the {WHOM[estimand]}{outside}."
         )
+
+
+def _lift(row: Record) -> Iterator[str]:
+    if row["outcome_class"] is None and (percents := lift(row)):
+        yield "Lift: {} (95% interval {} to {})".format(*percents)
 
 
 def _estimate(row: Record) -> str:

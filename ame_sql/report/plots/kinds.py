@@ -134,7 +134,7 @@ def _obstacles(data: ReportData, kind: str) -> Iterator[str]:
             yield "the arms do not overlap"
         elif kind == "forest" and run.outcome and not data.answers:
             yield "no matched unit has these outcomes"
-    if kind == "sensitivity" and run.spec.cluster:
-        yield "the units are clustered"
+    if kind == "sensitivity" and (run.spec.cluster or run.spec.is_weighted):
+        yield "the units are clustered or weighted"
     if kind == "sensitivity" and data.is_overlapping:
         yield "the groups share units; match without replacement"
