@@ -59,6 +59,8 @@ class Job:
             raise InputError("format is the format of exported files. Name their folder with out.")
         if extras.report and not issubclass(kind, Settings | EventStudy):
             raise InputError(NO_REPORT)
+        if (extras.title or extras.labels) and not issubclass(kind, Settings):
+            raise InputError("Only a match's report takes title and labels. Leave them out.")
         if (routine.history or routine.extend) and not rest.get("into"):
             raise InputError("history and extend need a stored result. Give into too.")
         settings = kind.of({"progress": True} | with_tables(rest, extras.dbt_project))

@@ -60,7 +60,9 @@ def deliver(
         if not hasattr(result, "report"):
             raise InputError(NO_REPORT)
         words = {"title": output.title, "labels": output.labels}
-        report = str(result.report(output.report, **presented(result, words | dict(more.questions))))
+        report = str(
+            result.report(output.report, **presented(result, words | dict(more.questions)))
+        )
     if as_json:
         written = {"files": list(map(str, files)), "report": report}
         written = {name: paths for name, paths in written.items() if paths}

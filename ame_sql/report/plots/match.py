@@ -1,6 +1,6 @@
 """The plots of one match: how alike its arms are, its outcomes, and its rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,10 @@ def forest(data: ReportData) -> c.Plot:
 
 
 def balance(data: ReportData) -> c.Plot:
-    return balance_of([*data.summaries["balance"], *data.run.hidden_imbalance])
+    return balance_of([*data.summaries["balance"], *data.run.hidden_imbalance], data.term)
 
 
-def balance_of(table: Sequence[Record]) -> c.Plot:
+def balance_of(table: Sequence[Record], label: Callable[[str], str] = str) -> c.Plot:
     """A row for each covariate at its worst level, and for each imbalance that no one level shows.
     The solid dot is what the verdict is on."""
     worst: dict[str, tuple[float, float]] = {}
@@ -53,7 +53,7 @@ def balance_of(table: Sequence[Record]) -> c.Plot:
     for y in np.flatnonzero(np.isinf(gaps).any(axis=0)).tolist():
         axes.text(edge * 0.97, y, "infinite", ha="right", va="bottom", fontsize=8, color=c.POOR)
     axes.set(xlim=(0, edge), xlabel="Absolute standardized difference")
-    c.name_rows(axes, list(map(data.term, names)), 30)
+    c.name_rows(axes, list(map(label, names)), 30)
     axes.tick_params(axis="y", pad=8)
     c.legend(axes)
     return figure
