@@ -16,4 +16,14 @@ match = ame_sql.flame(
     covariates=["age", "afam", "hispanic", "other", "gender1", "gender2"],
 )
 print(match)
-print(f"\nThe report is in {match.report('report.html')}")
+labels = {
+    "morekids": "a third child",
+    "work": "weeks worked",
+    "age": "mother's age",
+    "afam": "African American",
+    "other": "other race",
+    "gender1": "first child's sex",
+    "gender2": "second child's sex",
+}
+report = match.report("report.html", labels=labels, by="age")
+print(f"\nThe report is in {report}")

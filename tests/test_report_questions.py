@@ -97,6 +97,16 @@ def test_a_segment_far_from_the_rest_stays_on_the_axis(result):
     assert low < np.min(drawn(axes, "interval")) < 20 < np.max(drawn(axes, "interval")) < high
 
 
+def test_a_small_segment_near_the_rest_stays_on_the_axis():
+    data = shoppers(3000).assign(
+        is_new=lambda d: d.id < 60, net_spend=lambda d: d.orders + 9 * d.treated
+    )
+    with matched(data) as found:
+        (axes,) = found.plot("forest", by="is_new").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["All", "no", "yes"]
+    assert np.max(drawn(axes, "interval")) < axes.get_xlim()[1]
+
+
 def test_the_summary_gives_a_lift_only_of_a_positive_mean(result):
     (row,) = att(result.effects()).itertuples()
     assert f"Lift: {row.lift:+.1%} (95% interval {row.lift_low:+.1%} to" in str(result)

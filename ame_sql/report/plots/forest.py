@@ -59,11 +59,13 @@ def _rows(data: ReportData, answer: Answer) -> list[tuple[str, Record]]:
 
 
 def _ends(answer: Answer, rows: Sequence[tuple[str, Record]]) -> Floats:
-    """The values that the axis must hold: those of all rows but the vaguest."""
+    """The values that the axis must hold. The vaguest rows may at most double its reach."""
     names = "ci_low", "ci_high", "estimate", "raw_difference"
     ends = answer.scale * np.array([[row.get(name) or 0.0 for name in names] for _, row in rows])
     widths = ends[:, 1] - ends[:, 0]
-    return np.asarray(ends[widths <= _VAGUE * np.median(widths[widths > 0].tolist() or [0])])
+    precise = ends[widths <= _VAGUE * np.median(widths[widths > 0].tolist() or [0])]
+    reach = 2 * abs(precise).max()
+    return np.clip(ends, -reach, reach)
 
 
 def _panel(axes: Axes, answer: Answer, rows: Sequence[tuple[str, Record]]) -> None:
