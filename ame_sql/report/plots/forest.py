@@ -65,7 +65,7 @@ def _ends(answer: Answer, rows: Sequence[tuple[str, Record]]) -> Floats:
     widths = ends[:, 1] - ends[:, 0]
     precise = ends[widths <= _VAGUE * np.median(widths[widths > 0].tolist() or [0])]
     reach = 2 * abs(precise).max()
-    return np.clip(ends, -reach, reach)
+    return np.asarray(np.clip(ends, -reach, reach))
 
 
 def _panel(axes: Axes, answer: Answer, rows: Sequence[tuple[str, Record]]) -> None:
