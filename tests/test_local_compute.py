@@ -322,6 +322,13 @@ def test_a_mixed_column_of_sqlite_has_no_role_but_is_carried(sqlite):
     assert exact(sqlite).matched_data().age.tolist() == ["1.5", ""]
 
 
+def test_a_long_integer_among_floats_is_not_rounded(sqlite, monkeypatch):
+    monkeypatch.setattr(alchemy, "_BATCH_CELLS", 5)
+    query = f"SELECT *, iif(id = 1, {2**53 + 1}, 0.5) AS k FROM {sqlite.put('t', SMALL)}"
+    with pytest.raises(InputError, match="'k' has a value that DOUBLE cannot hold"):
+        exact(sqlite, query, keep=["k"])
+
+
 def test_values_that_their_type_cannot_hold_are_refused_by_name(mariadb):
     mariadb.put("t", SMALL)
     for column in (
@@ -340,7 +347,21 @@ def test_a_frame_is_stored_with_its_infinities(house):
     assert stored.unit_id.tolist() == rows.id.tolist()
 
 
+def test_names_stay_text(house):
+    name = "a */ %(b)s :c ?'\""
+    for _ in range(2):
+        match = exact(house, SMALL.assign(**{name: [4, 5, 6]}), keep=[name], into='"My %s"')
+        assert match.units()[name].tolist() == [4, 5, 6]
+
+
 # Writing
+
+
+def test_a_function_may_hide_what_a_query_reads(mariadb):
+    exact(mariadb, mariadb.put("t", SMALL), into="p")
+    mariadb.sql("CREATE FUNCTION n() RETURNS int RETURN (SELECT count(*) FROM p_units)")
+    with pytest.raises(InputError, match="through a function"):
+        exact(mariadb, "SELECT * FROM t WHERE id <= n()", into="p")
 
 
 def test_a_table_that_is_not_ours_is_left_alone(house):

@@ -34,6 +34,8 @@ _TYPES: dict[type, str] = {
     **{date: "DATE", datetime: "TIMESTAMP", time: "TIME", timedelta: "INTERVAL"},
     **dict.fromkeys([bytes, bytearray, memoryview], "BLOB"),
 }
+# Arrow refuses an integer that these do not hold exactly, where DuckDB would round it.
+_NUMBERS: dict[Any, Any] = {frozenset([int]): pa.int64(), frozenset([int, float]): pa.float64()}
 _AS_TEXT = re.compile(r"VARCHAR|UUID|DECIMAL.*|UBIGINT|U?HUGEINT")  # on the way in
 _PLAIN_TYPE = r"[A-Z_ ]+(?:\(\d+,\d+\))?"
 _TYPE_NOTE = "ame_sql reads it as "  # the comment of a stored column, before its type in DuckDB
@@ -194,7 +196,7 @@ class Alchemy:
         if field.is_stored and field.type in ("DOUBLE", "FLOAT"):
             values = [v * math.inf if v and abs(v) == self.largest else v for v in values]
         try:
-            return pa.array(values, pa.int64() if field.holds == frozenset([int]) else None)
+            return pa.array(values, _NUMBERS.get(field.holds))
         except (OverflowError, pa.ArrowException):
             raise InputError(
                 f"The column {field.name!r} has a value that {field.type} cannot hold. {remedy}"

@@ -164,11 +164,15 @@ class Database(ABC):
             self._store({name: select}, mark, is_view=False)
             return
         present = {column.name for column in self.columns(found["name"])}
-        shared = {c.ref: c.ref for c in self.columns(nested(select)) if c.name in present}
+        shared = {c.ref: c.ref for c in self._columns_of_ours(select) if c.name in present}
         self.add(name, self.sql("data/source", relation=nested(select), aliases=shared))
 
     def add(self, name: Name, select: Sql) -> None:
-        self.execute("db/add", name=name, columns=self.columns(nested(select)), select=select)
+        self.execute("db/add", name=name, columns=self._columns_of_ours(select), select=select)
+
+    def _columns_of_ours(self, select: Sql) -> list[Column]:
+        """`columns` would take the query for a user's, to be run under the user's settings."""
+        return self._run("db/describe", {"relation": nested(select)}, self._columns)
 
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
         """Drop the tables of a result, so that no reader finds only some of them."""
