@@ -7,7 +7,8 @@ import pytest
 import ame_sql
 from ame_sql import InputError
 from tests.browser import CHROMIUM, browser
-from tests.support import invoke
+from tests.support import invoke, read
+from tests.test_package import restore
 from tests.test_report import NASTY, Page
 
 ASKED = {"outcomes": ["net_spend", "churned"], "ratios": {"basket": ("net_spend", "orders")}}
@@ -143,6 +144,15 @@ def test_the_report_describes_the_design(options, expected, tmp_path):
         page = Page(found.report(tmp_path / "r.html").read_text())
     assert "Treatment raised net spend" in page.text
     assert expected in page.text
+
+
+@pytest.mark.slow
+def test_a_result_in_format_1_has_a_report_with_segments(duck, tmp_path):
+    restore(duck, "nearest")
+    duck.put("data", read()[:150])
+    old = ame_sql.load("old", duck.db)
+    page = Page(old.report(tmp_path / "r.html", by="plan").read_text())
+    assert all(plan in page.images[1] for plan in old.effects("plan").plan)
 
 
 def test_a_picture_is_not_written_among_the_files_of_its_outcomes(result, tmp_path):
