@@ -165,12 +165,15 @@ def test_outcomes_and_segments_equal_studies_of_their_own():
         study.effects(by="segment")
 
 
-def test_copies_of_a_unit_in_one_cluster_add_no_certainty():
+def test_copies_of_a_unit_in_one_cluster_add_no_certainty(engine):
     rows = read("panel.csv").assign(family=lambda rows: "f" + rows.id.astype(str))
     twins = pd.concat([rows, rows.assign(id=rows.id + 1000)])
-    once, twice = (ame_sql.event_study(each, **PLAIN, cluster="family") for each in (rows, twins))
+    once = ame_sql.event_study(rows, **PLAIN, cluster="family")
+    twice = ame_sql.event_study(engine.put("twins", twins), db=engine.db, **PLAIN, cluster="family")
     for table in ("effects", "by_period", "by_cohort"):
         np.testing.assert_allclose(*(getattr(s, table)().std_error for s in (once, twice)))
+        counts = [getattr(s, table)()[["n_treated", "n_control"]] for s in (once, twice)]
+        assert (2 * counts[0]).equals(counts[1])
     ignored = ame_sql.event_study(twins, **PLAIN).effects()
     assert ignored.std_error[0] == pytest.approx(once.effects().std_error[0] / 2**0.5, rel=0.01)
 

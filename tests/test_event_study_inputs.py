@@ -163,6 +163,7 @@ def first_row(column, value):
         (ROWS, {"cluster": "period"}, "cluster: The unit '1'"),
         (ROWS, {"covariates": "adopted"}, "cannot be matched on"),
         (ROWS, {"covariates": "id"}, "cannot be matched on"),
+        (ROWS, {"covariates": "outcome"}, "looks continuous. Use method='flame'"),
         (ROWS, {"events": ROWS}, "must be unique"),
         (ROWS, {"method": "nearest"}, "Raise lags"),
         (

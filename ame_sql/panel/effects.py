@@ -42,7 +42,7 @@ COLUMNS = {
         **_WHOSE,
         **ESTIMATE,
         **_ARMS,
-        "n_periods": int,
+        **{"n_periods": int, "n_clusters": int},
         **dict.fromkeys(["lift", "lift_low", "lift_high", "total"], float),
         **dict.fromkeys(["estimate_in_levels", "placebo_p_value", "p_adjusted"], float),
         "run_id": str,
@@ -132,8 +132,13 @@ def _sums(panel: Panel, study: Record, correction: Correction) -> _Sums | None:
     def summed(rows: Name | Sql, *keys: str, is_after: bool = False) -> Sql:
         return db.sql("panel/clusters", rows=rows, keys=keys, is_after=is_after, outcomes=outcomes)
 
-    def variance(rows: Name | Sql, *keys: str) -> list[Record]:
-        return db.records("panel/variance", rows=rows, keys=keys, outcomes=outcomes)
+    def variance(clusters: Name | Sql, *keys: str) -> list[Record]:
+        found = db.records("panel/variance", rows=clusters, keys=keys, outcomes=outcomes)
+        if not panel.columns.cluster:
+            return found
+        arms = db.records("panel/arms", rows=rows, keys=keys)
+        by_key = {tuple(map(row.get, keys)): row for row in arms}
+        return [row | by_key[tuple(map(row.get, keys))] for row in found]
 
     both = "cohort", "relative_period"
     by_cohort = variance(nested(summed(rows, *both)) if study["has_repeats"] else rows, *both)
@@ -176,6 +181,7 @@ def _estimates(panel: Panel, sums: _Sums, at: int, lags: int, seed: int) -> dict
     overall |= _lift(overall, moments, at, count) | {
         "estimand": "ATT",
         "n_periods": count,
+        "n_clusters": _clusters(moments),
         "total": overall["estimate"] * count,
         "estimate_in_levels": _total(after, f"level{at}") / count if lags else None,
         "placebo_p_value": placebo,
@@ -200,8 +206,8 @@ def _effect(cells: Sequence[Record], moments: Record, at: int) -> Record:
         "mean_treated": treated,
         "mean_control": treated - effect,
         "mean_matched": _total(cells, f"matched{at}") / count,
-        "n_treated": int(moments["treated_clusters"]),
-        "n_control": int(moments["control_clusters"]),
+        "n_treated": moments.get("n_treated", moments["treated_clusters"]),
+        "n_control": moments.get("n_control", moments["control_clusters"]),
     }
     squares = moments[f"uu{at}"] - 2 * effect * moments[f"ud{at}"] + effect**2 * moments["dd"]
     if (clusters := _clusters(moments)) < 2 or not moments[f"uu{at}"]:

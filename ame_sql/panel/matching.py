@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ame_sql.data.bins import MOST_LEVELS_UNASKED
 from ame_sql.data.codebook import Covariate
-from ame_sql.data.levels import check_subgroups
+from ame_sql.data.levels import Category, Tally, check_subgroups
 from ame_sql.data.sample import Floats
 from ame_sql.data.units import read_units, salt
 from ame_sql.db.values import Column, Name, Record, Sql, Table, free_names
@@ -83,6 +84,7 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
     sizes = db.record("panel/stack_sizes", stack=stack)
     if not sizes["n_treated"] or sizes["n_treated"] == stack.rows:
         raise _nobody(panel, settings)
+    _check_categories(panel, stack, categories)
     most = lags_within(sizes["history"], settings.lags)
     lags = [
         [Measure(f"{outcome.name}, lag {k}", Name(f"lag{at}_{k}")) for k in range(1, most + 1)]
@@ -168,6 +170,19 @@ def _is_measure(column: Column, panel: Panel, settings: EventStudy) -> bool:
     return is_number and settings.method != "exact" and column.name not in panel.columns.categorical
 
 
+def _check_categories(panel: Panel, stack: Table, categories: Sequence[Column]) -> None:
+    """Refuse a measure that exact matching would take value by value."""
+    for column in categories:
+        if (column.is_number or column.is_time) and column.name not in panel.columns.categorical:
+            distinct = Tally(panel.db, stack, [Category(column)]).distinct(column)
+            if distinct > MOST_LEVELS_UNASKED:
+                raise InputError(
+                    f"The covariate {column.name!r} has {distinct:,} distinct values and looks "
+                    "continuous. Use method='flame', which bins it, or list it in categorical if "
+                    "each value is a category."
+                )
+
+
 def _match(
     panel: Panel,
     stack: Table,
@@ -201,7 +216,6 @@ def _match(
         *covariates,
         *[Column(score, "float", Name("score"))] * bool(scored),
     ]
-    unbinned = [c.name for c in categories if c.name not in panel.columns.categorical]
     names = [column.name for column in covariates]
     options: dict[str, Any] = {
         "source": "stack",
@@ -209,7 +223,7 @@ def _match(
         "treatment": treated,
         "outcome": None,
         "covariates": names,
-        "categorical": [name for name in names if name not in (history, *unbinned)],
+        "categorical": [name for name in names if name != history],
         # A binned covariate is kept even if constant, so there is always one to match on.
         "bins": {history: [at + 0.5 for at in range(settings.lags + BASELINE)]},
         "missing": "level",

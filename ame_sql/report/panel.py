@@ -150,7 +150,7 @@ def _checks(study: Finished[Run]) -> Iterator[Check]:
         yield _placebo(row["placebo_p_value"], of)
         if row["estimate_in_levels"] is not None and row["std_error"] is not None:
             yield _levels(row, of)
-    if (fewest := min(effects[0]["n_treated"], effects[0]["n_control"])) < _FEW:
+    if (fewest := effects[0]["n_clusters"]) < _FEW:
         text = f"One side has only {fewest} independent unit(s), so the intervals are rough."
         yield Check("fair", "Few units", text)
     worst = worst_imbalance(study.summaries["balance"])

@@ -19,7 +19,7 @@
 
 {# Those rows, with each outcome's change and level less what the correction predicts. #}
 {% macro corrected(members, rows, before, after, outcomes, features, slopes) %}
-    SELECT group_id, cohort, period - cohort AS relative_period, cluster_id, treated
+    SELECT group_id, cohort, period - cohort AS relative_period, members.unit_id, cluster_id, treated
 {%- for at in outcomes %},
         y{{ at }}
 {%- for kind in ("change"|safe, "level"|safe) %},
