@@ -65,9 +65,8 @@ def by_job(name, folder):
     ("name", "answer"),
     [
         ("antiexact", "No option makes matched units differ on a column.$"),
-        ("sample_weight", "each row counts as one unit.$"),
-        ("s.weights", "each row counts as one unit.$"),
-        ("weight", "each row counts as one unit.$"),
+        ("s.weights", "Its counterpart here is ('sample_weight'|--sample-weight).$"),
+        ("freq_weights", "Its counterpart here is ('frequency'|--frequency).$"),
         ("random_state", "Its counterpart here is ('seed'|--seed).$"),
         ("m_order", "Choose from"),  # FLAME has no order
         ("inexact", "Choose from"),
