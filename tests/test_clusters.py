@@ -168,3 +168,55 @@ def test_a_bad_cluster_is_refused(options, message):
 def test_aipw_does_not_tell_clusters_apart_by_a_measure_that_they_share():
     row = effect(ame_sql.aipw(stores(60, 2), covariates=["kind", "age", "area"]))
     assert abs(row.estimate) < 2 * row.std_error < 0.5
+
+
+def decided_by_age(n=1_500):
+    random = np.random.default_rng(1)
+    age, sex = random.integers(50, 80, n), random.integers(2, size=n)
+    return pd.DataFrame({"age": age, "sex": sex, "outcome": age / 2 + random.normal(size=n)})
+
+
+@pytest.mark.parametrize("method", ["flame", "nearest"])
+@pytest.mark.parametrize(
+    ("spelled", "is_treated"),
+    [
+        (lambda age: age, lambda age: age.between(70, 76)),
+        (lambda age: pd.Categorical(age), lambda age: age >= 65),
+        (lambda age: (age // 2 * 7 % 15).map("band {}".format), lambda age: age >= 66),
+    ],
+    ids=["range", "category", "bands"],
+)
+def test_a_confounder_that_decides_the_treatment_is_no_cluster(method, spelled, is_treated):
+    data = decided_by_age()
+    data = data.assign(treated=is_treated(data.age), age=spelled(data.age))
+    result = getattr(ame_sql, method)(data, covariates="all")
+    assert "clustered" not in str(result)
+    assert not (result.effects().p_value < 0.05).any()
+
+
+def test_the_column_that_a_treatment_was_derived_from_is_no_cluster():
+    data = decided_by_age().assign(treated=lambda d: d.age > 64, fee=lambda d: d.age * 7 % 30 / 4)
+    assert "clustered" not in str(ame_sql.exact(data, covariates=["sex"]))
+
+
+def test_sorted_store_numbers_few_stores_and_a_stray_row_are_still_clusters(engine):
+    data = DATA.drop(columns="area").assign(treated=DATA.store < 4)
+    data.loc[0, "treated"] = False
+    result = ame_sql.exact(engine.put("data", data), db=engine.db, covariates=["kind"])
+    assert "40 levels of 'store'" in str(result)
+
+
+@pytest.mark.parametrize("cluster", [None, "store"])
+def test_a_whole_number_that_stores_share_is_matched_in_bins(cluster):
+    data = DATA.assign(staff=DATA.area.rank(method="dense").astype(int))
+    data = data.drop(columns=["area", *["store"] * (not cluster)])
+    result = ame_sql.flame(data, covariates=["kind", "staff"], cluster=cluster)
+    assert "Left out" not in str(result)
+    assert effect(result).matched_share > 0.5
+    assert effect(result).p_value > 0.05
+
+
+def test_the_label_of_a_row_of_counts_is_no_cluster():
+    cells = DATA.assign(outcome=DATA.outcome.round()).groupby(["kind", "treated", "outcome"]).size()
+    cells = cells.rename("n").reset_index().assign(row=lambda d: d.index * 37 % 101)
+    assert "clustered" not in str(ame_sql.exact(cells, covariates=["kind"], frequency="n"))

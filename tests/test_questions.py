@@ -142,3 +142,10 @@ def test_the_command_asks_the_same_questions(duck):
 def test_a_bad_question_names_its_remedy(asked, message):
     with pytest.raises(InputError, match=message):
         ame_sql.exact(DATA, covariates=["a"]).effects(**asked)
+
+
+def test_outcomes_whose_ids_join_no_unit_are_not_taken_for_zeros():
+    data = ame_sql.simulate(200, covariates=2)
+    result = ame_sql.exact(data.assign(id=data.id.map("{:05}".format)), covariates=["x1"])
+    with pytest.raises(ame_sql.InputError, match="leading zeros"):
+        result.effects(outcomes="x2", source=data, missing_outcome="zero")

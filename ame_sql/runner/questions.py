@@ -86,6 +86,11 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
     )
     counts = db.record("questions/counts", rows=rows, columns=set(columns.values()))
     check_subgroups(", ".join(asked.by or ()), counts["n_segments"] - 2)
+    if asked.source is not None and not counts["n_joined"] and run.n_groups:
+        raise InputError(
+            f"source: none of its values of {run.columns.id!r} is the id of a matched unit. "
+            "Check that it has rows, and that ids are written alike, leading zeros included."
+        )
     outcomes = {}
     for name, column in columns.items():
         check_outcomes(name, counts[f"{column}_missing"], missing_outcome, "matched units")
@@ -189,7 +194,7 @@ def _segments(match: StoredMatch, by: Sequence[str]) -> Iterator[_Segmenting]:
     for at, name in enumerate(by):
         values, labels = match.subgroups(name)
         where = {"place": len(book.names) + at, "word": len(book.words), "shift": at * _FIELD_BITS}
-        field = Covariate(f"segment {at}", list(labels.values()), True, 0.0, None, **where)
+        field = Covariate(f"by {name}", list(labels.values()), True, 0.0, None, **where)
         yield _Segmenting(values, labels, field)
 
 

@@ -42,5 +42,6 @@ def expanded(source: Source, roles: Roles) -> Source:
         originals={column.ref: column.ref for column in [*columns, ROW_NUMBER]},
         is_local=source.is_local or not id,
         is_copy=True,
+        is_expanded=True,
         as_written=source.as_written and expanded(source.as_written, roles),
     )

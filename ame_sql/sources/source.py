@@ -43,6 +43,7 @@ class Source:
     rescans: bool  # is a second scan cheap, and sure to give the same rows?
     primary_key: str | None = None
     is_copy: bool = False
+    is_expanded: bool = False  # are its rows repeated, by `frequency`?
     categories: frozenset[Name] = frozenset()  # the columns whose own type says so
     problems: Mapping[Name, str] = field(default_factory=dict)  # why a column is unusable
     hint: str = ""  # why a file's column may not be found under its name

@@ -1,5 +1,6 @@
-{# For each column and arm: the levels that occur only in that arm, their rows, and their range as
-   numbers. Levels that occur in both arms are counted under a NULL arm. #}
+{# For each column and arm: the levels whose rows are mostly in that arm, and those rows; how many
+   of them stray into another arm; and how often, in sorted order, such a level follows one of
+   another arm. #}
 {% import "macros/values.sql" as values %}
 {% from "macros/rows.sql" import listed %}
 WITH armed AS (
@@ -10,17 +11,26 @@ WITH armed AS (
 cells AS (
     SELECT place, arm,
         CASE place{% for column in columns %} WHEN {{ loop.index0 }} THEN {{ values.as_text(values.comparable(column.ref, column.kind)) }}{% endfor %} END AS text,
-        CAST(CASE place WHEN -1 THEN 0{% for column in columns %}{% if column in measures %} WHEN {{ loop.index0 }} THEN {{ values.number(column) }}{% endif %}{% endfor %} END AS {{ engine.double }}) AS x
+        CAST(CASE place WHEN -1 THEN 0{% for column in columns %}{% if column.is_number %} WHEN {{ loop.index0 }} THEN {{ values.number(column) }}{% endif %}{% endfor %} END AS {{ engine.double }}) AS x
     FROM armed
     CROSS JOIN {{ listed(range(columns|length)|batch(1)|list) }} AS places
     WHERE arm IS NOT NULL
 ),
-levels AS (
-    SELECT place, CASE WHEN min(arm) = max(arm) THEN min(arm) END AS arm, count(*) AS n_rows, min(x) AS x
+counts AS (
+    SELECT place, text, arm, min(x) AS x, count(*) AS n_in_arm,
+        sum(count(*)) OVER (PARTITION BY place, text) AS n_rows,
+        row_number() OVER (PARTITION BY place, text ORDER BY count(*) DESC, arm) AS arm_rank
     FROM cells
     WHERE text IS NOT NULL
-    GROUP BY place, text
+    GROUP BY place, text, arm
+),
+levels AS (
+    SELECT *, lag(arm) OVER (PARTITION BY place ORDER BY x, text) AS previous_arm
+    FROM counts
+    WHERE arm_rank = 1
 )
-SELECT place, arm, count(*) AS n_levels, CAST(sum(n_rows) AS bigint) AS n_rows, min(x) AS low, max(x) AS high
+SELECT place, arm, count(*) AS n_levels, CAST(sum(n_rows) AS bigint) AS n_rows,
+    CAST(sum(n_rows - n_in_arm) AS bigint) AS n_strays,
+    count(CASE WHEN arm <> previous_arm THEN 1 END) AS n_changes
 FROM levels
 GROUP BY place, arm

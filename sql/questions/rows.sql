@@ -20,6 +20,7 @@ SELECT units.unit_id, coalesce({{ values.draw(id, salt) }}, 0) AS draw,
 {% endfor %}
 {% endfor %}
     {{ keys.coded(book) }}, {{ unit.sampling(spec) }}status = 'matched' AS is_matched, status <> 'holdout' AS in_pool,
+    {%+ if outcomes %}outcomes0.unit_id IS NOT NULL{% else %}TRUE{% endif %} AS is_joined,
     CAST({% if segments %}CASE WHEN status = 'holdout' THEN -1 ELSE 0
 {%- for segment in segments %} + CAST({{ code(loop.index0) }} AS bigint) * {{ 2 ** segment.field.shift }}{% endfor %} END
 {%- else %}0{% endif %} AS bigint) AS segment
