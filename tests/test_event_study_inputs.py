@@ -83,7 +83,7 @@ def test_events_are_summed_into_weeks_in_utc_with_zero_for_none(engine):
 
 def test_files_of_units_and_of_monthly_sums_lose_no_month(expected, tmp_path):
     rows = dated(pd.date_range("2024-01-01", periods=9, freq="MS"), 10)
-    rows.groupby("id").adopted.first().to_csv(units := tmp_path / "units.csv", na_rep="NA")
+    rows.groupby("id").adopted.first().to_csv(units := tmp_path / "units.csv")
     rows[["id", "period", "outcome"]].to_csv(events := tmp_path / "events.csv", index=False)
     study = ame_sql.event_study(units, events=events, every="month", **PLAIN)
     np.testing.assert_allclose(estimates(study), expected)

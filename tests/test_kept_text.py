@@ -81,3 +81,11 @@ def test_predictions_keep_the_ids_as_written(tmp_path):
     frame = ame_sql.simulate(ROWS).assign(a=0, b=1).rename(columns={"x1": "x"})
     rule = ame_sql.policy_tree(frame, features=["x"], rewards=["a", "b"])
     assert list(rule.predict(path, id="code").index) == ["1.1", "1.10"]
+
+
+@pytest.mark.parametrize("blank", ["", '""'])
+def test_a_blank_among_whole_numbers_or_dates_is_missing(tmp_path, blank):
+    rows = ["1,2024-01-01,1,3", "1,2024-01-01,0,1", f"{blank},2024-01-02,1,9", f"2,{blank},0,9"]
+    (path := tmp_path / "s.csv").write_text("\n".join(["size,day,treated,outcome", *rows]))
+    result = ame_sql.exact(path, covariates="all", missing="drop")
+    assert list(result.units().status) == ["matched", "matched", "missing", "missing"]

@@ -128,11 +128,10 @@ class Contrast:
         if (room := control**2 - critical**2 * v0) > 0 and row["lift"] is not None:
             spread = treated**2 * v0 + room * v1 - crossed + (critical * v01) ** 2
             margin = critical * math.sqrt(max(0.0, spread))
-            row["lift_low"], row["lift_high"] = (
+            low, row["lift_high"] = (
                 (treated * control - critical**2 * v01 + m) / room - 1 for m in (-margin, margin)
             )
-            if outcome.type != "continuous":  # a share cannot fall by more than all of it
-                row["lift_low"] = max(row["lift_low"], -1.0)
+            row["lift_low"] = low if outcome.type == "continuous" else max(low, -1.0)
         if outcome.type != "continuous" and min(control, treated) > 1e-12:
             ratio = row["risk_ratio"] = treated / control
             spread = v0 / control**2 + v1 / treated**2 - 2 * v01 / (treated * control)

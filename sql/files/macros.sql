@@ -41,12 +41,13 @@ CAST(try_strptime(translate({{ x }}, '.-', '//'), {% if order == "day_first" %}'
 {%- endmacro %}
 
 {# A tidy cell as the value it means. Every cell's shape has been checked against its column's
-   type, so the only casts that fail are those of markers such as NA, which become NULL. #}
+   type, so the only casts that fail are those of markers such as NA, which become NULL.
+   `nullif` keeps DuckDB from moving the cast into its CSV reader, where a blank would fail. #}
 {% macro value(x, meaning) %}
 {% if meaning.type == "text" %}nullif({{ x }}, '')
 {%- elif meaning.type == "boolean" %}CASE WHEN {{ is_yes(x) }} THEN TRUE WHEN {{ is_no(x) }} THEN FALSE END
 {%- elif meaning.type == "double" %}nullif({{ number(x, meaning.decimal) }}, CAST('NaN' AS double))
 {%- elif meaning.order %}{{ local_date(x, meaning.order) }}
-{%- else %}TRY_CAST({{ x }} AS {{ meaning.type|name }})
+{%- else %}TRY_CAST(nullif({{ x }}, '') AS {{ meaning.type|name }})
 {%- endif %}
 {% endmacro %}
