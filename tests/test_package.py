@@ -10,6 +10,7 @@ import pytest
 
 import ame_sql
 from tests.support import DATA, ROOT, check_invariants, read
+from tests.test_audit_sql import assert_repeats
 
 # What 0.2.0 gives for the results in data/format_1.
 UNADJUSTED_BY_PLAN = {
@@ -62,13 +63,15 @@ def test_help_needs_no_heavy_library():
     assert not loaded & {"duckdb", "numpy", "pandas", "scipy", "sklearn", "sqlalchemy", "numba"}
 
 
-def restore(engine, name):
-    """Make the tables old_* as format 1 stored them. These files are never regenerated."""
-    stored = json.loads((DATA / "format_1" / f"{name}.json").read_text())
+def restore(engine, name, version=1):
+    """Make the tables old_* as that format stored them. These files are never regenerated."""
+    stored = json.loads((DATA / f"format_{version}" / f"{name}.json").read_text())
     for table, content in stored["tables"].items():
         columns = ", ".join(f'"{name}" {type}' for name, type in content["columns"].items())
         rows = ", ".join(f"({', '.join(map(literal, row))})" for row in content["rows"])
-        engine.sql(f"CREATE TABLE old_{table} ({columns}); INSERT INTO old_{table} VALUES {rows}")
+        engine.sql(f"CREATE TABLE old_{table} ({columns})")
+        if rows:
+            engine.sql(f"INSERT INTO old_{table} VALUES {rows}")
     return stored
 
 
@@ -122,3 +125,20 @@ def test_a_rule_in_format_1_opens_whole(engine, method):
 
 def literal(value):
     return "NULL" if value is None else "'" + str(value).replace("'", "''") + "'"
+
+
+@pytest.mark.parametrize("method", ["flame", "nearest", "aipw", "event_study"])
+def test_a_result_in_format_2_opens_whole(engine, method):
+    stored = restore(engine, method, version=2)
+    engine.put("data", read()[:200])
+
+    is_match = method in ("flame", "nearest")
+    result = ame_sql.load("old", db=engine.db, source="data" if is_match else None)
+    assert result.run().format_version[0] == 2
+    assert list(result.effects().estimate) == stored["estimates"]
+    assert "95% interval" in str(result)
+    if is_match:
+        assert len(result.matched_data()) == (result.units().status == "matched").sum()
+        assert result.effects(by="plan").n_treated.sum() == result.effects().n_treated.sum()
+    if method == "flame":
+        assert_repeats(engine, result, result.sql("data"))
