@@ -61,7 +61,7 @@ def test_sql_predicts_what_the_model_does_for_every_kind_of_term(engine, monkeyp
         seen = sample[np.argsort(sample.y)[:150]]  # so that other rows fall outside its ranges
         terms, parts = main_terms(book.covariates, seen), list(factors(book.covariates, seen))
         terms += [t.shaped(random.normal(size=t.size), seen, 1) for t in terms if t.is_random]
-        terms += parts + [a.times(b) for a, b in combinations(parts, 2) if a.places != b.places]
+        terms += parts + [a.times(b) for a, b in combinations(parts, 2) if a.ordinals != b.ordinals]
         terms.append(parts[0].times(parts[2]).times(parts[3]).times(parts[-1]))
         kinds.update(map(kind, terms))
         model = Model(0.5, {term: random.normal(size=term.size) for term in terms})

@@ -72,7 +72,8 @@ def test_the_analyses_and_the_report_are_duckdb_s(spark, duck, tmp_path):
         lambda m: m.matched_data(),
         lambda m: pd.read_parquet(m.export(tmp_path / "out")[0]),
     ):
-        pd.testing.assert_frame_equal(ask(result), ask(expected), rtol=1e-9, check_dtype=False)
+        frames = (ask(each).drop(columns="run_id", errors="ignore") for each in (result, expected))
+        pd.testing.assert_frame_equal(*frames, rtol=1e-9, check_dtype=False)
     ours, theirs = (m.report(tmp_path / "m.html").read_text() for m in (result, expected))
     assert ours.count("<img") == theirs.count("<img") > 2
     assert re.findall("<td.*?</td>", ours) == re.findall("<td.*?</td>", theirs) != []

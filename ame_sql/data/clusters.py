@@ -206,5 +206,5 @@ def _spreads(
         if most:
             rows = nested(db.sql("data/first_rows", rows=rows, treatment=treatment, most=most))
         found = db.records("data/clusters", rows=rows, treatment=treatment, columns=batch)
-        for place, column in enumerate(batch):
-            yield _Spread(column, [row for row in found if row["place"] == place])
+        for ordinal, column in enumerate(batch):
+            yield _Spread(column, [row for row in found if row["ordinal"] == ordinal])

@@ -26,7 +26,7 @@ class Covariate:
     has_gaps: bool  # does code 0 occur?
     agreement: float  # the chance that two random rows agree on it
     bins: Bins | None = None
-    place: int = 0  # in the codebook; a binned covariate's raw values are in column r<place>
+    ordinal: int = 0  # in the codebook; a binned covariate's raw values are in column r<place>
     word: int = 0
     shift: int = 0
 
@@ -129,7 +129,7 @@ class Codebook:
         for index, covariate in enumerate(covariates):
             if shift + covariate.bits > WORD_BITS:
                 word, shift = word + 1, 0
-            packed.append(replace(covariate, place=index, word=word, shift=shift))
+            packed.append(replace(covariate, ordinal=index, word=word, shift=shift))
             shift += covariate.bits
         return cls(packed)
 

@@ -83,7 +83,7 @@ class Tally:
             for team in _teams(db, rows, categories)
         ]
         self._table = db.create("data/levels", categories=categories, teams=teams)
-        self._sizes = {row["place"]: row for row in db.records("data/sizes", levels=self._table)}
+        self._sizes = {row["ordinal"]: row for row in db.records("data/sizes", levels=self._table)}
         self._fetched: dict[int, list[Level]] = {}
 
     @property
@@ -99,7 +99,7 @@ class Tally:
     def examples(self, column: Column, most: int = 6) -> list[Label]:
         """Its most common values."""
         index = self._indices[column]
-        found = self._db.records("data/examples", levels=self._table, place=index, most=most)
+        found = self._db.records("data/examples", levels=self._table, ordinal=index, most=most)
         return [label_of(Category(column), row["text"]) for row in found]
 
     def levels(self, column: Column) -> list[Level]:
@@ -111,9 +111,9 @@ class Tally:
     def _fetch(self) -> None:
         self._fetched = defaultdict(list)
         for row in self._db.records("data/dictionary", levels=self._table):
-            label = label_of(self._categories[row["place"]], row["text"])
+            label = label_of(self._categories[row["ordinal"]], row["text"])
             if label is not None:
-                self._fetched[row["place"]].append(Level(row["text"], label, row["n_rows"]))
+                self._fetched[row["ordinal"]].append(Level(row["text"], label, row["n_rows"]))
         for index, levels in self._fetched.items():
             category = self._categories[index]
             is_number = category.bins or category.column.is_number

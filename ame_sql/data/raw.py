@@ -23,7 +23,7 @@ from ame_sql.db.values import Column, Name, Record, Sql, Table
 from ame_sql.errors import InputError, listing, suggestion
 from ame_sql.settings.common import check_outcomes, missing_notes
 from ame_sql.settings.policy import Aipw
-from ame_sql.sources.source import Source, places_of
+from ame_sql.sources.source import Source, ordinals_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -210,7 +210,7 @@ def with_bins(db: Database, rows: Sql, features: Sequence[RawColumn], bins: Any)
         bins = {feature.name: bins for feature in many}
     binned, names = list(features), [feature.name for feature in features]
     for name, asked in (bins or {}).items():
-        if not (found := places_of(name, names)):
+        if not (found := ordinals_of(name, names)):
             raise InputError(f"bins: {name!r} is not a feature. {suggestion(name, names)}")
         feature = features[found[0]]
         if feature.is_category:

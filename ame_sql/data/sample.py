@@ -97,10 +97,12 @@ class Sample(Values):
         if self.clusters is None:
             return frozenset()
         _, first, index = np.unique(self.clusters, return_index=True, return_inverse=True)
-        columns = {place: self.raw.get(place, codes) for place, codes in enumerate(self.codes)}
+        columns = {
+            ordinal: self.raw.get(ordinal, codes) for ordinal, codes in enumerate(self.codes)
+        }
         return frozenset(
-            place
-            for place, values in columns.items()
+            ordinal
+            for ordinal, values in columns.items()
             if len(first) < len(self)
             and np.array_equal(values, values[first][index], equal_nan=True)
         )
@@ -135,7 +137,7 @@ def unpack(found: Mapping[str, NDArray[Any]], book: Codebook) -> Sample:
     """From fetched columns: treated, y, and the keys and raw values."""
     return Sample(
         np.array([c.codes_in(found[f"k{c.word}"]) for c in book], dtype=np.int32),
-        {c.place: found[f"r{c.place}"] for c in book.binned},
+        {c.ordinal: found[f"r{c.ordinal}"] for c in book.binned},
         found["treated"] == 1,
         found["y"],
         [covariate.labels for covariate in book],
@@ -171,7 +173,7 @@ def upload(db: Database, batches: Iterable[Arrays]) -> Table:
 
 
 def in_batches(db: Database, units: Units, width: int) -> Iterator[tuple[Arrays, Sample]]:
-    """Every usable, numbered unit, with its `place` and `draw`, in batches that stay small at
+    """Every usable, numbered unit, with its `ordinal` and `draw`, in batches that stay small at
     `width` columns."""
     count = 1 + sum(units.usable) * max(width, len(units.book.names)) // _BATCH_CELLS
     table = db.create("data/batch", units=units, count=count)

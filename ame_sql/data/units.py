@@ -88,10 +88,10 @@ class Units:
     book: Codebook
     outcome: Outcome | None
     required: Sequence[Covariate]  # a unit that lacks one of these is not usable
-    census: Record
+    counts: Record
     holdout_cuts: Arms | None = None  # usable units whose draw is at most this are the holdout
     held_out: Arms = Arms(0, 0)  # noqa: RUF009
-    place: str = ""  # once numbered, a column of whole numbers in the order of the ids
+    ordinal: str = ""  # once numbered, a column of whole numbers in the order of the ids
     further: Sequence[Outcome] = ()  # the outcomes after the first
 
     @property
@@ -101,11 +101,11 @@ class Units:
     @property
     def eligible(self) -> Arms:
         """The rows of each arm outside the holdout, usable or not."""
-        return Arms(self.census["all_control"], self.census["all_treated"]).less(self.held_out)
+        return Arms(self.counts["all_control"], self.counts["all_treated"]).less(self.held_out)
 
     @property
     def usable(self) -> Arms:
-        return Arms(self.census["n_control"], self.census["n_treated"])
+        return Arms(self.counts["n_control"], self.counts["n_treated"])
 
 
 def read_units(source: Source, roles: Roles, stored: Codebook | None = None) -> Units:
@@ -189,7 +189,7 @@ def encode_units(
     counts = db.record("data/counts", units=units, measures=measures, limit=limits.MAGNITUDE)
 
     for covariate in book.binned:
-        limits.check_magnitude(covariate.name, counts[f"r{covariate.place}_largest"])
+        limits.check_magnitude(covariate.name, counts[f"r{covariate.ordinal}_largest"])
     for role, column in measures.items():
         limits.check_magnitude(column.name, counts.pop(f"{role}_largest"))
     if outcome:
@@ -222,25 +222,25 @@ def encode_units(
 
     if outcome and not outcome.classes:
         outcome = measured(outcome)
-    return replace(units, outcome=outcome, census=counts, further=list(map(measured, further)))
+    return replace(units, outcome=outcome, counts=counts, further=list(map(measured, further)))
 
 
 def numbered(db: Database, units: Units) -> Units:
-    """Give each unit a `place` below 2^32, which Python can hold in the id's stead."""
+    """Give each unit a `ordinal` below 2^32, which Python can hold in the id's stead."""
     assert units.columns.id
-    if units.place:
+    if units.ordinal:
         return units
     if units.columns.id.kind == "integer" and db.record("data/small_ids", units=units)["fit"]:
-        return replace(units, place="unit_id")
+        return replace(units, ordinal="unit_id")
     table = db.create("data/numbered", units=units)
     db.discard(units.table)
-    return replace(units, table=table, place="place")
+    return replace(units, table=table, ordinal="ordinal")
 
 
 def fingerprint(db: Database, units: Units) -> str:
     """Changes when any id, treatment, outcome or covariate does, and not with the row order."""
-    largest = [units.census["y_largest"]]
-    largest += [units.census[f"r{covariate.place}_largest"] for covariate in units.book.binned]
+    largest = [units.counts["y_largest"]]
+    largest += [units.counts[f"r{covariate.ordinal}_largest"] for covariate in units.book.binned]
     scales = [math.ldexp(1.0, min(52 - math.frexp(value or 1.0)[1], 1000)) for value in largest]
     total = db.record("data/fingerprint", units=units, scales=scales)["total"]
     classes = units.outcome.classes if units.outcome else ()

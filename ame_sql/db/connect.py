@@ -88,7 +88,7 @@ def locally(db: Any) -> Any:
     return Local(db if isinstance(db, sa.Engine) else url_of(db))
 
 
-def home_of(db: Any) -> Any:
+def storage_of(db: Any) -> Any:
     """The located `db` of a stored result. Only compute="local" stores one on other engines."""
     target = lasting(db)
     return target if _backend(target) in (None, "sc", *_POSTGRES) else locally(target)

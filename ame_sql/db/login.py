@@ -13,7 +13,7 @@ from ame_sql.errors import DatabaseError, InputError
 
 _KEY = "|".join(option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults())
 _HOST = r"(\[[\w:.%]+\]|[\w.%-]*)(:\d*)?"
-_PLACE = re.compile(rf"{_HOST}(,{_HOST})*(/[^?]*)?")
+_LOCATION = re.compile(rf"{_HOST}(,{_HOST})*(/[^?]*)?")
 _BAD_URL = (
     "db is not a URL of the form postgresql://user@host:port/db, with only libpq's parameters "
     "after a ?."
@@ -42,15 +42,15 @@ def _parameters(url: str) -> dict[str, Any]:
     if (backend := scheme.partition("+")[0]) not in ("postgresql", "postgres"):
         raise InputError(f"db must be DuckDB, Postgres or Spark (sc://); got {backend!r}. {_LOCAL}")
     address, *query = re.split(rf"[?&]({_KEY})=", rest)
-    login, _, place = address.rpartition("@")
-    if not _PLACE.fullmatch(place):
+    login, _, location = address.rpartition("@")
+    if not _LOCATION.fullmatch(location):
         raise InputError(_BAD_URL)
     user, _, password = login.partition(":")
     given = {"user": user, "password": password} | dict(zip(query[::2], query[1::2], strict=True))
     defaults = {"fallback_application_name": "ame_sql"}
     if "PGCONNECT_TIMEOUT" not in os.environ:
         defaults["connect_timeout"] = "10"
-    located = conninfo_to_dict(f"postgresql://{place.replace(' ', '%20')}")
+    located = conninfo_to_dict(f"postgresql://{location.replace(' ', '%20')}")
     return defaults | located | {key: unquote(value) for key, value in given.items() if value}
 
 

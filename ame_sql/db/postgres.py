@@ -180,8 +180,8 @@ class Postgres(Remote):
         self._before_work = before_work
         self._is_on_pool = False  # is work_mem that of the pool's statements?
         self._held: set[Name] = set()
-        self._can_create = False  # in `_home`
-        self._home: tuple[str, ...] = ()  # the schema of `into`
+        self._can_create = False  # in `_into_schema`
+        self._into_schema: tuple[str, ...] = ()  # the schema of `into`
         self._schema: tuple[str, ...] | None = None
         self._spare: dict[str, list[Table]] = defaultdict(list)
         self._readable: dict[Name, list[str]] = {}  # where the role may read only some columns
@@ -264,10 +264,10 @@ class Postgres(Remote):
         if isinstance(relation, Name):
             used = self.records("engine.inputs", name=relation)
         else:
-            place = self.record("engine.place", schema=None)
-            if place["is_read_only"]:
+            privileges = self.record("engine.privileges", schema=None)
+            if privileges["is_read_only"]:
                 return Inputs(is_complete=False)
-            view = self._new_table("inputs", temporary=place["can_temp"])
+            view = self._new_table("inputs", temporary=privileges["can_temp"])
             with self.connection.transaction(force_rollback=True):
                 self.execute("engine.probe", view=view, relation=relation)
                 used = self.records("engine.inputs", name=view)
@@ -279,12 +279,14 @@ class Postgres(Remote):
         )
 
     def claim(self, name: Name) -> Name:
-        place = self.record("engine.place", schema=name.schema[-1] if name.schema else None)
-        if place["schema"] is None or name.schema[:-1] not in ((), (place["database"],)):
+        privileges = self.record(
+            "engine.privileges", schema=name.schema[-1] if name.schema else None
+        )
+        if privileges["schema"] is None or name.schema[:-1] not in ((), (privileges["database"],)):
             raise InputError(f"Cannot store {name}: there is no such schema. Create it first.")
-        _check_not_read_only(place)
-        name, self._home = Name(name.name, (place["schema"],)), (place["schema"],)
-        self._can_create = place["can_create"]
+        _check_not_read_only(privileges)
+        name, self._into_schema = Name(name.name, (privileges["schema"],)), (privileges["schema"],)
+        self._can_create = privileges["can_create"]
         key = int.from_bytes(hashlib.sha256(f"ame_sql {name}".encode()).digest()[:7])
         if not self.record("engine.try_lock", key=key)["is_locked"]:
             raise DatabaseError(f"Another run is writing {name}. Wait for it, or change into.")
@@ -292,7 +294,9 @@ class Postgres(Remote):
 
     def check_writable(self, name: Name, found: Record | None) -> None:
         if not found and not self._can_create:
-            raise self._lacking(f"USAGE, CREATE ON SCHEMA {Name(self._home[0])}", f"store {name}")
+            raise self._lacking(
+                f"USAGE, CREATE ON SCHEMA {Name(self._into_schema[0])}", f"store {name}"
+            )
         if found and not found["can_write"]:
             raise self._lacking(f"INSERT, DELETE ON {name}", f"replace {name}")
         if found and found["hides_rows"]:
@@ -390,15 +394,15 @@ class Postgres(Remote):
         self.execute("engine.refill", name=name, select=select, columns=new)
 
     def check_temporary_tables(self) -> None:
-        place = self.record("engine.place", schema=None)
-        if place["backend"] != self.connection.info.backend_pid:
+        privileges = self.record("engine.privileges", schema=None)
+        if privileges["backend"] != self.connection.info.backend_pid:
             raise InputError(
                 "This connection goes through a pooler such as PgBouncer, where a result cannot "
                 "live in temporary tables. Store it with into."
             )
-        _check_not_read_only(place)
-        if not place["can_temp"]:
-            grant = f"TEMPORARY ON DATABASE {Name(place['database'])}"
+        _check_not_read_only(privileges)
+        if not privileges["can_temp"]:
+            grant = f"TEMPORARY ON DATABASE {Name(privileges['database'])}"
             raise self._lacking(grant, "run without into")
 
     def ingest(self, select: Sql) -> Table:
@@ -537,16 +541,18 @@ class Postgres(Remote):
     def _scratch_schema(self) -> tuple[str, ...]:
         if self._schema is None:
             wanted = self._limits.scratch_schema
-            place = self.record("engine.place", schema=wanted or next(iter(self._home), None))
-            _check_not_read_only(place)
-            if wanted and place["schema"] is None:
+            privileges = self.record(
+                "engine.privileges", schema=wanted or next(iter(self._into_schema), None)
+            )
+            _check_not_read_only(privileges)
+            if wanted and privileges["schema"] is None:
                 raise InputError(f"scratch_schema {wanted!r} does not exist. Create it first.")
-            if not place["can_create"] and (wanted or not place["can_temp"]):
-                grant = f"TEMPORARY ON DATABASE {Name(place['database'])}"
+            if not privileges["can_create"] and (wanted or not privileges["can_temp"]):
+                grant = f"TEMPORARY ON DATABASE {Name(privileges['database'])}"
                 if wanted:
                     grant = f"USAGE, CREATE ON SCHEMA {Name(wanted)}"
                 raise self._lacking(grant, "make scratch tables")
-            self._schema = (place["schema"],) if place["can_create"] else ()
+            self._schema = (privileges["schema"],) if privileges["can_create"] else ()
         return self._schema
 
     def _lacking(self, grant: str, purpose: str) -> DatabaseError:
@@ -629,8 +635,8 @@ def _storage(name: Name) -> Table:
     return Table(f"{name.name}_all", name.schema)
 
 
-def _check_not_read_only(place: Record) -> None:
-    if place["is_read_only"]:
+def _check_not_read_only(privileges: Record) -> None:
+    if privileges["is_read_only"]:
         raise InputError(
             "The connection is read-only, so no table can be made there. Connect to a primary "
             "server, without default_transaction_read_only. Or match with compute='local' and "

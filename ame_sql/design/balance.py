@@ -79,7 +79,7 @@ class Sums:
                 codes = covariate.codes_in(found["value"][rows], chunk.shift)
                 size = len(covariate.labels) + 1
                 sums = np.array([np.bincount(codes, column, size) for column in columns[:, rows]])
-                arms[arm][covariate.place] = LevelSums(*np.split(sums[:9], 3), *sums[9:])
+                arms[arm][covariate.ordinal] = LevelSums(*np.split(sums[:9], 3), *sums[9:])
         return cls(book, arms, Arms(*map(round, counts.tolist())), mean)
 
     def weight_factors(self, estimand: str) -> list[tuple[float, float]]:
@@ -100,7 +100,7 @@ class Sums:
             row
             for covariate in self.book
             for row in _rows(
-                [arm[covariate.place] for arm in self.arms], covariate, TARGETS[estimand]
+                [arm[covariate.ordinal] for arm in self.arms], covariate, TARGETS[estimand]
             )
         ]
 
@@ -109,7 +109,7 @@ class Sums:
         return [
             c.name
             for c in self.book
-            if not np.all([arm[c.place].everyone[0, 1:] for arm in self.arms], axis=0).any()
+            if not np.all([arm[c.ordinal].everyone[0, 1:] for arm in self.arms], axis=0).any()
         ]
 
 

@@ -74,7 +74,7 @@ class Profile:
 
     variable: Variable
     table: Table
-    place: int
+    ordinal: int
     sums: Floats  # [arm, matched, one of _SUMS, level]
 
     def counted(self, arm: int, matched: Sequence[int] = (0, 1)) -> Floats:
@@ -103,13 +103,13 @@ class Profile:
 
 def profiles(db: Database, units: Name, variables: Sequence[Variable]) -> Iterator[Profile]:
     table = gather(db, units, variables)
-    for place, variable in enumerate(variables):
-        found = db.arrays("inference/moments", table=table, place=place, variable=variable)
+    for ordinal, variable in enumerate(variables):
+        found = db.arrays("inference/moments", table=table, ordinal=ordinal, variable=variable)
         levels = 1 if variable.labels is None else len(variable.labels)
         sums = np.zeros((2, 2, len(_SUMS), levels + 1))
         for at, name in enumerate(_SUMS):
             sums[found["arm"], found["matched"], at, found["level"]] = found[name]
-        yield Profile(variable, table, place, sums)
+        yield Profile(variable, table, ordinal, sums)
 
 
 def balance_rows(
@@ -146,7 +146,7 @@ def _ecdf(db: Database, profile: Profile) -> Record:
     found = db.record(
         "inference/ecdf",
         table=profile.table,
-        place=profile.place,
+        ordinal=profile.ordinal,
         steps=steps,
         centre=whole.mean + profile.variable.origin,
         width=math.sqrt(whole.variance or 1) / _BUCKETS_IN_AN_SD,

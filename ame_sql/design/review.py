@@ -89,7 +89,7 @@ class Review:
 
     @cached_property
     def inexact(self) -> frozenset[int]:
-        return frozenset(c.place for c in self.spec.book if c.name in self.spec.inexact)
+        return frozenset(c.ordinal for c in self.spec.book if c.name in self.spec.inexact)
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -122,7 +122,7 @@ class Review:
         """The inexact categories of many levels, and any measure that tells the arms apart as a
         code would."""
         shown = self._arms[0].shown if self._arms else frozenset()
-        random = (term for term in self.terms if term.is_random and term.places <= self.inexact)
+        random = (term for term in self.terms if term.is_random and term.ordinals <= self.inexact)
         return [term for term in random if isinstance(term.cells[0], Cells) or term in shown]
 
     def share_terms(self) -> Iterator[Term]:
@@ -157,9 +157,11 @@ class Review:
             return []
         strongest = self._by_strength()
         counted = {strongest[0], *relevant()}
-        places = [place for place in strongest if place in counted]
+        ordinals = [ordinal for ordinal in strongest if ordinal in counted]
         terms = [
-            t for t in (*self.terms, *self.products) if t.places <= {*places} and not t.is_random
+            t
+            for t in (*self.terms, *self.products)
+            if t.ordinals <= {*ordinals} and not t.is_random
         ]
         logits = np.empty(len(self.sample))
         half = self._half()
@@ -169,7 +171,7 @@ class Review:
             fit = fit_logistic(Matrix(terms, self.sample[seen]), self.weights[seen])
             logits[held] = fit.model.predict(self.sample[held])
         is_apart = self._support(logits) < _LEAST_SUPPORT
-        return [self.spec.book.covariates[place].name for place in places[:3]] * is_apart
+        return [self.spec.book.covariates[ordinal].name for ordinal in ordinals[:3]] * is_apart
 
     @cached_property
     def _arms(self) -> tuple[Fit, list[Term]] | None:
@@ -195,10 +197,10 @@ class Review:
         signed /= np.take(self.sample.sizes, self.sample.treated.astype(int))
         for term, table in model.coefficients.items():
             gap = signed @ replace(model, coefficients={term: table}).predict(self.sample)
-            for place in term.places & self.inexact:
-                gaps[place] += gap
-        notable = (place for place in gaps if gaps[place] >= max(gaps.values()) / 50)
-        return sorted(notable, key=lambda place: -round(gaps[place], 9))
+            for ordinal in term.ordinals & self.inexact:
+                gaps[ordinal] += gap
+        notable = (ordinal for ordinal in gaps if gaps[ordinal] >= max(gaps.values()) / 50)
+        return sorted(notable, key=lambda ordinal: -round(gaps[ordinal], 9))
 
     def _support(self, logits: Floats) -> float:
         """The share of the estimand's units whose log odds the other arm reaches."""

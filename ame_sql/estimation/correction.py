@@ -121,7 +121,7 @@ class Correction:
 
     def matters(self, term: Term) -> bool:
         """Might an outcome depend on this many-level covariate or product?"""
-        return any(term.places in fit.significant(0.01) for fit in self._every_fit())
+        return any(term.ordinals in fit.significant(0.01) for fit in self._every_fit())
 
     def cost(
         self, column: int, arm: int, subgroup: int, a: float, b: float, share: float, lone: float

@@ -184,12 +184,14 @@ def estimate(
             return Estimate(outcomes, {}, withheld=_NO_OVERLAP.format(listing(apart)))
 
     columns = [(each, at) for each in outcomes for at in range(len(each.classes) or 1)]
-    places = range(len(columns))
+    ordinals = range(len(columns))
     values: Record = {
         "design": design,
-        "columns": places,
+        "columns": ordinals,
         "series": range(len(columns) * (2 if correction else 1)),
-        "formulas": [[m.formula(book) for m in correction.models(c)] for c in places if correction],
+        "formulas": [
+            [m.formula(book) for m in correction.models(c)] for c in ordinals if correction
+        ],
     }
     groups = db.create(
         "estimation/groups",
@@ -208,7 +210,7 @@ def estimate(
     for subgroup in sorted(after):
         own = after[subgroup], before[subgroup]
         sums = _Sums(*own, columns, correction, clusters, subgroup, 0 if like else subgroup)
-        found = [sums.contrast(name, column, eligible) for column in places for name in estimands]
+        found = [sums.contrast(name, column, eligible) for column in ordinals for name in estimands]
         contrasts[subgroup] = sorted(filter(None, found), key=lambda c: estimands.index(c.estimand))
     return Estimate(outcomes, contrasts, groups, correction)
 
@@ -287,7 +289,7 @@ class _Sums:
     def contrast(
         self, estimand: str, column: int, eligible: Sequence[int] | None
     ) -> Contrast | None:
-        targets, arms, (outcome, place) = TARGETS[estimand], (0, 1), self.columns[column]
+        targets, arms, (outcome, ordinal) = TARGETS[estimand], (0, 1), self.columns[column]
         if not (count := sum(targets[arm] * int(self.after[arm]["n_matched"]) for arm in arms)):
             return None
         size = sum(targets[arm] * self.after[arm]["size"] for arm in arms)
@@ -305,7 +307,7 @@ class _Sums:
         return Contrast(
             estimand=estimand,
             outcome=outcome,
-            outcome_class=outcome.classes[place] if outcome.classes else None,
+            outcome_class=outcome.classes[ordinal] if outcome.classes else None,
             corrected=means,
             plain=plain,
             raw=[arm.get(f"mean{column}") for arm in before],

@@ -42,7 +42,7 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
     assert columns.id
     described = describe(db, rows, columns.covariates, columns.categorical, levels=limits.LEVELS)
     features, n_arms = [feature.as_measure() for feature in described], len(units.arms)
-    covariates = [_covariate(place, feature) for place, feature in enumerate(features)]
+    covariates = [_covariate(ordinal, feature) for ordinal, feature in enumerate(features)]
     has_own = settings.propensity_model is not None or settings.outcome_model is not None
     width = count_features(features, "covariates") if has_own else len(features)
     most = min(SAMPLE_UNITS, _SAMPLE_NUMBERS // width) // n_arms
@@ -56,7 +56,7 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
     shares = []
     for term in main_terms(covariates, sample) if fits_outcomes else ():
         if term.is_random:
-            shares += _shares(db, rows, features[term.cells[0].place], term, sample)
+            shares += _shares(db, rows, features[term.cells[0].ordinal], term, sample)
     learner = _Learner(settings, covariates, shares, Features.of_raw(features, sample))
 
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
@@ -79,9 +79,9 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
     return fitted, notes
 
 
-def _covariate(place: int, feature: RawColumn) -> Covariate:
+def _covariate(ordinal: int, feature: RawColumn) -> Covariate:
     bins = None if feature.is_category else Bins([], feature.column.is_time, 0)
-    return Covariate(feature.name, feature.values or [1], feature.has_nulls, 1.0, bins, place)
+    return Covariate(feature.name, feature.values or [1], feature.has_nulls, 1.0, bins, ordinal)
 
 
 def _sample(features: Sequence[RawColumn], found: Arrays) -> Sample:
@@ -97,7 +97,9 @@ def _shares(db: Database, rows: Sql, feature: RawColumn, term: Term, sample: Sam
     its level that the other folds do not, and a model without that would stay confounded.
     """
     found = download(db, "aipw/levels", rows=rows, feature=feature)
-    levels = replace(term.cells[0], place=0).of(Values.of([found["level"]], [feature.is_category]))
+    levels = replace(term.cells[0], ordinal=0).of(
+        Values.of([found["level"]], [feature.is_category])
+    )
     counts = np.zeros((found["arm"].max() + 1, term.size))
     np.add.at(counts, (found["arm"], levels), found["n"])
     total = counts.sum(axis=0)

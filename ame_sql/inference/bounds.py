@@ -71,9 +71,9 @@ def aligned_rank(sets: Sets, sign: int, method: str | None) -> Bound:
     if method == "exact":
         raise InputError("method: a continuous outcome has 'exact' bounds only in pairs.")
     cells = sets.cells()
-    place = np.unique(np.rint(cells.outcome / sets.resolution), return_inverse=True)[1]
-    tied = np.bincount(place, cells.units)
-    ranks = (np.cumsum(tied) - tied / 2)[place] / tied.sum()
+    ordinal = np.unique(np.rint(cells.outcome / sets.resolution), return_inverse=True)[1]
+    tied = np.bincount(ordinal, cells.units)
+    ranks = (np.cumsum(tied) - tied / 2)[ordinal] / tied.sum()
     scores = ranks - cells.in_group(ranks * cells.units) / cells.in_group(cells.units)
     return Bound("aligned_rank", "normal", _separable(cells, scores, sign))
 
@@ -156,7 +156,7 @@ class Margins:
         # Few distinct margins stand for many groups.
         base = int(units.max(initial=0)) + 1
         shapes = np.unique(units * base + treated, return_inverse=True)[1]
-        _, first, self._place = np.unique(
+        _, first, self._ordinal = np.unique(
             shapes * base + marked, return_index=True, return_inverse=True
         )
         self._n, self._a, self._m = (each[first].astype(float) for each in (units, marked, treated))
@@ -174,12 +174,12 @@ class Margins:
         variance[narrow] = np.sum(chances * (steps - above[:, None]) ** 2, axis=1)
         wide = ~narrow
         mean[wide], variance[wide] = _approximate(self._n[wide], self._a[wide], self._m[wide], odds)
-        return mean[self._place], variance[self._place]
+        return mean[self._ordinal], variance[self._ordinal]
 
     def distributions(self, odds: float) -> list[Floats]:
         """Each group's chances, from its least possible count upwards."""
         chances = self._chances(np.ones(len(self._n), dtype=bool), odds)
-        return [chances[place, : int(self._width[place]) + 1] for place in self._place]
+        return [chances[ordinal, : int(self._width[ordinal]) + 1] for ordinal in self._ordinal]
 
     def _chances(self, rows: np.ndarray, odds: float) -> Floats:
         n, a, m, least = (each[rows, None] for each in (self._n, self._a, self._m, self._least))
@@ -272,7 +272,7 @@ class SignedRanks:
     @cached_property
     def _doubled(self) -> Ints:
         found = self._db.arrays("inference/signed_ranks", listed=True, shift=0, **self._query)
-        return np.repeat(np.rint(2 * found["place"]).astype(int), found["n_pairs"])
+        return np.repeat(np.rint(2 * found["ordinal"]).astype(int), found["n_pairs"])
 
 
 def hodges_lehmann(ascending: Floats) -> float:
@@ -280,13 +280,13 @@ def hodges_lehmann(ascending: Floats) -> float:
     n = len(ascending)
     own, count = np.arange(n), n * (n + 1) // 2
 
-    def at_place(place: int) -> float:
+    def at_ordinal(ordinal: int) -> float:
         low, high = ascending[0], ascending[-1]
         for _ in range(64):
             middle = (low + high) / 2
             partners = np.searchsorted(ascending, 2 * middle - ascending, side="right")
-            is_past = np.maximum(partners - own, 0).sum() > place
+            is_past = np.maximum(partners - own, 0).sum() > ordinal
             low, high = (low, middle) if is_past else (middle, high)
         return float(high)
 
-    return float(np.mean([at_place(place) for place in {(count - 1) // 2, count // 2}]))
+    return float(np.mean([at_ordinal(ordinal) for ordinal in {(count - 1) // 2, count // 2}]))

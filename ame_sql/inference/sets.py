@@ -21,7 +21,7 @@ from ame_sql.db.values import Name, Record, Table
 from ame_sql.design.design import TARGETS, Design
 from ame_sql.errors import InputError, listing
 from ame_sql.estimation.effects import estimate
-from ame_sql.sources.source import places_of
+from ame_sql.sources.source import ordinals_of
 
 Ints = NDArray[np.int64]
 _NOTABLE_SHIFT = 0.5  # standard errors; a bias of this size doubles a test's false findings
@@ -190,7 +190,7 @@ class Sets:
         lead = "This uses the outcomes as they are."
         if adjusted:
             differing = dict.fromkeys(row["covariate"] for row in self.balance if row["smd_after"])
-            if not (left := [name for name in differing if not places_of(name, adjusted)]):
+            if not (left := [name for name in differing if not ordinals_of(name, adjusted)]):
                 return []
             lead = f"This does not adjust for {listing(left)}."
         return [

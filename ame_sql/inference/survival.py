@@ -123,7 +123,7 @@ def checked_events(variable: Variable, values: Floats) -> Floats:
             f"event: {variable.name!r} is missing for {missing:,} matched unit(s). "
             "Give 0 where no event was seen."
         )
-    distinct, place = np.unique(values, return_inverse=True)
+    distinct, ordinal = np.unique(values, return_inverse=True)
     labels = distinct.tolist()
     if variable.labels is not None:
         labels = [variable.labels[int(code) - 1] for code in labels]
@@ -133,7 +133,7 @@ def checked_events(variable: Variable, values: Floats) -> Floats:
             f"event: {variable.name!r} holds {listing(labels)}. Give a boolean, 0/1 or yes/no "
             "column that is true where the event was seen."
         )
-    return np.array(truths, dtype=float)[place]
+    return np.array(truths, dtype=float)[ordinal]
 
 
 # Kaplan-Meier curves, Cox models and log-rank tests of one binary treatment, on plain arrays.
@@ -254,10 +254,10 @@ def _from_the_end(values: Floats) -> Floats:
 def _curve(
     time: Floats, event: Floats, weight: Floats, interval: str, times: ArrayLike | None
 ) -> dict[str, Floats]:
-    steps, place = np.unique(np.r_[0.0, time], return_inverse=True)
+    steps, ordinal = np.unique(np.r_[0.0, time], return_inverse=True)
 
     def sums(values: Floats | None) -> Floats:
-        return np.bincount(place[1:], values, len(steps)).astype(float)
+        return np.bincount(ordinal[1:], values, len(steps)).astype(float)
 
     units, risk, squares = (_from_the_end(sums(each)) for each in (None, weight, weight**2))
     deaths = sums(weight * event)

@@ -231,9 +231,9 @@ class Extension:
         sizes = {n: int(size) for n, size in db.record("extension/sizes", rows=free).items()}
         if not all(sizes.values()):
             return None
-        census = self.units.census | sizes
+        counts = self.units.counts | sizes
         units = replace(
-            self.units, table=free, census=census, holdout_cuts=None, held_out=Arms(0, 0)
+            self.units, table=free, counts=counts, holdout_cuts=None, held_out=Arms(0, 0)
         )
         if not isinstance(settings, Distance):
             return replay(db, units, stored.rounds, stored.stop, settings)
@@ -282,7 +282,7 @@ def _shifted(samples: Sequence[Record], units: Units) -> Iterator[str]:
     for c in units.book:
         is_shifted = differ([c.codes_in(s[f"k{c.word}"]) for s in samples], len(c.labels) + 1)
         if c.bins:
-            a, b = (raw[~np.isnan(raw)] for raw in (s[f"r{c.place}"] for s in samples))
+            a, b = (raw[~np.isnan(raw)] for raw in (s[f"r{c.ordinal}"] for s in samples))
             if len(a) and len(b):
                 is_shifted |= abs(a.mean() - b.mean()) > least * np.append(a, b).std() > 0
         if is_shifted:

@@ -24,28 +24,28 @@ def recoded(formula: Formula, book: Codebook) -> Formula:
     if [(c.name, c.labels) for c in formula.book] == [(c.name, c.labels) for c in book]:
         return formula._replace(book=book)
     now = [book.covariates[book.names.index(then.name)] for then in formula.book]
-    codes = [np.maximum(old_codes(then, now[then.place]), 0) for then in formula.book]
+    codes = [np.maximum(old_codes(then, now[then.ordinal]), 0) for then in formula.book]
 
     def cells(of: Factor) -> Factor:
         if isinstance(of, Cells):
-            own = np.minimum(codes[of.place], len(of) - 1)
+            own = np.minimum(codes[of.ordinal], len(of) - 1)
             of = replace(of, merged=own if of.merged is None else of.merged[own])
         if isinstance(of, Steps) and of.divisor:
-            of = replace(of, divisor=of.divisor._replace(place=now[of.divisor.place].place))
-        return replace(of, place=now[of.place].place)
+            of = replace(of, divisor=of.divisor._replace(ordinal=now[of.divisor.ordinal].ordinal))
+        return replace(of, ordinal=now[of.ordinal].ordinal)
 
     def ramp(of: Ramp) -> Ramp:
-        by_code = None if of.by_code is None else of.by_code.take(codes[of.place], mode="clip")
-        return replace(of, place=now[of.place].place, by_code=by_code)
+        by_code = None if of.by_code is None else of.by_code.take(codes[of.ordinal], mode="clip")
+        return replace(of, ordinal=now[of.ordinal].ordinal, by_code=by_code)
 
     # A chunk's table is a sum over its covariates, which may no longer be neighbours.
     intercept, lookups = formula.intercept, []
     for chunk, table in formula.lookups:
         intercept += table[0]
         for c in chunk.covariates:
-            own = np.take(table, codes[c.place] << (c.shift - chunk.shift)) - table[0]
-            lookups.append((Chunk([now[c.place]]), own.tolist()))
-    curves = [curve._replace(place=now[curve.place].place) for curve in formula.curves]
+            own = np.take(table, codes[c.ordinal] << (c.shift - chunk.shift)) - table[0]
+            lookups.append((Chunk([now[c.ordinal]]), own.tolist()))
+    curves = [curve._replace(ordinal=now[curve.ordinal].ordinal) for curve in formula.curves]
     products = [
         (Term(tuple(map(cells, term.cells)), tuple(map(ramp, term.ramps))), table)
         for term, table in formula.products
@@ -56,10 +56,12 @@ def recoded(formula: Formula, book: Codebook) -> Formula:
 def as_formula(score: Score, book: Codebook) -> Formula:
     """A linear model, in the form that a run stores."""
     lookups = [(each.chunk, each.offsets) for each in score.lookups]
-    curves = [Curve(place, [(math.inf, 0.0, slope)]) for place, slope in score.slopes]
+    curves = [Curve(ordinal, [(math.inf, 0.0, slope)]) for ordinal, slope in score.slopes]
     products = [
         (
-            Term((Cells(c.place, len(slopes)),), (Ramp(c.place, -math.inf, math.inf, 0.0, 1.0),)),
+            Term(
+                (Cells(c.ordinal, len(slopes)),), (Ramp(c.ordinal, -math.inf, math.inf, 0.0, 1.0),)
+            ),
             slopes,
         )
         for chunk, _, slopes in score.lookups

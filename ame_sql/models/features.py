@@ -30,7 +30,7 @@ _MOST_EXACT_LEVELS = 200  # an exact column with more is left to the strata
 class Feature(NamedTuple):
     """A level's indicator or, with a `spread`, a measure: the standardised value in that bin."""
 
-    place: int  # the index of its covariate
+    ordinal: int  # the index of its covariate
     code: int  # 0 is NULL; a number that is not binned has the one code 1
     center: float = 0.0
     spread: float = 0.0
@@ -75,7 +75,7 @@ class Features:
             rarest = sorted(levels)[most][0]
             levels = [level for level in levels if level[0] < rarest]
         columns = [Feature(index, code) for _, index, code in levels]
-        for index, code, *_ in [column for column in columns if column.place in sample.raw]:
+        for index, code, *_ in [column for column in columns if column.ordinal in sample.raw]:
             values = sample.raw[index][sample.codes[index] == code]
             if np.ptp(values) > 0:
                 columns.append(Feature(index, code, float(values.mean()), float(values.std())))
@@ -104,7 +104,7 @@ class Features:
         for rows in (slice(start, start + step) for start in range(0, len(sample), step)):
             block = (sample.codes[indices, rows] == codes[:, None]).astype(float)
             for at, feature in slopes:
-                raw = np.nan_to_num(sample.raw[feature.place][rows])
+                raw = np.nan_to_num(sample.raw[feature.ordinal][rows])
                 if as_given:
                     block[at] = np.where(block[at], raw, feature.center)
                 else:
@@ -141,12 +141,12 @@ class Features:
             if spread:
                 slopes[index][code] = coefficient / spread
             offsets[index][code] += -center * coefficient / spread if spread else coefficient
-        plain = [chunk.covariates[0].place for chunk in book.chunks if chunk.is_constant]
+        plain = [chunk.covariates[0].ordinal for chunk in book.chunks if chunk.is_constant]
         intercept += sum(offsets[index][1] for index in plain)
         lookups = []
         for chunk in (chunk for chunk in book.chunks if not chunk.is_constant):
-            offset = np.sum([offsets[c.place][codes] for c, codes in chunk.codes()], axis=0)
-            slope = slopes[chunk.binned.place] if chunk.binned else np.zeros(0)
+            offset = np.sum([offsets[c.ordinal][codes] for c, codes in chunk.codes()], axis=0)
+            slope = slopes[chunk.binned.ordinal] if chunk.binned else np.zeros(0)
             if offset.any() or slope.any():
                 lookups.append(
                     Lookup(chunk, offset.tolist(), slope.tolist() if slope.any() else None)
@@ -194,7 +194,7 @@ class Terms:
         apart = []
         for name, feature in zip(self.names, self.features.columns, strict=True):
             if feature.spread:
-                raw = self.sample.raw[feature.place]
+                raw = self.sample.raw[feature.ordinal]
                 arms = [raw[(self.sample.treated == arm) & ~np.isnan(raw)] for arm in (0, 1)]
                 if all(map(len, arms)) and max(map(np.min, arms)) > min(map(np.max, arms)):
                     apart.append(name)
@@ -202,11 +202,11 @@ class Terms:
 
 
 def _contrasts(covariate: Covariate, units: Units, sample: Sample) -> Iterator[Feature]:
-    index = covariate.place
+    index = covariate.ordinal
     if covariate.is_number:
         values = sample.raw[index][~np.isnan(sample.raw[index])]
         center, spread = (values.mean(), values.std()) if len(values) else (0, 0)
-        yield Feature(index, 1, float(center), float(spread or units.census[f"r{index}_largest"]))
+        yield Feature(index, 1, float(center), float(spread or units.counts[f"r{index}_largest"]))
     for code in [*range(2, len(covariate.labels) + 1), *[0] * covariate.has_gaps]:
         yield Feature(index, code)
 

@@ -97,25 +97,28 @@ class _Flexible:
     ) -> Self:
         found, _ = fit_with_products(fit, terms, covariates, sample, np.ones(len(sample)))
         known = {p: np.sort(raw[~np.isnan(raw)]) for p, raw in sample.raw.items()}
-        known = {place: values for place, values in known.items() if len(values)}
+        known = {ordinal: values for ordinal, values in known.items() if len(values)}
         if found.residuals.any():
             shared = sample.cluster_level()
-            free = {place: values for place, values in known.items() if place not in shared}
+            free = {ordinal: values for ordinal, values in known.items() if ordinal not in shared}
             found = fit(Matrix(_with_learned_priors(_with_jumps(fit, found, free)), sample))
         model, curves = found.model, {}
         rest = dict(model.coefficients)
-        for place, values in known.items():
-            own = [t for t in rest if t.places == {place} and not t.cells]
+        for ordinal, values in known.items():
+            own = [t for t in rest if t.ordinals == {ordinal} and not t.cells]
             ends = [end for term in own for end in (term.ramps[0].low, term.ramps[0].high)]
             low, high = values[[0, -1]] + np.ptp(values) * np.array([-0.5, 0.5])
             knots = np.unique(np.clip([low, high, *ends], low, high))
-            curves[place] = knots, sum((rest.pop(t) * t.ramps[0].at(knots) for t in own), 0 * knots)
+            curves[ordinal] = (
+                knots,
+                sum((rest.pop(t) * t.ramps[0].at(knots) for t in own), 0 * knots),
+            )
         return cls(curves, Model(model.intercept, rest))
 
     def predict(self, rows: Sample) -> Floats:
         total = self.rest.predict(rows)
-        for place, curve in self.curves.items():
-            total += np.where(rows.codes[place], np.interp(rows.raw[place], *curve), 0)
+        for ordinal, curve in self.curves.items():
+            total += np.where(rows.codes[ordinal], np.interp(rows.raw[ordinal], *curve), 0)
         return total
 
 
@@ -123,16 +126,16 @@ def _with_jumps(fit: Callable[[Matrix], Fit], found: Fit, known: dict[int, Float
     """Cut measures where the residuals jump, as at a threshold in a business rule: by themselves,
     and within the products that they are part of. `known` has each one's values, ascending."""
     sample, sliced = found.system.matrix.sample, {}
-    for place, values in known.items():
+    for ordinal, values in known.items():
         cuts = np.unique(values[np.arange(_SLICES) * len(values) // _SLICES])[1:]
         if len(cuts) > _WINDOWS[0]:
-            sliced[place] = cuts, Steps(place, cuts.tolist()).of(sample)
+            sliced[ordinal] = cuts, Steps(ordinal, cuts.tolist()).of(sample)
     for _ in range(_JUMP_ROUNDS):
         terms, has_changed = found.system.matrix.terms, False
-        for place, (cuts, slices) in sliced.items():
-            for at, rest, old in list(_contexts(terms, place)):
+        for ordinal, (cuts, slices) in sliced.items():
+            for at, rest, old in list(_contexts(terms, ordinal)):
                 chance, index = _clearest_jump(found, rest, slices, len(cuts))
-                new = rest.times(Term((Steps(place, sorted({*old, float(cuts[index])})),)))
+                new = rest.times(Term((Steps(ordinal, sorted({*old, float(cuts[index])})),)))
                 is_clear = chance < _FALSE_JUMPS / len(cuts) / len(sliced)
                 if is_clear and cuts[index] not in old and new.size <= _MOST_CELLS:
                     terms[at : at + 1], has_changed = [new], True
@@ -142,11 +145,11 @@ def _with_jumps(fit: Callable[[Matrix], Fit], found: Fit, known: dict[int, Float
     return found
 
 
-def _contexts(terms: Sequence[Term], place: int) -> Iterator[tuple[int, Term, Sequence[float]]]:
+def _contexts(terms: Sequence[Term], ordinal: int) -> Iterator[tuple[int, Term, Sequence[float]]]:
     """Where a measure may gain a cut: a term's index, its other factors, and the cuts so far."""
     for at, term in enumerate(terms):
-        for steps in term.cells if len(term.places) > 1 else ():
-            if isinstance(steps, Steps) and steps.place == place:
+        for steps in term.cells if len(term.ordinals) > 1 else ():
+            if isinstance(steps, Steps) and steps.ordinal == ordinal:
                 others = tuple(factor for factor in term.cells if factor is not steps)
                 yield at, Term(others, term.ramps), steps.cuts
     yield len(terms), Term(), ()
@@ -185,8 +188,8 @@ def _with_learned_priors(fit: Fit) -> list[Term]:
     tuned = [term for term in matrix.fixed if term.prior]
     groups, names = np.zeros(len(system.gram), dtype=int), dict[object, int]()
     for term in tuned:
-        is_line = len(term.places) == 1 and term.prior == 1 and term.size <= 3
-        name = is_line or (term.places, term.shape is None)
+        is_line = len(term.ordinals) == 1 and term.prior == 1 and term.size <= 3
+        name = is_line or (term.ordinals, term.shape is None)
         groups[matrix.spans[term]] = names.setdefault(name, len(names) + 1)
     first, scales = system.penalties[: len(groups)], np.ones(len(names) + 1)
     first, beta = np.where(np.isfinite(first), first, 0), fit.coefficients[: len(groups)]

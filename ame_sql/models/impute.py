@@ -43,9 +43,9 @@ def impute_units(db: Database, units: Units, seed: int) -> Units:
     book, exact = units.book, units.columns.exact
     for covariate in book.where(lambda c: c.has_gaps and c.name not in exact):
         sample = sample_of(db, units, _SAMPLE_PER_ARM)
-        codes = sample.codes[covariate.place]
-        imputer = _fit(sample[codes > 0], covariate.place, covariate.name)
-        raw = sample.raw.get(covariate.place, np.zeros(len(sample)))
+        codes = sample.codes[covariate.ordinal]
+        imputer = _fit(sample[codes > 0], covariate.ordinal, covariate.name)
+        raw = sample.raw.get(covariate.ordinal, np.zeros(len(sample)))
         scores = map(
             imputer.features.score,
             [book] * len(imputer.codes),
@@ -61,7 +61,7 @@ def impute_units(db: Database, units: Units, seed: int) -> Units:
             scores=list(scores),
             responses=imputer.responses.tolist(),
             raw_means=[float(raw[codes == code].mean()) for code in imputer.codes],
-            salt=salt(seed, 1 + covariate.place),
+            salt=salt(seed, 1 + covariate.ordinal),
         )
         db.discard(units.table)
         units = replace(units, table=table)
@@ -81,9 +81,9 @@ def impute_sample(sample: Sample, book: Codebook, copies: int, seed: int) -> Seq
     for covariate, rows in zip(book, gaps, strict=True):
         if rows.any():
             observed = completed[0][np.flatnonzero(~rows)[: 2 * _SAMPLE_PER_ARM]]
-            imputer = _fit(observed, covariate.place, covariate.name)
+            imputer = _fit(observed, covariate.ordinal, covariate.name)
             for copy in completed:
-                copy.codes[covariate.place, rows] = imputer.draw(copy[rows], random)
+                copy.codes[covariate.ordinal, rows] = imputer.draw(copy[rows], random)
     return completed
 
 

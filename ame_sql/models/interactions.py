@@ -29,7 +29,7 @@ class Search:
     ) -> None:
         self._terms, self._sample, self._matrix = terms, sample, Matrix(terms, sample)
         shared = sample.cluster_level()  # too few independent values to show a product
-        covariates = [covariate for covariate in covariates if covariate.place not in shared]
+        covariates = [covariate for covariate in covariates if covariate.ordinal not in shared]
         parts = list(factors(covariates, sample))
         width = sum(part.size for part in parts)
         self._rows = slice(max(2_000, int(_MOST_WORK / (width or 1) ** 2)))
@@ -104,7 +104,7 @@ def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[flo
             first.terms[a].times(second.terms[b]),
         )
         for a, b in np.argwhere(np.triu(is_clear) if first is second else is_clear)
-        if not first.terms[a].places & second.terms[b].places
+        if not first.terms[a].ordinals & second.terms[b].ordinals
     ]
 
 
@@ -124,16 +124,16 @@ def _tested_ratios(ratios: Mapping[Term, Ints], scores: Floats) -> list[tuple[fl
 
 def _chosen(candidates: list[tuple[float, Term]], known: Sequence[Term], rows: int) -> list[Term]:
     """The strongest few that are new and have room, each on other covariates."""
-    products = [term for term in known if len(term.places) > 1]
+    products = [term for term in known if len(term.ordinals) > 1]
     room, chosen = _MOST_COLUMNS - sum(term.size for term in products), list[Term]()
     for _, term in sorted(candidates, key=lambda each: -each[0]):
         cells = np.prod([factor.size - 1 for factor in term.cells])
         if (
             len(chosen) < _PER_ROUND
-            and len(term.places) <= _MOST_COVARIATES
+            and len(term.ordinals) <= _MOST_COVARIATES
             and term.size <= min(room, _MOST_CELLS)
             and cells * _ROWS_PER_CELL <= rows
-            and not any(term.places == other.places for other in chosen)
+            and not any(term.ordinals == other.ordinals for other in chosen)
             and not any(_contains(other, term) for other in products + chosen)
         ):
             chosen.append(term)

@@ -143,11 +143,13 @@ class _Table:
         """The gradient of the penalised log-likelihood, and its curvature along each dummy."""
         book = self.units.book
         score = self.features.score(book, beta[0], beta[1:])
-        indices = [feature.place for feature in self.features.columns if feature.spread]
-        totals = self.db.record("distance/gradient", units=self.units, score=score, places=indices)
+        indices = [feature.ordinal for feature in self.features.columns if feature.spread]
+        totals = self.db.record(
+            "distance/gradient", units=self.units, score=score, ordinals=indices
+        )
         by_level = self._by_level(score)
         sums, curvatures = {}, {}
-        for index in {feature.place for feature in self.features.columns}:
+        for index in {feature.ordinal for feature in self.features.columns}:
             residuals, curvature = by_level.get(
                 index, (np.array([0, totals["residual"]]), np.zeros(2))
             )
@@ -160,9 +162,9 @@ class _Table:
 
     def _by_level(self, score: Score) -> dict[int, tuple[Floats, Floats]]:
         """For each covariate with dummies, the sums of residual and of curvature by code."""
-        indices = {feature.place for feature in self.features.columns if not feature.spread}
+        indices = {feature.ordinal for feature in self.features.columns if not feature.spread}
         chunks = [
-            c for c in self.units.book.chunks if any(x.place in indices for x in c.covariates)
+            c for c in self.units.book.chunks if any(x.ordinal in indices for x in c.covariates)
         ]
         if not chunks:
             return {}
@@ -172,13 +174,13 @@ class _Table:
         sums = {}
         for at, chunk in enumerate(chunks):
             rows = found["chunk"] == at
-            for c in (c for c in chunk.covariates if c.place in indices):
+            for c in (c for c in chunk.covariates if c.ordinal in indices):
                 codes = c.codes_in(found["value"][rows], chunk.shift)
                 residual, curvature = (
                     np.bincount(codes, found[name][rows], len(c.labels) + 1)
                     for name in ("residual", "curvature")
                 )
-                sums[c.place] = residual, curvature
+                sums[c.ordinal] = residual, curvature
         return sums
 
 
@@ -192,7 +194,7 @@ def _coefficients(
             shift = (center + bins.origin) / spread
             back[at, at], back[0, at] = 1 / spread, -shift
             for other, feature in enumerate(features.columns, 1):
-                back[other, at] += shift * (feature.place == index and not feature.spread)
+                back[other, at] += shift * (feature.ordinal == index and not feature.spread)
     errors = np.sqrt(np.maximum(np.diag(back @ covariance @ back.T), 0))
     return [
         {"term": name, "coefficient": float(value), "std_error": float(error)}

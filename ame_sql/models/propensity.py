@@ -45,11 +45,11 @@ class Propensity:
             found = fit(Matrix([*found.system.matrix.fixed, *shaped], sample))
         return cls(sample, found, products, float(np.log(treated / control)))
 
-    def restricted_to(self, places: frozenset[int]) -> Self:
+    def restricted_to(self, ordinals: frozenset[int]) -> Self:
         terms = self.fit.system.matrix.terms
-        if all(term.places <= places for term in terms):
+        if all(term.ordinals <= ordinals for term in terms):
             return self
-        matrix = Matrix([term for term in terms if term.places <= places], self.sample)
+        matrix = Matrix([term for term in terms if term.ordinals <= ordinals], self.sample)
         return replace(self, fit=fit_logistic(matrix, np.ones(len(self.sample))))
 
     @property
@@ -70,7 +70,7 @@ class Propensity:
 
         means = matrix.dense.mean(axis=1)
         yield row("(mean log odds)", list(range(len(means))), means.tolist(), self.shift)
-        for term in sorted(matrix.fixed, key=lambda t: (len(t.places), min(t.places))):
+        for term in sorted(matrix.fixed, key=lambda t: (len(t.ordinals), min(t.ordinals))):
             start, scale = matrix.spans[term].start, 1 / math.prod(r.spread for r in term.ramps)
             is_slope = term.ramps or term.shape is not None
             cells = np.unique(term.index(self.sample)).tolist()

@@ -48,11 +48,11 @@ class Matrix:
     def terms(self) -> list[Term]:
         return self.fixed + self.random
 
-    def involving(self, places: frozenset[int]) -> Floats:
+    def involving(self, ordinals: frozenset[int]) -> Floats:
         """Which columns depend on any of these covariates."""
         involved = np.zeros(self.width, dtype=bool)
         for term, span in self.spans.items():
-            involved[span] = bool(term.places & places)
+            involved[span] = bool(term.ordinals & ordinals)
         return involved
 
     def times(self, coefficients: Floats) -> Floats:
@@ -171,9 +171,9 @@ class Fit:
         """The covariates, and the products of covariates, that Wald's test finds at this level."""
         from scipy.special import chdtrc
 
-        system, matrix, found = self.system, self.system.matrix, {t.places for t in self.shown}
-        for places in {term.places for term in matrix.fixed}:
-            spans = (matrix.spans[term] for term in matrix.fixed if term.places == places)
+        system, matrix, found = self.system, self.system.matrix, {t.ordinals for t in self.shown}
+        for ordinals in {term.ordinals for term in matrix.fixed}:
+            spans = (matrix.spans[term] for term in matrix.fixed if term.ordinals == ordinals)
             own = np.r_[tuple(spans)]
             own = own[np.isfinite(system.penalties[own])]
             inverse, beta = system.inverse[np.ix_(own, own)], self.coefficients[own]
@@ -184,7 +184,7 @@ class Fit:
                 and chdtrc(freedom, statistic / max(self.noise * self.design_effect, 1e-300))
                 < level
             ):
-                found.add(places)
+                found.add(ordinals)
         return found
 
 
@@ -211,7 +211,7 @@ def fit_linear(matrix: Matrix, y: Floats, weights: Floats) -> Fit:
     # A product shares only what the main terms leave, so that they still serve its empty cells.
     is_product = np.zeros(matrix.width, dtype=bool)
     for term in matrix.fixed:
-        is_product[matrix.spans[term]] = len(term.places) > 1
+        is_product[matrix.spans[term]] = len(term.ordinals) > 1
     of_products, prior[is_product] = prior[is_product], 0
     noise = noise_left()
     prior[is_product] = of_products * max(noise / (total or 1), 1e-4)
@@ -296,13 +296,13 @@ def treated_share_terms(term: Term, rows: Floats, treated: Floats, sample: Sampl
 
 def _prior(matrix: Matrix, total: float) -> Floats:
     """Each column's prior variance; for now, none for a random effect."""
-    covariates = len(frozenset().union(*(term.places for term in matrix.terms)))
+    covariates = len(frozenset().union(*(term.ordinals for term in matrix.terms)))
     prior = np.zeros(matrix.width)
     prior[0] = np.inf
     for term in matrix.fixed:
         # A product is there because the data showed it, so it does not share with the rest.
         prior[matrix.spans[term]] = (
-            term.prior * total / (max(covariates, 4) if len(term.places) == 1 else 4)
+            term.prior * total / (max(covariates, 4) if len(term.ordinals) == 1 else 4)
         )
     return prior
 

@@ -39,12 +39,12 @@ _BEND_PRIOR = 0.25  # the prior variance of a ramp's rise, beside that of a leve
 class Cells:
     """A covariate's codes or, with `merged`, the cell that each code falls in."""
 
-    place: int
+    ordinal: int
     size: int
     merged: Ints | None = None
 
     def of(self, sample: Values) -> Ints:
-        codes = np.minimum(sample.codes[self.place], len(self) - 1).astype(np.intp)
+        codes = np.minimum(sample.codes[self.ordinal], len(self) - 1).astype(np.intp)
         return np.asarray(codes if self.merged is None else self.merged[codes])
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class Cells:
 class Divisor(NamedTuple):
     """What makes a measure a ratio. Raw values are stored less an origin, so it has both."""
 
-    place: int
+    ordinal: int
     origin: float
     numerator_origin: float
 
@@ -64,7 +64,7 @@ class Steps:
     """The interval between `cuts` that a measure, or its ratio to another, falls in, from 1.
     Cell 0 is NULL, and a ratio to what is not positive."""
 
-    place: int
+    ordinal: int
     cuts: Sequence[float]
     divisor: Divisor | None = None
 
@@ -74,9 +74,9 @@ class Steps:
 
     def values(self, sample: Values) -> Floats:
         if not (divisor := self.divisor):
-            return sample.raw[self.place]
-        bottom = sample.raw[divisor.place] + divisor.origin
-        top = sample.raw[self.place] + divisor.numerator_origin
+            return sample.raw[self.ordinal]
+        bottom = sample.raw[divisor.ordinal] + divisor.origin
+        top = sample.raw[self.ordinal] + divisor.numerator_origin
         return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
 
     def of(self, sample: Values) -> Ints:
@@ -89,14 +89,14 @@ class WholeNumbers:
     """Each whole `step` from `lowest` as a level: a day, or a code such as a store's number. In a
     cycle, such as the days of the week, they repeat. Cell 0 is NULL, and any value out of range."""
 
-    place: int
+    ordinal: int
     lowest: float
     size: int
     step: float = 1.0
     is_cycle: bool = False
 
     def of(self, sample: Values) -> Ints:
-        steps = np.floor((sample.raw[self.place] - self.lowest) / self.step + 0.5)
+        steps = np.floor((sample.raw[self.ordinal] - self.lowest) / self.step + 0.5)
         cells = 1 + np.nan_to_num(steps % (self.size - 1) if self.is_cycle else steps, nan=-1)
         return np.where((cells > 0) & (cells < self.size), cells, 0).astype(np.intp)
 
@@ -106,7 +106,7 @@ class Ramp:
     """A measure, held between `low` and `high`, and standardised; 0 for NULL. With `by_code`, the
     measure is a number that each code of a category stands for."""
 
-    place: int
+    ordinal: int
     low: float
     high: float
     center: float
@@ -119,8 +119,8 @@ class Ramp:
 
     def of(self, sample: Values) -> Floats:
         if self.by_code is None:
-            return self.at(sample.raw[self.place])
-        return np.asarray(self.at(self.by_code).take(sample.codes[self.place], mode="clip"))
+            return self.at(sample.raw[self.ordinal])
+        return np.asarray(self.at(self.by_code).take(sample.codes[self.ordinal], mode="clip"))
 
 
 Factor = Cells | Steps | WholeNumbers
@@ -134,9 +134,9 @@ class Term:
     shape: Floats | None = None  # a value for each cell, which then share one coefficient
 
     @cached_property
-    def places(self) -> frozenset[int]:
+    def ordinals(self) -> frozenset[int]:
         divisors = (f.divisor for f in self.cells if isinstance(f, Steps) and f.divisor)
-        return frozenset(f.place for f in (*self.cells, *self.ramps, *divisors))
+        return frozenset(f.ordinal for f in (*self.cells, *self.ramps, *divisors))
 
     @property
     def size(self) -> int:
@@ -172,13 +172,13 @@ class Term:
         return Term(self.cells + other.cells, self.ramps + other.ramps)
 
     def name(self, book: Codebook) -> str:
-        return " x ".join(book.covariates[place].name for place in sorted(self.places))
+        return " x ".join(book.covariates[ordinal].name for ordinal in sorted(self.ordinals))
 
     def label(self, book: Codebook, index: int) -> str:
         """Of one coefficient."""
 
-        def between(place: int, low: float, high: float) -> str:
-            covariate = book.covariates[place]
+        def between(ordinal: int, low: float, high: float) -> str:
+            covariate = book.covariates[ordinal]
             origin = covariate.bins.origin if covariate.bins else 0
             span = f" in [{low + origin:.6g}, {high + origin:.6g})"
             return covariate.name + span * bool(low > -math.inf or high < math.inf)
@@ -188,16 +188,18 @@ class Term:
         parts = []
         cells = np.unravel_index(index, [factor.size for factor in self.cells] or 1)
         for factor, cell in zip(self.cells, map(int, cells), strict=False):
-            covariate = book.covariates[factor.place]
+            covariate = book.covariates[factor.ordinal]
             if isinstance(factor, Steps) and factor.divisor:
-                divisor = book.covariates[factor.divisor.place].name
+                divisor = book.covariates[factor.divisor.ordinal].name
                 parts.append(f"{covariate.name} / {divisor} in interval {cell}")
             elif cell and isinstance(factor, WholeNumbers):
                 unit = f"on weekday {cell}" if factor.step == _DAY else f"at hour {cell - 1}"
                 parts.append(f"{covariate.name} {unit}")
             elif cell and isinstance(factor, Steps):
                 parts.append(
-                    between(factor.place, *[-math.inf, *factor.cuts, math.inf][cell - 1 : cell + 1])
+                    between(
+                        factor.ordinal, *[-math.inf, *factor.cuts, math.inf][cell - 1 : cell + 1]
+                    )
                 )
             elif cell and isinstance(factor, Cells) and factor.merged is not None:
                 own = [covariate.label(int(code)) for code in np.flatnonzero(factor.merged == cell)]
@@ -205,7 +207,7 @@ class Term:
             else:
                 label = covariate.label(cell)
                 parts.append(f"{covariate.name}={'(missing)' if label is None else label}")
-        return " x ".join(parts + [between(r.place, r.low, r.high) for r in self.ramps])
+        return " x ".join(parts + [between(r.ordinal, r.low, r.high) for r in self.ramps])
 
 
 def main_terms(
@@ -213,17 +215,17 @@ def main_terms(
 ) -> list[Term]:
     """Each level, and a piecewise-linear curve of each measure, bent at the quantiles of `knots`
     or else of the sample. A measure also gets fine levels, which count only where they show."""
-    measures = {c.place: found for c in covariates if (found := _measure(c, knots or sample))}
+    measures = {c.ordinal: found for c in covariates if (found := _measure(c, knots or sample))}
     quantiles: Sequence[float] = _KNOTS if len(measures) * len(_KNOTS) <= _MOST_BENDS else (0.5,)
     quantiles = quantiles if len(measures) <= _MOST_BENDS / 2 else ()
     terms = []
     for c in covariates:
         if not c.is_number or c.has_nulls:
-            terms.append(Term((Cells(c.place, len(c.labels) + 1),)))
-        if c.place in measures:
-            terms += _curve(c.place, *measures[c.place], quantiles)
-        if c.bins and c.place in measures:
-            values = measures[c.place][0]
+            terms.append(Term((Cells(c.ordinal, len(c.labels) + 1),)))
+        if c.ordinal in measures:
+            terms += _curve(c.ordinal, *measures[c.ordinal], quantiles)
+        if c.bins and c.ordinal in measures:
+            values = measures[c.ordinal][0]
             terms += [*_cycles(c, values), *_fine_levels(c, values)]
     return _plain_by_cluster(terms, sample)
 
@@ -235,16 +237,16 @@ def _plain_by_cluster(terms: list[Term], sample: Sample) -> list[Term]:
         return terms
     shared, most = sample.cluster_level(), len(np.unique(sample.clusters)) / _CLUSTERS_PER_LEVEL
     lines = [t for t in terms if t.ramps and t.ramps[0].high == -t.ramps[0].low == math.inf]
-    measures = {term.places for term in lines}
+    measures = {term.ordinals for term in lines}
 
     def has_few_levels(term: Term) -> bool:
         levels = len(np.unique(term.index(sample)))
-        return not term.is_random and levels <= (2 if term.places in measures else max(2, most))
+        return not term.is_random and levels <= (2 if term.ordinals in measures else max(2, most))
 
     return [
         term
         for term in terms
-        if not term.places <= shared or term in lines or (term.cells and has_few_levels(term))
+        if not term.ordinals <= shared or term in lines or (term.cells and has_few_levels(term))
     ]
 
 
@@ -253,7 +255,7 @@ def factors(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
     for c in covariates:
         if not (found := _measure(c, sample)):
             if not c.is_number and len(c.labels) <= MANY_LEVELS:
-                yield Term((Cells(c.place, len(c.labels) + 1),))
+                yield Term((Cells(c.ordinal, len(c.labels) + 1),))
             continue
         values, by_code = found
         distinct = np.unique(values)
@@ -262,26 +264,28 @@ def factors(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
             cuts = np.setdiff1d(_quantiles(values, (0.25, 0.5, 0.75)), distinct[0])
             cuts = cuts if len(cuts) else distinct[1:2]
             low, high = _quantiles(values, (0.005, 0.995))
-            yield from [Term(ramps=(_ramp(c.place, values, low, high, by_code),))] * int(low < high)
+            yield from [Term(ramps=(_ramp(c.ordinal, values, low, high, by_code),))] * int(
+                low < high
+            )
         if by_code is None:
-            yield Term((Steps(c.place, cuts.tolist()),))
+            yield Term((Steps(c.ordinal, cuts.tolist()),))
             yield from _cycles(c, values)
         else:
             merged = np.where(np.isnan(by_code), 0, 1 + np.searchsorted(cuts, by_code, "right"))
-            yield Term((Cells(c.place, len(cuts) + 2, merged),))
+            yield Term((Cells(c.ordinal, len(cuts) + 2, merged),))
 
 
 def _measure(covariate: Covariate, sample: Values) -> tuple[Floats, Floats | None] | None:
     """The sample's values, if they vary and have an order; and for a category, each code's."""
     by_code = None
     if covariate.bins:
-        values = sample.raw[covariate.place]
+        values = sample.raw[covariate.ordinal]
     else:
         labels = [label for label in covariate.labels if label is not None]
         if len(labels) <= _FEW_VALUES or not all(isinstance(v, int | float) for v in labels):
             return None
         by_code = np.array([None, *covariate.labels], dtype=float)
-        values = by_code[np.minimum(sample.codes[covariate.place], len(by_code) - 1)]
+        values = by_code[np.minimum(sample.codes[covariate.ordinal], len(by_code) - 1)]
     values = np.sort(values[~np.isnan(values)])
     return (values, by_code) if len(values) and values[0] < values[-1] else None
 
@@ -291,34 +295,36 @@ def _quantiles(ascending: Floats, shares: Sequence[float]) -> Floats:
 
 
 def _ramp(
-    place: int, values: Floats, low: float, high: float, by_code: Floats | None, rise: float = 0
+    ordinal: int, values: Floats, low: float, high: float, by_code: Floats | None, rise: float = 0
 ) -> Ramp:
     held = np.clip(values, low, high)
-    return Ramp(place, low, high, float(held.mean()), rise or float(held.std()), by_code)
+    return Ramp(ordinal, low, high, float(held.mean()), rise or float(held.std()), by_code)
 
 
 def _curve(
-    place: int, values: Floats, by_code: Floats | None, quantiles: Sequence[float]
+    ordinal: int, values: Floats, by_code: Floats | None, quantiles: Sequence[float]
 ) -> Iterator[Term]:
     """A line, and a ramp between each two knots for what departs from it."""
     low, high = _quantiles(values, (0.03, 0.97))
     spread = float(high - low) / 4 or float(values.std())  # so that no outlier sets the scale
-    yield Term(ramps=(Ramp(place, -math.inf, math.inf, float(np.median(values)), spread, by_code),))
+    yield Term(
+        ramps=(Ramp(ordinal, -math.inf, math.inf, float(np.median(values)), spread, by_code),)
+    )
     shares = [q for q in quantiles if min(q, 1 - q) * len(values) >= _ROWS_PAST_KNOT]
     knots = np.setdiff1d(_quantiles(values, shares), values[[0, -1]]).tolist()
     for low, high in zip([-math.inf, *knots], [*knots, math.inf], strict=True) if knots else ():
         inside = values[(values >= low) & (values <= high)]
         rise = high - low if high - low < math.inf else 2 * float(inside.std()) or spread
-        yield Term(ramps=(_ramp(place, values, low, high, by_code, rise),), prior=_BEND_PRIOR)
+        yield Term(ramps=(_ramp(ordinal, values, low, high, by_code, rise),), prior=_BEND_PRIOR)
 
 
 def _cycles(covariate: Covariate, values: Floats) -> Iterator[Term]:
     """A date's day of the week, from Monday, and its hour of the day."""
     if covariate.bins and covariate.bins.is_time and values[-1] - values[0] > 14 * _DAY:
         monday = 4 * _DAY - covariate.bins.origin
-        yield Term((WholeNumbers(covariate.place, monday + _DAY / 2, 8, _DAY, True),))
+        yield Term((WholeNumbers(covariate.ordinal, monday + _DAY / 2, 8, _DAY, True),))
         if np.ptp((values - monday) % _DAY) > 2 * _HOUR:
-            yield Term((WholeNumbers(covariate.place, monday + _HOUR / 2, 25, _HOUR, True),))
+            yield Term((WholeNumbers(covariate.ordinal, monday + _HOUR / 2, 25, _HOUR, True),))
 
 
 def _fine_levels(covariate: Covariate, values: Floats) -> Iterator[Term]:
@@ -330,9 +336,9 @@ def _fine_levels(covariate: Covariate, values: Floats) -> Iterator[Term]:
     offsets = (values - lowest) / step
     is_whole = covariate.bins.is_time or np.allclose(offsets, offsets.round())
     if is_whole and MANY_LEVELS < offsets[-1] < _MOST_WHOLE_NUMBERS:
-        yield Term((WholeNumbers(covariate.place, lowest, round(offsets[-1]) + 3, step),))
+        yield Term((WholeNumbers(covariate.ordinal, lowest, round(offsets[-1]) + 3, step),))
     if len(cuts := _cuts(values, _FINE_STEPS)) > MANY_LEVELS:
-        yield Term((Steps(covariate.place, cuts),))
+        yield Term((Steps(covariate.ordinal, cuts),))
 
 
 def ratios(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
@@ -342,7 +348,7 @@ def ratios(covariates: Sequence[Covariate], sample: Values) -> Iterator[Term]:
         if c.bins and not c.bins.is_time and (found := _measure(c, sample)):
             lowest, typical = _quantiles(found[0], (0, 0.1)) + c.bins.origin
             if lowest >= 0 and len(np.unique(found[0])) > _FEW_VALUES:
-                amounts.append((c.place, c.bins.origin, typical > 0))
+                amounts.append((c.ordinal, c.bins.origin, typical > 0))
     amounts = sorted(amounts[:_MOST_IN_RATIOS], key=lambda amount: amount[2])
     for (top, origin, _), (bottom, own, is_positive) in combinations(amounts, 2):
         steps = Steps(top, (), Divisor(bottom, own, origin))
@@ -359,7 +365,7 @@ def _cuts(ascending: Floats, parts: int) -> list[float]:
 class Curve(NamedTuple):
     """A piecewise-linear function of a raw value: (upper end, intercept, slope) for each piece."""
 
-    place: int
+    ordinal: int
     pieces: list[tuple[float, float, float]]
 
 
@@ -391,25 +397,25 @@ class Model:
 
     def formula(self, book: Codebook) -> Formula:
         """All that depends on one category is one lookup, and all on one measure is one curve."""
-        by_code = {c.place: np.zeros(len(c.labels) + 1) for c in book}
+        by_code = {c.ordinal: np.zeros(len(c.labels) + 1) for c in book}
         ramps, products = defaultdict(list), []
         for term, table in self.coefficients.items():
             table = table if term.shape is None else table[0] * term.shape
             match (*term.cells, *term.ramps):
-                case (Cells(place, _, None),):
-                    by_code[place] += table
+                case (Cells(ordinal, _, None),):
+                    by_code[ordinal] += table
                 case (Ramp(by_code=None) as ramp,):
-                    ramps[ramp.place].append((ramp, float(table[0])))
+                    ramps[ramp.ordinal].append((ramp, float(table[0])))
                 case (Ramp() as ramp,) if ramp.by_code is not None:
-                    by_code[ramp.place] += table[0] * ramp.at(ramp.by_code)
+                    by_code[ramp.ordinal] += table[0] * ramp.at(ramp.by_code)
                 case _:
                     products.append((term, table.tolist()))
         tables = [
-            (chunk, np.sum([by_code[c.place][codes] for c, codes in chunk.codes()], axis=0))
+            (chunk, np.sum([by_code[c.ordinal][codes] for c, codes in chunk.codes()], axis=0))
             for chunk in book.chunks
         ]
         lookups = [(chunk, table.tolist()) for chunk, table in tables if table.any()]
-        curves = [Curve(place, list(_pieces(own))) for place, own in ramps.items()]
+        curves = [Curve(ordinal, list(_pieces(own))) for ordinal, own in ramps.items()]
         return Formula(book, self.intercept, lookups, curves, products)
 
 

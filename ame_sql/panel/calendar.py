@@ -39,9 +39,9 @@ class Calendar:
             phase = 0 if is_calendar else months[0]
         else:
             unit, step, phase = "day" if is_date else "number", _spacing(whole), whole[0]
-        places = months if unit == "month" else whole
-        origin = places[0] - (places[0] - phase) % step
-        calendar = cls(unit, origin, step, (places[-1] - origin) // step + 1)
+        ordinals = months if unit == "month" else whole
+        origin = ordinals[0] - (ordinals[0] - phase) % step
+        calendar = cls(unit, origin, step, (ordinals[-1] - origin) // step + 1)
         if calendar.size > MOST_PERIODS:
             raise InputError(
                 f"time: {name!r} spans {calendar.size:,} periods, from {calendar.label(0)} to "
@@ -54,15 +54,15 @@ class Calendar:
         """The period that holds a date. A number between two periods goes to the later."""
         if self.unit == "number":
             return math.ceil((moment - self.origin) / self.step)
-        place = _month(int(moment)) if self.unit == "month" else int(moment)
-        return (place - self.origin) // self.step
+        ordinal = _month(int(moment)) if self.unit == "month" else int(moment)
+        return (ordinal - self.origin) // self.step
 
     def start(self, period: int) -> int:
         """A period's first moment."""
-        place = self.origin + period * self.step
+        ordinal = self.origin + period * self.step
         if self.unit == "month":
-            return (date(place // 12, place % 12 + 1, 1) - _EPOCH).days
-        return place
+            return (date(ordinal // 12, ordinal % 12 + 1, 1) - _EPOCH).days
+        return ordinal
 
     def label(self, period: int) -> str:
         return self.show(self.start(period))
@@ -98,8 +98,8 @@ def _check_numbers(name: str, moments: Collection[float], every: str | None) -> 
         )
 
 
-def _spacing(places: list[int]) -> int:
-    return math.gcd(*(place - places[0] for place in places)) or 1
+def _spacing(ordinals: list[int]) -> int:
+    return math.gcd(*(ordinal - ordinals[0] for ordinal in ordinals)) or 1
 
 
 def _date(day: int) -> date:

@@ -249,9 +249,9 @@ def _add_bands(
     if not known:
         return None
     influence = np.zeros((int(pools["pool"].max()) + 1, len(known)))
-    for place, (row, _) in enumerate(known):
+    for ordinal, (row, _) in enumerate(known):
         own = pools["relative_period"] == row["relative_period"]
-        influence[pools["pool"][own], place] = (
+        influence[pools["pool"][own], ordinal] = (
             pools[f"u{at}"][own] - row["estimate"] * pools["d"][own]
         )
     influence /= np.maximum(np.linalg.norm(influence, axis=0), 1e-300)
@@ -263,9 +263,9 @@ def _add_bands(
         margin = float(stdtrit(freedom, level)) * row["std_error"]
         row |= {"band_low": row["estimate"] - margin, "band_high": row["estimate"] + margin}
 
-    placebos = [place for place, (row, _) in enumerate(known) if row["role"] == "placebo"]
+    placebos = [ordinal for ordinal, (row, _) in enumerate(known) if row["role"] == "placebo"]
     if not placebos:
         return None
-    least = float(min(known[place][0]["p_value"] for place in placebos))
+    least = float(min(known[ordinal][0]["p_value"] for ordinal in placebos))
     beyond = int((z[:, placebos].max(axis=1) >= -ndtri(least / 2)).sum())
     return max(least, min((1 + beyond) / (1 + _DRAWS), least * len(placebos)))

@@ -281,8 +281,8 @@ def _cuts(values: Floats, bins: int) -> list[float]:
     ends = distinct
     if len(distinct) > bins:
         ends = np.unique(values[np.arange(1, bins) * len(values) // bins])
-    places = np.searchsorted(distinct, ends[ends < distinct.max(initial=-np.inf)])
-    cuts = ((distinct[places] + distinct[places + 1]) / 2).tolist()
+    ordinals = np.searchsorted(distinct, ends[ends < distinct.max(initial=-np.inf)])
+    cuts = ((distinct[ordinals] + distinct[ordinals + 1]) / 2).tolist()
     return [*cuts, *[math.inf] * (bins - 1 - len(cuts))]
 
 
@@ -307,9 +307,9 @@ def _indicators(sums: Sums, names: set[str]) -> list[tuple[Covariate, int]]:
     """The levels of these categories that most adopters have."""
     sizes = Counter[tuple[int, int]]()
     for covariate in sums.book:
-        for code, n in enumerate(sums.arms[1][covariate.place].matched[0]):
+        for code, n in enumerate(sums.arms[1][covariate.ordinal].matched[0]):
             if n and covariate.name in names:
-                sizes[covariate.place, code] = round(n)
+                sizes[covariate.ordinal, code] = round(n)
     return [
         (sums.book.covariates[at], code) for (at, code), _ in sizes.most_common(_MOST_INDICATORS)
     ]

@@ -129,7 +129,7 @@ def _sum_pairs(db: Database, task: Task, features: Sequence[RawColumn]) -> Pairs
         found = download(db, "policy/pairs", task=task, packed=packed, first=first, second=second)
         both, folds = np.divmod(found["cell"], task.folds)
         codes = {
-            covariate.place: covariate.codes_in(values, chunk.shift)
+            covariate.ordinal: covariate.codes_in(values, chunk.shift)
             for chunk, values in zip((first, second), np.divmod(both, second.mask + 1), strict=True)
             for covariate in chunk.covariates
         }

@@ -33,13 +33,13 @@ _NAME_IT = "Name the table that holds its rows, with source."
 
 
 def query(finished: Finished[MatchRun], source: str | None) -> str:
-    home, run = finished.home, finished.run
+    storage, run = finished.storage, finished.run
     _check_repeatable(run, source)
     values = _values(run, [each.dropped for each in read_rounds(finished.summaries["iterations"])])
     relation = None
     if source is None and run.source_kind == "file":
-        relation, values["aliases"] = _file(home, run, values["aliases"])
-    with home.open() as db:
+        relation, values["aliases"] = _file(storage, run, values["aliases"])
+    with storage.open() as db:
         check_engine(db, "sql", ("duckdb", "postgres"))
         relation = relation or _relation(db, source or run.source, is_given=bool(source))
         if source and JINJA.search(source):  # dbt must expand the relation, and nothing around it
@@ -110,7 +110,7 @@ def _values(run: MatchRun, rounds: Sequence[frozenset[str]]) -> Record:
     names = [name for name in columns.covariates if name in book or name in columns.exact]
     needs_outcome = settings["outcome"] and settings["missing_outcome"] != "zero"
     scored = [book[name] for name in run.strata.covariates] if run.strata else []
-    inputs = [*(f"k{word}" for word in run.spec.book.words), *(f"r{c.place}" for c in scored)]
+    inputs = [*(f"k{word}" for word in run.spec.book.words), *(f"r{c.ordinal}" for c in scored)]
     cluster = run.spec.cluster if columns.holdout_cuts else None
     own_names = [*_OWN_NAMES, *["cluster_id"] * bool(cluster), *(inputs if run.strata else ())]
     values: Record = {
@@ -173,15 +173,15 @@ def _relation(db: Database, source: str, *, is_given: bool) -> str:
     return str(db.sql("db/copy", select=relation))
 
 
-def _file(home: ResultTables, run: MatchRun, aliases: Aliases) -> tuple[str, Aliases]:
+def _file(storage: ResultTables, run: MatchRun, aliases: Aliases) -> tuple[str, Aliases]:
     """The run's reader of a file, which has names of its own for the columns."""
     refusal = InputError(f"The source was a file that this database cannot read as is. {_NAME_IT}")
-    with home.open() as db:
+    with storage.open() as db:
         if db.local() is not db:
             raise refusal
-        source, _ = StoredMatch(db, home.names, run, None).reopen()
+        source, _ = StoredMatch(db, storage.names, run, None).reopen()
     try:
-        with home.open() as db:  # a scratch copy that the reader needed is gone by now
+        with storage.open() as db:  # a scratch copy that the reader needed is gone by now
             db.execute("audit/any_row", relation=source.relation)
     except DatabaseError:
         raise refusal from None

@@ -14,7 +14,7 @@ from ame_sql.inference.sensitivity import Sensitivity
 from ame_sql.report.text import decimals
 from ame_sql.settings.effects import Effects
 from ame_sql.settings.report import Presentation
-from ame_sql.sources.source import places_of
+from ame_sql.sources.source import ordinals_of
 from ame_sql.store.format import read_rounds
 from ame_sql.store.record import MatchRun, Summaries
 from ame_sql.store.tables import Finished
@@ -67,7 +67,7 @@ class ReportData:
 
     @property
     def tables(self) -> Mapping[str, Name]:
-        return self.finished.home.names
+        return self.finished.storage.names
 
     @cached_property
     def rounds(self) -> list[Round]:
@@ -76,8 +76,8 @@ class ReportData:
     def label(self, name: str) -> str:
         """The words for a column or a ratio."""
         labels = self.asked.labels or {}
-        for place in places_of(name, list(labels)):
-            return list(labels.values())[place]
+        for ordinal in ordinals_of(name, list(labels)):
+            return list(labels.values())[ordinal]
         return re.sub(r"(?<=[^\W_])_+(?=[^\W_])", " ", name)
 
     def term(self, text: str) -> str:
@@ -116,7 +116,7 @@ class ReportData:
         )
 
     def is_labelled(self, name: str) -> bool:
-        return bool(places_of(name, list(self.asked.labels or ())))
+        return bool(ordinals_of(name, list(self.asked.labels or ())))
 
     @cached_property
     def answers(self) -> list[Answer]:
@@ -144,7 +144,7 @@ class ReportData:
     def _answer(self, row: Record, segments: Sequence[Record]) -> Answer:
         name, own = self._outcome_of(row), self.run.outcome
         is_column = self.asked.source is None and name not in (self.asked.ratios or ())
-        if own and is_column and places_of(name, [own.name]):
+        if own and is_column and ordinals_of(name, [own.name]):
             return Answer(self.outcome_label, row, segments, own.type != "continuous", True)
         is_share = any(each["risk_ratio"] is not None for each in (row, *segments))
         return Answer(self.label(name), row, segments, is_share, False)
@@ -171,5 +171,5 @@ class ReportData:
         return [row for row in rows if row["outcome"] not in self.run.columns.further]
 
     def query(self, template: str, **values: Any) -> list[Record]:
-        with self.finished.home.open() as db:
+        with self.finished.storage.open() as db:
             return db.records(template, tables=self.tables, **values)

@@ -14,17 +14,17 @@ from ame_sql.store.tables import Finished
 
 
 def sources(finished: Finished[MatchRun]) -> str:
-    home, run, tables = finished.home, finished.run, LAYOUTS["match"].public
-    if home.prefix is None:
+    storage, run, tables = finished.storage, finished.run, LAYOUTS["match"].public
+    if storage.prefix is None:
         raise InputError("dbt can read only a stored result. Run the match with into.")
-    *database, schema = home.names["run"].schema
-    name = re.sub(r"\W", "_", home.names["run"].name.removesuffix("_run"))
+    *database, schema = storage.names["run"].schema
+    name = re.sub(r"\W", "_", storage.names["run"].name.removesuffix("_run"))
     tests, kept = _tests(name), run.columns.keep
     copied = {
         stored: f"The source's {column}, as it was matched." for column, stored in kept.items()
     }
-    with home.open() as db:
-        columns = {table: db.columns(home.names[table]) for table in tables}
+    with storage.open() as db:
+        columns = {table: db.columns(storage.names[table]) for table in tables}
 
     def describe(table: str, column: str) -> Record:
         meanings = COLUMN_MEANINGS[table] | (copied if table == "units" else {})
@@ -42,7 +42,7 @@ def sources(finished: Finished[MatchRun]) -> str:
         "tables": [
             {
                 "name": table,
-                "identifier": verbatim(home.names[table].name),
+                "identifier": verbatim(storage.names[table].name),
                 "description": TABLE_MEANINGS[table],
                 "columns": [describe(table, column.name) for column in columns[table]],
             }

@@ -76,7 +76,7 @@ def _summary(data: ReportData) -> Record:
         "outcome": data.outcome_label,
         "finding": finding(data),
         "leading": leading,
-        "ruler": partial(_place, [answer.overall for answer in leading]),
+        "ruler": partial(_ordinal, [answer.overall for answer in leading]),
         "checks": checks(data),
         "covariates": list(map(data.label, run.spec.book.names)),
         "notes": run.notes,
@@ -89,7 +89,7 @@ def _leading(data: ReportData) -> list[Answer]:
     return [a for a in answers if a.overall.get("outcome") == answers[0].overall.get("outcome")]
 
 
-def _place(effects: list[Record], value: float) -> str:
+def _ordinal(effects: list[Record], value: float) -> str:
     """Where a value lies on a line that holds zero and every interval, as a CSS percentage."""
     ends = [0, *(row[name] or 0 for row in effects for name in ("estimate", "ci_low", "ci_high"))]
     span = max(ends) - min(ends)
@@ -347,7 +347,7 @@ def _example(data: ReportData, group: Record, treated: Record, control: Record) 
 
 
 def _value(covariate: Covariate, unit: Record) -> str:
-    if not covariate.bins or (raw := unit[f"r{covariate.place}"]) is None:
+    if not covariate.bins or (raw := unit[f"r{covariate.ordinal}"]) is None:
         return level_text(covariate.label(int(covariate.codes_in(unit[f"k{covariate.word}"]))))
     value = raw + covariate.bins.origin
     if covariate.bins.is_time:

@@ -11,7 +11,7 @@ from ame_sql.store.tables import Finished
 
 
 def summarize_scores(finished: Finished[ScoresRun]) -> str:
-    run, small, prefix = finished.run, finished.summaries, finished.prefix
+    run, summaries, prefix = finished.run, finished.summaries, finished.prefix
     settings, details = run.settings, run.details
     has_many = len(details["arms"]) > 2
     effects = [
@@ -19,7 +19,7 @@ def summarize_scores(finished: Finished[ScoresRun]) -> str:
             row["estimand"] + f" of {row['arm']}" * (has_many and row["estimand"][0] == "A"),
             *_cells(row),
         ]
-        for row in small["effects"]
+        for row in summaries["effects"]
     ]
     arms = [f"in arm {name}" for name in details["names"]] if has_many else ["control", "treated"]
     sizes = zip(arms, details["sizes"], strict=True)
@@ -50,9 +50,9 @@ def summarize_scores(finished: Finished[ScoresRun]) -> str:
 
 
 def summarize_policy(finished: Finished[PolicyRun]) -> str:
-    run, small, prefix = finished.run, finished.summaries, finished.prefix
+    run, summaries, prefix = finished.run, finished.summaries, finished.prefix
     settings, details = run.settings, run.details
-    rows = [[row["policy"], *_cells(row)[::2], _gain(row)] for row in small["value"]]
+    rows = [[row["policy"], *_cells(row)[::2], _gain(row)] for row in summaries["value"]]
     shares = zip(details["names"], details["assigned"], strict=True)
     net = f", net of the cost {settings['cost']}" if settings["cost"] else ""
     better = "lower" if settings["minimize"] else "higher"

@@ -98,14 +98,14 @@ class BaseResult(ABC, Generic[R]):
         return typed(self._layout.shown(table), self._rows(table))
 
     def _frame(self, table: str) -> pd.DataFrame:
-        with self._finished.home.open() as db:
+        with self._finished.storage.open() as db:
             return db.frame("db/copy", select=self._select(db, table))
 
     def _select(self, db: Database, table: str) -> Sql:
         """The rows and columns that users are shown of a table."""
         if table in self._layout.columns:
             return select_rows(db, self._layout.shown(table), self._rows(table))
-        return self._finished.home.ordered(db, table)
+        return self._finished.storage.ordered(db, table)
 
 
 def typed(columns: Mapping[str, type], rows: Iterable[Record]) -> pd.DataFrame:

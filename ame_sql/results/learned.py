@@ -182,9 +182,11 @@ class Scores(BaseResult[ScoresRun]):
         if by is None:
             return self._summary("effects")
         only = by[0] if isinstance(by, list | tuple) and len(by) == 1 else by
-        by, home = str(NAME.check("by", only)), self._finished.home
-        with home.open() as db:
-            table, (column,) = stored_with_scores(db, home.names["scores"], self._run, "by", [by])
+        by, storage = str(NAME.check("by", only)), self._finished.storage
+        with storage.open() as db:
+            table, (column,) = stored_with_scores(
+                db, storage.names["scores"], self._run, "by", [by]
+            )
             rows = effects(db, table, self._run.details, column)
         return by_subgroup(by, EFFECT_COLUMNS, rows)
 

@@ -42,7 +42,7 @@ from ame_sql.settings.options import as_method, choice, whole
 from ame_sql.settings.policy import Rule
 from ame_sql.settings.report import Plotting, Presentation, Report
 from ame_sql.sources.guard import Guard
-from ame_sql.sources.source import places_of
+from ame_sql.sources.source import ordinals_of
 from ame_sql.store import export
 from ame_sql.store.format import select_rows
 from ame_sql.store.reading import StoredMatch
@@ -64,7 +64,7 @@ class Result(BaseResult[MatchRun]):
 
     def __init__(self, finished: Finished[MatchRun]) -> None:
         super().__init__(finished)
-        self._home = finished.home
+        self._storage = finished.storage
         self._connections = ExitStack()  # those that relations read from
 
     # The stored tables
@@ -95,7 +95,7 @@ class Result(BaseResult[MatchRun]):
         """A row for each estimand, outcome or ratio, and segment; by default, the stored table."""
         if asked == Effects():
             return self._summary("effects")
-        with self._home.open(write=asked.into is not None) as db:
+        with self._storage.open(write=asked.into is not None) as db:
             rows, guard = answer(self._stored(db), asked)
             segments = free_names(asked.by or (), list(SEGMENT_COLUMNS))
             columns = dict.fromkeys(segments, object) | (SEGMENT_COLUMNS if segments else COLUMNS)
@@ -116,10 +116,12 @@ class Result(BaseResult[MatchRun]):
 
     def group_of(self, id: Any, all: bool = False) -> pd.DataFrame:
         """The members of a unit's main group, or of all its groups. Empty if it is unmatched."""
-        with self._home.open() as db:
+        with self._storage.open() as db:
             kind = self._run.spec.id_kind
-            text, _ = _find_unit(db, self._home.names["units"], kind, id)
-            return db.frame("result/group_of", tables=self._home.names, id=text, kind=kind, all=all)
+            text, _ = _find_unit(db, self._storage.names["units"], kind, id)
+            return db.frame(
+                "result/group_of", tables=self._storage.names, id=text, kind=kind, all=all
+            )
 
     def cate(self, id: Any) -> float | dict[str, float] | None:
         """The CATE of a unit's main group, by class where there are classes; None if unmatched."""
@@ -127,8 +129,8 @@ class Result(BaseResult[MatchRun]):
             raise InputError("This match has no outcome, so it has no CATE.")
         if self._run.withheld:
             raise InputError(self._run.withheld)
-        with self._home.open() as db:
-            text, unit = _find_unit(db, self._home.names["units"], self._run.spec.id_kind, id)
+        with self._storage.open() as db:
+            text, unit = _find_unit(db, self._storage.names["units"], self._run.spec.id_kind, id)
             if unit["group_id"] is None or not outcome.classes:
                 return None if unit["cate"] is None else float(unit["cate"])
             design, run = self._stored(db).design(), self._run
@@ -140,8 +142,8 @@ class Result(BaseResult[MatchRun]):
     def best_groups(self, n: int = 10) -> pd.DataFrame:
         """The groups that agree on the most covariates; among those, the most precise."""
         most = whole(1).check("n", n)
-        with self._home.open() as db:
-            return db.frame("result/best_groups", groups=self._home.names["groups"], most=most)
+        with self._storage.open() as db:
+            return db.frame("result/best_groups", groups=self._storage.names["groups"], most=most)
 
     @overload
     def matched_data(self) -> pd.DataFrame: ...
@@ -157,13 +159,13 @@ class Result(BaseResult[MatchRun]):
         With `into` they stay in the database, as a table of that name or a view of the source.
         With `out` they go to that .parquet or .csv file.
         """
-        if view and (not into or self._home.held or self._run.source_kind in ("file", "frame")):
+        if view and (not into or self._storage.held or self._run.source_kind in ("file", "frame")):
             raise InputError("A view needs into, a stored result, and a source in the database.")
         if into is not None and out is not None:
             raise InputError("The rows go to one place: give into or out, not both.")
         guard = Guard() if into is None and out is None else self._guard
         path = None if out is None else export.check_file(out, guard)
-        with self._home.open(write=into is not None) as db:
+        with self._storage.open(write=into is not None) as db:
             stored = self._stored(db)
             if into is None and path is None:
                 return db.frame("db/copy", select=stored.matched_rows(in_order=True))
@@ -173,7 +175,7 @@ class Result(BaseResult[MatchRun]):
                 export.write(db, {path: stored.matched_rows(in_order=True)})
             elif into is not None:
                 name = store.claim(db, into)
-                if name in self._home.names.values():
+                if name in self._storage.names.values():
                     raise InputError(f"into: {name} is part of the result. Choose another.")
                 guard.check_table(db, name)
                 db.replace(name, stored.matched_rows(view=view), is_view=view)
@@ -202,7 +204,7 @@ class Result(BaseResult[MatchRun]):
             return self._summary("balance")
         own = TARGETS[self._run.estimand]
         targets = balance.DENOMINATORS[asked.denominator] if asked.denominator else own
-        with self._home.open() as db:
+        with self._storage.open() as db:
             rows = [
                 row
                 for profile in self._profiles(db, asked)
@@ -212,7 +214,7 @@ class Result(BaseResult[MatchRun]):
 
     def _balance_tests(self, asked: declared.Described) -> pd.DataFrame:
         """Pooled and Welch t-tests and chi-square tests between the arms, before and after."""
-        with self._home.open() as db:
+        with self._storage.open() as db:
             rows = [
                 row for each in self._profiles(db, asked) for row in balance_tests.rows_of(each)
             ]
@@ -221,7 +223,7 @@ class Result(BaseResult[MatchRun]):
     def _unmatched(self, asked: declared.Unmatched) -> pd.DataFrame:
         """How the unmatched treated differ from the matched. Empty if all were matched."""
         arm = int(asked.arm == "treated")
-        with self._home.open() as db:
+        with self._storage.open() as db:
             rows = [
                 row
                 for each in self._profiles(db, asked)
@@ -231,8 +233,8 @@ class Result(BaseResult[MatchRun]):
 
     def sample_sizes(self) -> pd.DataFrame:
         """Each arm's units by status, and the effective sample size of the matched ones."""
-        with self._home.open() as db:
-            units = self._home.names["units"]
+        with self._storage.open() as db:
+            units = self._storage.names["units"]
             rows = db.records("inference/sizes", units=units, statuses=profiles.STATUSES)
         counts = dict.fromkeys(["total", *profiles.STATUSES], int)
         return typed({"arm": str, **counts, "effective": float}, rows)
@@ -248,7 +250,7 @@ class Result(BaseResult[MatchRun]):
         with self._sets() as sets:
             regression.check_model(sets, asked)
             for name in asked.covariates:
-                if places_of(name, [self._run.settings["treatment"], sets.outcome.name]):
+                if ordinals_of(name, [self._run.settings["treatment"], sets.outcome.name]):
                     raise InputError(f"covariates: {name!r} is in the model already. Leave it out.")
             names = self._named(asked.covariates)
             variables = self._stored(sets.db).variables(names, "covariates", asked.categorical)
@@ -313,17 +315,20 @@ class Result(BaseResult[MatchRun]):
 
     def relation(self, table: TableName = "units") -> DuckDBPyRelation:
         """One of the tables, or "matched_data", as a DuckDB relation. It lasts until `close()`."""
-        table, home = choice(*self._layout.public, "matched_data").check("table", table), self._home
+        table, storage = (
+            choice(*self._layout.public, "matched_data").check("table", table),
+            self._storage,
+        )
         with ExitStack() as stack:
-            if home.held:
-                db = stack.enter_context(home.open())
+            if storage.held:
+                db = stack.enter_context(storage.open())
             else:
-                db = stack.enter_context(opened(home.target, keep_open=True))
+                db = stack.enter_context(opened(storage.target, keep_open=True))
                 self._connections.callback(db.close)
-                stack.enter_context(db.work(home.limits))
+                stack.enter_context(db.work(storage.limits))
                 stack.enter_context(db.atomic())
-                home.check_current(db)
-            db.relation(home.ordered(db, "run"))  # an engine without relations says so at once
+                storage.check_current(db)
+            db.relation(storage.ordered(db, "run"))  # an engine without relations says so at once
             if table == "matched_data":
                 rows = self._stored(db).matched_rows(in_order=True)
             else:
@@ -345,13 +350,13 @@ class Result(BaseResult[MatchRun]):
         return summary_html(self._report_data(Presentation(), []))
 
     def _stored(self, db: Database) -> StoredMatch:
-        return StoredMatch(db, self._home.names, self._run, self._finished.frame)
+        return StoredMatch(db, self._storage.names, self._run, self._finished.frame)
 
     def _report_data(self, asked: Presentation, guards: list[Guard]) -> ReportData:
         """`guards` gains those of any source of outcomes that is read."""
 
         def effects(questions: Effects) -> list[Record]:
-            with self._home.open() as db:
+            with self._storage.open() as db:
                 rows, guard = answer(self._stored(db), questions)
             guards.append(guard)
             return rows
@@ -368,15 +373,15 @@ class Result(BaseResult[MatchRun]):
     def _profiles(self, db: Database, asked: declared.Described) -> Iterator[profiles.Profile]:
         names = self._named(asked.columns)
         variables = self._stored(db).variables(names, "columns", asked.categorical, with_bins=True)
-        return profiles.profiles(db, self._home.names["units"], variables)
+        return profiles.profiles(db, self._storage.names["units"], variables)
 
     @contextmanager
     def _sets(self) -> Iterator[Sets]:
         run = self._run
-        with self._home.open() as db:
+        with self._storage.open() as db:
             yield Sets(
                 db=db,
-                units=self._home.names["units"],
+                units=self._storage.names["units"],
                 count=run.n_groups,
                 n_units=sum(run.matched),
                 settings=run.settings,

@@ -9,7 +9,7 @@ from ame_sql.errors import InputError, listing
 from ame_sql.report.panel import StudyPlot, draw, report_html, summarize
 from ame_sql.results.base import BaseResult, FilePath, by_subgroup, check_report, saved, typed
 from ame_sql.settings.options import as_list
-from ame_sql.sources.source import places_of
+from ame_sql.sources.source import ordinals_of
 from ame_sql.store import export
 from ame_sql.store.record import Run
 
@@ -65,10 +65,10 @@ class Study(BaseResult[Run]):
         if by is None:
             return typed(columns, (row for row in rows if row["segment_column"] is None))
         name, *others = map(str, as_list(by))
-        if others or not places_of(name, known := self._run.settings["by"]):
+        if others or not ordinals_of(name, known := self._run.settings["by"]):
             has = f"one of {listing(known)}" if known else "a column that the study was run with"
             raise InputError(f"by must be {has}. Pass any other to event_study as by.")
-        own = (row for row in rows if places_of(name, [row["segment_column"] or ""]))
+        own = (row for row in rows if ordinals_of(name, [row["segment_column"] or ""]))
         return by_subgroup(name, columns, (row | {"subgroup": row["segment"]} for row in own))
 
     def _dated(self, frame: pd.DataFrame, *names: str) -> pd.DataFrame:

@@ -120,13 +120,13 @@ def _estimates(design: Variant) -> Iterator[Record]:
         finished = life_cycle.run(replace(design.settings, progress=False))
     except InputError as error:
         raise InputError(f"{design}: {error}") from None
-    finished.home.close()
-    run, small, estimand = finished.run, finished.summaries, design.settings.estimand
+    finished.storage.close()
+    run, summaries, estimand = finished.run, finished.summaries, design.settings.estimand
     if run.columns.further:
         raise InputError("outcome: compare sets one outcome's estimates side by side. Name one.")
-    worst = worst_imbalance([*small["balance"], *run.hidden_imbalance]) or {}
+    worst = worst_imbalance([*summaries["balance"], *run.hidden_imbalance]) or {}
     # A design that matches nobody keeps its row.
-    for effect in [row for row in small["effects"] if row["estimand"] == estimand] or [{}]:
+    for effect in [row for row in summaries["effects"] if row["estimand"] == estimand] or [{}]:
         yield {
             "estimand": estimand,
             **{name: effect.get(name) for name in ("outcome_class", *FIGURES)},

@@ -17,7 +17,7 @@ from ame_sql.runner.life_cycle import FromSource, Work, begin, begin_rule, targe
 from ame_sql.settings import Flame, Settings
 from ame_sql.settings.panel import EventStudy
 from ame_sql.settings.policy import Aipw, Rule
-from ame_sql.sources.source import Source, places_of
+from ame_sql.sources.source import Source, ordinals_of
 
 Files = Callable[[Work], Record]  # checks and lists the files that the run would write
 
@@ -95,7 +95,7 @@ def _check_columns(source: Source, columns: Columns, settings: Settings) -> None
             make_bins(source.db, source.relation, column, asked)
     names = [column.name for column in columns.covariates]
     for name in getattr(settings, "weights", None) or ():
-        if not places_of(name, names):
+        if not ordinals_of(name, names):
             raise InputError(f"weights: {name!r} is not a covariate. {suggestion(name, names)}")
 
 

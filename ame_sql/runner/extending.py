@@ -79,19 +79,19 @@ def extend(
     always: bool = False,
 ) -> Finished[MatchRun]:
     """Unless a new run is `always` wanted, a source that has not changed gives `stored` back."""
-    run, home, target = stored.run, stored.home, stored.target
+    run, storage, target = stored.run, stored.storage, stored.target
     resolved: Record = {"covariates": run.columns.covariates, "id": run.columns.id, "exclude": ()}
     roles = replace(settings, **resolved, cluster=run.spec.cluster or False)
     with showing_progress(settings.progress), begin(roles, target, extends=run) as work:
         db, (source,) = work.db, work.sources
         watcher.check(work)
-        home.check_current(db)
-        db.hold(home.names.values())
+        storage.check_current(db)
+        db.hold(storage.names.values())
         units = read_units(source, roles, run.spec.book)
-        seal = fingerprint(db, units)
+        digest = fingerprint(db, units)
         log.info("Comparing the source with the stored match")
         extension = Extension.of(db, units, _stored(stored), roles)
-        is_same = (seal, source.label) == (run.fingerprint, run.source) and not extension.has_news
+        is_same = (digest, source.label) == (run.fingerprint, run.source) and not extension.has_news
         if is_same and not always:
             with suppress(GateError):  # a new run is needed to explain that
                 pass_gates(run, stored.summaries, settings)
@@ -99,8 +99,8 @@ def extend(
 
         now = {name: work.header.settings[name] for name in _FREE}
         header = replace(work.header, settings=run.settings | now)
-        product = matching.conclude(header, roles, source, extension.matching(), seal)
-        home.check_current(db)
+        product = matching.conclude(header, roles, source, extension.matching(), digest)
+        storage.check_current(db)
         return finish(work, product, settings, target, watcher)
 
 
@@ -108,7 +108,7 @@ def _stored(stored: Finished[MatchRun]) -> Stored:
     run = stored.run
     arms, pool = arms_of(run.estimand), run.usable.less(run.holdout)
     return Stored(
-        tables=stored.home.names,
+        tables=stored.storage.names,
         spec=run.spec,
         rounds=read_rounds(stored.summaries["iterations"]),
         stop=run.stop,

@@ -35,8 +35,8 @@ def answers(draft: Maker, routine: Routine) -> list[Record]:
     if finished.run.withheld or not finished.run.n_groups:
         return []
     overall = Effects(outcomes=routine.outcomes, ratios=routine.ratios)
-    with finished.home.open() as db:
-        match = StoredMatch(db, finished.home.names, finished.run, finished.frame)
+    with finished.storage.open() as db:
+        match = StoredMatch(db, finished.storage.names, finished.run, finished.frame)
         rows = finished.summaries["effects"]
         if routine.outcomes or routine.ratios:
             rows = answer(match, overall).rows

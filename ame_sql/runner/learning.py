@@ -16,7 +16,7 @@ from ame_sql.settings import Limits
 from ame_sql.settings.policy import FOLDS, Aipw, PolicyTree, Rule
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.files.cells import interpreted
-from ame_sql.sources.source import ROW_NUMBER, Source, places_of
+from ame_sql.sources.source import ROW_NUMBER, Source, ordinals_of
 from ame_sql.store.reading import StoredMatch
 from ame_sql.store.record import (
     Deferred,
@@ -63,7 +63,7 @@ def rule_from_result(header: Run, options: Rule, db: Database, parent: Parent) -
     features = None if tuple(options.features or ()) == ("all",) else options.features
     if features is not None and not features:
         raise InputError("features names no column. Name some, or leave it out for the covariates.")
-    run, tables = parent.run, parent.home
+    run, tables = parent.run, parent.storage
     if isinstance(run, MatchRun):
         rewards = _cates(StoredMatch(db, tables.names, run, parent.frame), features)
         id = run.columns.id
@@ -78,12 +78,12 @@ def stored_with_scores(
     """The table `scores`, and these columns of it under the source's names."""
     stored, spelled = run.details["stored"], list(run.details["stored"])
     for name in names:
-        if len(places_of(name, spelled)) != 1:
+        if len(ordinals_of(name, spelled)) != 1:
             raise InputError(
                 f"{option}: {name!r} was not stored with the scores. Run aipw with it in "
                 f"covariates or keep. {suggestion(name, spelled)}".strip()
             )
-    found = (spelled[places_of(name, spelled)[0]] for name in names)
+    found = (spelled[ordinals_of(name, spelled)[0]] for name in names)
     chosen = {stored[name]: name for name in found}
     table = interpreted(db, table, chosen, run.details.get("meanings", {}))
     own = {column.name: column for column in db.columns(table)}
@@ -146,7 +146,7 @@ def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
     settings, columns = run.settings, run.columns
     names = features or columns.covariates
     for role in ("treatment", "outcome"):
-        if places_of(settings[role], names):
+        if ordinals_of(settings[role], names):
             raise InputError(
                 f"{settings[role]!r} is the {role}, so it cannot be among the features."
             )
@@ -164,13 +164,13 @@ def _cates(match: StoredMatch, features: Sequence[str] | None) -> Rewards:
         chosen = [replace(column, ref=Name(f"kept{at}")) for at, column in enumerate(chosen)]
         matched = db.create("policy/matched", units=units, source=rows, features=chosen)
     binned = list(bins) if isinstance(bins := settings.get("bins"), dict) else []
-    typed = [name for name in columns.categories if not places_of(name, binned)]
+    typed = [name for name in columns.categories if not ordinals_of(name, binned)]
     categorical = [*settings["categorical"], *typed]
     return Rewards(
         matched,
         own["unit_id"],
         [Column(c.name, c.kind, Name(f"x{at}")) for at, c in enumerate(chosen)],
-        [c.name for c in chosen if places_of(c.name, categorical)],
+        [c.name for c in chosen if ordinals_of(c.name, categorical)],
         [None, own["cate"]],
         (0, 1),
         TWO_ARMS,

@@ -156,13 +156,13 @@ def begin(
 
 @contextmanager
 def begin_rule(rule: Rule, parent: Parent) -> Iterator[Work]:
-    if rule.into and parent.home.held:
+    if rule.into and parent.storage.held:
         raise InputError(
             "A rule is stored beside what it is learned from. Store that with into too."
         )
     guard = guard_of(parent)
     header = _header(rule, parent.run.source, parent.run.source_kind, guard, datetime.now(UTC))
-    with parent.home.open(write=bool(rule.into)) as db:
+    with parent.storage.open(write=bool(rule.into)) as db:
         check_engine(db, "policy", REGISTRY[rule.method].engines)
         prefix = claim(db, rule.into, LAYOUTS["policy"]) if rule.into else None
         yield _guarded(Work(db, header, guard, prefix))

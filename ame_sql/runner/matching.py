@@ -32,13 +32,13 @@ _GAPS = {
 
 def study(header: Run, settings: Settings, source: Source, other: Source | None = None) -> Product:
     db, units = source.db, read_units(source, settings)
-    seal = fingerprint(db, units)
+    digest = fingerprint(db, units)
     matching: Matching = REGISTRY[settings.method].function()(db, units, other, settings)
-    return conclude(header, settings, source, matching, seal)
+    return conclude(header, settings, source, matching, digest)
 
 
 def conclude(
-    header: Run, settings: Settings, source: Source, matching: Matching, seal: str
+    header: Run, settings: Settings, source: Source, matching: Matching, digest: str
 ) -> Product:
     """The effects, balance and tables of a design. `seal` is the source's fingerprint."""
     design, units = matching.design, matching.units
@@ -65,7 +65,7 @@ def conclude(
     asked = header.settings | {"outcome": units.outcome and units.outcome.name}
     run = MatchRun(
         **vars(replace(header, settings=asked, notes=notes, details=matching.details)),
-        fingerprint=seal,
+        fingerprint=digest,
         n_rows=units.table.rows,
         n_groups=design.groups.rows,
         usable=units.usable,
@@ -147,14 +147,14 @@ def _columns(source: Source, units: Units) -> ColumnsRead:
 
 
 def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
-    census = units.census
+    counts = units.counts
     yield from settings.remarks()
     if settings.frequency:
         yield f"Each row of the source counts as {settings.frequency!r} units."
     if settings.sample_weight:
         yield f"Effects are weighted by {settings.sample_weight!r}; counts of units are not."
-        if census["n_no_weight"]:
-            yield f"{census['n_no_weight']:,} row(s) have a weight of 0, and were left out."
+        if counts["n_no_weight"]:
+            yield f"{counts['n_no_weight']:,} row(s) have a weight of 0, and were left out."
     yield from units.encoding.notes
     if units.encoding.constants:
         yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."
@@ -163,16 +163,16 @@ def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
             f"No overlap on {listing(apart, 10)}: no value occurs in both arms, so the effect "
             "cannot be told apart from that covariate's."
         )
-    no_outcome = census["n_no_outcome"] if units.outcome else 0
-    yield from missing_notes(census["n_no_treatment"], no_outcome, settings.missing_outcome)
+    no_outcome = counts["n_no_outcome"] if units.outcome else 0
+    yield from missing_notes(counts["n_no_treatment"], no_outcome, settings.missing_outcome)
     for outcome in units.further:
-        if lacking := census[f"{outcome.column}_missing"]:
+        if lacking := counts[f"{outcome.column}_missing"]:
             yield f"{lacking:,} row(s) have no {outcome.name!r}, and were left out."
-    if census["n_incomplete"]:
+    if counts["n_incomplete"]:
         how = (
             "indicator"
             if settings.reads_numbers and settings.missing == "keep"
             else settings.missing
         )
         fate = f"{_GAPS[how]} (missing={settings.missing!r})"
-        yield f"{census['n_incomplete']:,} row(s) {fate}."
+        yield f"{counts['n_incomplete']:,} row(s) {fate}."

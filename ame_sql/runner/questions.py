@@ -20,7 +20,7 @@ from ame_sql.settings import Roles
 from ame_sql.settings.common import check_outcomes
 from ame_sql.settings.effects import Effects
 from ame_sql.sources.guard import Guard
-from ame_sql.sources.source import open_source, places_of
+from ame_sql.sources.source import open_source, ordinals_of
 from ame_sql.store.reading import StoredMatch
 
 SEGMENT_COLUMNS = COLUMNS | {"p_heterogeneity": float}
@@ -65,7 +65,7 @@ def answer(match: StoredMatch, asked: Effects) -> Answers:
     own = [
         name
         for name in names
-        if asked.source is None and run.outcome and places_of(name, [run.outcome.name])
+        if asked.source is None and run.outcome and ordinals_of(name, [run.outcome.name])
     ]
     columns = {name: "y" if name in own else f"y{at}" for at, name in enumerate(names)}
     values, guard = _read(match, asked, {n: c for n, c in columns.items() if n not in own})
@@ -130,7 +130,7 @@ def _read(
     db, run, guard = match.db, match.run, Guard()
     id = Column("id", run.spec.id_kind, Name("unit_id"))
     for name in wanted:
-        if places_of(name, [run.settings["treatment"]]):
+        if ordinals_of(name, [run.settings["treatment"]]):
             raise InputError(f"outcomes: {name!r} is the treatment. Leave it out.")
     found: Sequence[tuple[Name | Sql, Column]]
     if asked.source is None:
@@ -193,7 +193,11 @@ def _segments(match: StoredMatch, by: Sequence[str]) -> Iterator[_Segmenting]:
     book = match.run.spec.book
     for at, name in enumerate(by):
         values, labels = match.subgroups(name)
-        where = {"place": len(book.names) + at, "word": len(book.words), "shift": at * _FIELD_BITS}
+        where = {
+            "ordinal": len(book.names) + at,
+            "word": len(book.words),
+            "shift": at * _FIELD_BITS,
+        }
         field = Covariate(f"by {name}", list(labels.values()), True, 0.0, None, **where)
         yield _Segmenting(values, labels, field)
 

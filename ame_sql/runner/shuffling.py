@@ -102,7 +102,7 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Runs:
         _members(greedy(problem, ratio=settings.ratio, replace=False, priority=each), focal, others)
         for each in chain([priority_of(focal, arm, settings.order)], orders)
     )
-    cells = len(focal.places) * (1 + settings.ratio) + sum(8 * len(c.labels) for c in units.book)
+    cells = len(focal.ordinals) * (1 + settings.ratio) + sum(8 * len(c.labels) for c in units.book)
     rows, curves = list[Record](), []
     first: Estimate | None = None  # of run 0, whose correction serves them all
     while batch := dict(islice(matches, max(1, _BATCH_CELLS // cells) if rows else 1)):
@@ -144,8 +144,8 @@ def _shuffle(db: Database, units: Units, settings: Shuffle) -> Runs:
 
 def _orders(focal: Arm, settings: Shuffle) -> tuple[int, bool, Iterator[Ints]]:
     """How many orders, whether that is all there are, and each unit's turn in each."""
-    size, generator = len(focal.places), np.random.default_rng(settings.seed)
-    rank = np.argsort(np.argsort(focal.places))  # by id, so that row order plays no part
+    size, generator = len(focal.ordinals), np.random.default_rng(settings.seed)
+    rank = np.argsort(np.argsort(focal.ordinals))  # by id, so that row order plays no part
     if (every := math.factorial(min(size, 20))) <= settings.runs:
         return every, True, (np.array(p, dtype=np.int64)[rank] for p in permutations(range(size)))
     return settings.runs, False, (generator.permutation(size)[rank] for _ in range(settings.runs))
@@ -153,10 +153,10 @@ def _orders(focal: Arm, settings: Shuffle) -> tuple[int, bool, Iterator[Ints]]:
 
 def _members(pairs: Pairs, focal: Arm, others: Arm) -> Arrays:
     """Each matched unit, with the centre of its group."""
-    centres = focal.places[np.unique(pairs.focal)]
+    centres = focal.ordinals[np.unique(pairs.focal)]
     return {
-        "centre": np.concatenate([centres, focal.places[pairs.focal]]),
-        "member": np.concatenate([centres, others.places[pairs.other]]),
+        "centre": np.concatenate([centres, focal.ordinals[pairs.focal]]),
+        "member": np.concatenate([centres, others.ordinals[pairs.other]]),
     }
 
 
@@ -199,7 +199,7 @@ _HAZARDS = ("hazard_ratio", "hazard_ratio_low", "hazard_ratio_high", "log_hazard
 
 @dataclass(frozen=True)
 class FollowUp:
-    places: Floats  # ascending
+    ordinals: Floats  # ascending
     time: Floats
     event: Floats
     grid: Floats
@@ -227,19 +227,21 @@ class FollowUp:
         grid = np.unique(np.r_[0, times])
         if len(grid) > _MOST_TIMES:
             grid = np.linspace(0, grid[-1], _MOST_TIMES)
-        return cls(found["place"], times, checked_events(endings, found["event"]), grid)
+        return cls(found["ordinal"], times, checked_events(endings, found["event"]), grid)
 
     def analyse(self, members: Arrays, focal_arm: int) -> tuple[Record, Floats]:
         """The marginal hazard ratio, and each arm's curve."""
         figures: Record = dict.fromkeys(_HAZARDS)
         if not len(members["member"]):
             return figures, np.full((2, len(self.grid)), np.nan)
-        rows, group = np.searchsorted(self.places, members["member"]), members["centre"]
+        rows, group = np.searchsorted(self.ordinals, members["member"]), members["centre"]
         is_centre = members["member"] == group
         numbers = cluster_numbers(group)
         # As in `units`: the others of a group share its centre's weight, and average 1 overall.
-        lent = (~is_centre).sum() / is_centre.sum() / (np.bincount(numbers)[numbers] - 1)
-        weight = np.where(is_centre, 1, lent)
+        comparison_weight = (
+            (~is_centre).sum() / is_centre.sum() / (np.bincount(numbers)[numbers] - 1)
+        )
+        weight = np.where(is_centre, 1, comparison_weight)
         data = self.time[rows], self.event[rows], is_centre == focal_arm, weight
         by, _ = choose_clusters(group, weight, is_overlapping=False)
         with suppress(InputError):  # an arm without events has curves, but no hazard ratio

@@ -62,7 +62,7 @@ class Source:
 
     def find(self, name: str) -> Column | None:
         """The column of this name, spelled as it was asked for."""
-        indexes = places_of(name, [column.name for column in self.columns])
+        indexes = ordinals_of(name, [column.name for column in self.columns])
         if len(indexes) > 1:
             found = listing(self.columns[index].name for index in indexes)
             raise InputError(f"{name!r} could be any of the columns {found}. Rename one.")
@@ -122,11 +122,11 @@ class Source:
         return f"the {self.kind}" if self.kind in ("query", "frame") else self.label
 
 
-def places_of(name: str, names: Sequence[str]) -> list[int]:
+def ordinals_of(name: str, names: Sequence[str]) -> list[int]:
     """Where a name stands: as written, or else ignoring case and surrounding spaces."""
     exact = [index for index, known in enumerate(names) if known == name]
-    loose = name.strip().casefold()
-    return exact or [at for at, known in enumerate(names) if known.strip().casefold() == loose]
+    folded = name.strip().casefold()
+    return exact or [at for at, known in enumerate(names) if known.strip().casefold() == folded]
 
 
 def kind_of(source: Any) -> SourceKind:

@@ -115,7 +115,7 @@ LAYOUTS = {
 
 def select_rows(db: Database, columns: Columns, rows: Sequence[Record]) -> Sql:
     """A query that gives these rows. A table has no order, so `position` records theirs."""
-    rows = [{"position": place, **row} for place, row in enumerate(rows, 1)]
+    rows = [{"position": ordinal, **row} for ordinal, row in enumerate(rows, 1)]
     arrays = {n: Array([row.get(n) for row in rows], _ARRAYS[of]) for n, of in columns.items()}
     return db.sql("engine.rows", columns=arrays)
 
@@ -320,7 +320,7 @@ def _write_covariate(covariate: Covariate) -> Record:
             "origin": bins.origin,
             "is_binary": bins.is_binary,
         },
-        "place": covariate.place,
+        "place": covariate.ordinal,
         "word": covariate.word,
         "shift": covariate.shift,
     }
@@ -340,7 +340,7 @@ def _read_covariate(stored: Record) -> Covariate:
             origin=bins["origin"],
             is_binary=bins["is_binary"],
         ),
-        place=stored["place"],
+        ordinal=stored["place"],
         word=stored["word"],
         shift=stored["shift"],
     )
@@ -369,20 +369,20 @@ def _write_formula(formula: models.Formula) -> Record:
     def cells(of: models.Factor) -> Record:
         if isinstance(of, models.Steps):
             divisor = of.divisor and {
-                "place": of.divisor.place,
+                "place": of.divisor.ordinal,
                 "origin": of.divisor.origin,
                 "numerator_origin": of.divisor.numerator_origin,
             }
-            return {"place": of.place, "cuts": list(of.cuts), "divisor": divisor}
+            return {"place": of.ordinal, "cuts": list(of.cuts), "divisor": divisor}
         if isinstance(of, models.WholeNumbers):
             steps = {"lowest": of.lowest, "step": of.step, "is_cycle": of.is_cycle}
-            return {"place": of.place, "size": of.size, **steps}
+            return {"place": of.ordinal, "size": of.size, **steps}
         merged = None if of.merged is None else of.merged.tolist()
-        return {"place": of.place, "size": of.size, "merged": merged}
+        return {"place": of.ordinal, "size": of.size, "merged": merged}
 
     def ramp(of: models.Ramp) -> Record:
         return {
-            **{"place": of.place, "low": finite(of.low), "high": finite(of.high)},
+            **{"place": of.ordinal, "low": finite(of.low), "high": finite(of.high)},
             **{"center": of.center, "spread": of.spread},
             "by_code": None if of.by_code is None else list(map(finite, of.by_code)),
         }
@@ -390,12 +390,12 @@ def _write_formula(formula: models.Formula) -> Record:
     return {
         "intercept": formula.intercept,
         "lookups": [
-            {"places": [c.place for c in chunk.covariates], "table": table}
+            {"places": [c.ordinal for c in chunk.covariates], "table": table}
             for chunk, table in formula.lookups
         ],
         "curves": [
             {
-                "place": curve.place,
+                "place": curve.ordinal,
                 "pieces": [
                     {"end": finite(end), "intercept": intercept, "slope": slope}
                     for end, intercept, slope in curve.pieces
@@ -441,7 +441,7 @@ def _read_formula(stored: Record, book: Codebook) -> models.Formula:
         book=book,
         intercept=stored["intercept"],
         lookups=[
-            (Chunk([book.covariates[place] for place in each["places"]]), each["table"])
+            (Chunk([book.covariates[ordinal] for ordinal in each["places"]]), each["table"])
             for each in stored["lookups"]
         ],
         curves=[curve(each) for each in stored["curves"]],

@@ -24,7 +24,7 @@ from ame_sql.settings import METHODS, NumberRoles, Roles
 from ame_sql.sources.files.cells import interpreted
 from ame_sql.sources.frequency import expanded
 from ame_sql.sources.guard import Guard
-from ame_sql.sources.source import Source, open_source, places_of
+from ame_sql.sources.source import Source, open_source, ordinals_of
 from ame_sql.store.record import MatchRun
 
 _UNIT_ID = Name("unit_id")
@@ -84,7 +84,7 @@ class StoredMatch:
         """The table `units`, with any of these that are a file's kept text read by its meaning."""
         columns = self.run.columns
         stored = list(columns.keep.values())
-        kept = [stored[at] for name in names for at in places_of(name, list(columns.keep))]
+        kept = [stored[at] for name in names for at in ordinals_of(name, list(columns.keep))]
         return interpreted(self.db, self.tables["units"], kept, columns.meanings or {})
 
     def guard(self) -> Guard:
@@ -138,10 +138,10 @@ class StoredMatch:
         if len(names) > limits.COVARIATES:
             raise InputError(f"{option} names over {limits.COVARIATES:,} columns. Name fewer.")
         for name in categorical:
-            if not places_of(name, names):
+            if not ordinals_of(name, names):
                 raise InputError(f"categorical: {name!r} is not among the {option}. Add it there.")
         declared = [*categorical, *self.run.settings["categorical"]]
-        found = {name: self._stored(name, bool(places_of(name, declared))) for name in names}
+        found = {name: self._stored(name, bool(ordinals_of(name, declared))) for name in names}
         rest = [name for name in names if not found[name]]
         columns = self.further_columns(rest, option)
         for name, (table, column) in zip(rest, columns, strict=True):
@@ -150,8 +150,8 @@ class StoredMatch:
 
     def _stored(self, name: str, is_category: bool) -> list[Variable]:
         book, outcome = self.run.spec.book, self.run.outcome
-        for place in places_of(name, book.names)[:1]:
-            covariate = book.covariates[place]
+        for ordinal in ordinals_of(name, book.names)[:1]:
+            covariate = book.covariates[ordinal]
             return [] if covariate.bins and is_category else self._coded(covariate)
         settings = self.run.settings
         is_as_given = settings["positive"] is None and settings["missing_outcome"] != "zero"
@@ -159,7 +159,7 @@ class StoredMatch:
             outcome
             and is_as_given
             and not (outcome.classes or is_category)
-            and places_of(name, [outcome.name])
+            and ordinals_of(name, [outcome.name])
         ):
             column = Column(name, "float", Name("outcome"))
             return [self._plain(name, self.tables["units"], column, "outcome", ())]
@@ -178,7 +178,7 @@ class StoredMatch:
     def _plain(
         self, name: str, table: Name, column: Column, option: str, categorical: Sequence[str]
     ) -> Variable:
-        if (column.is_number or column.is_time) and not places_of(name, categorical):
+        if (column.is_number or column.is_time) and not ordinals_of(name, categorical):
             draw = {
                 "id": Column("id", self.run.spec.id_kind, _UNIT_ID),
                 "salt": salt(self.run.seed),
@@ -205,20 +205,20 @@ class StoredMatch:
         stored = {c.name: c for c in self.db.columns(units)} if kept and names else {}
         found: dict[str, tuple[Name, Column]] = {}
         for name in names:
-            for place in places_of(name, list(kept))[:1]:
-                found[name] = units, stored[list(kept.values())[place]]
+            for ordinal in ordinals_of(name, list(kept))[:1]:
+                found[name] = units, stored[list(kept.values())[ordinal]]
         if rest := list(dict.fromkeys(name for name in names if name not in found)):
             source, roles = self.reopen()
             columns = [source.column(name, option) for name in rest]
             table = self.read_unchanged(source, roles, rest).table
-            for place, (name, column) in enumerate(zip(rest, columns, strict=True)):
-                found[name] = table, replace(column, ref=Name(f"kept{place}"))
+            for ordinal, (name, column) in enumerate(zip(rest, columns, strict=True)):
+                found[name] = table, replace(column, ref=Name(f"kept{ordinal}"))
         return [found[name] for name in names]
 
     def subgroups(self, by: str) -> tuple[Table, dict[str, Label]]:
         """Each unit's value as text, and the label of each text, in order."""
         db, book, template = self.db, self.run.spec.book, "result/subgroup_values"
-        for covariate in (book.covariates[place] for place in places_of(by, book.names)[:1]):
+        for covariate in (book.covariates[ordinal] for ordinal in ordinals_of(by, book.names)[:1]):
             if covariate.is_number:  # its code says only that it has a value
                 break
             check_subgroups(by, len(covariate.labels))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from ame_sql.db import store
-from ame_sql.db.connect import home_of, locally, opened
+from ame_sql.db.connect import locally, opened, storage_of
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record, Sql, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, suggestion
@@ -107,7 +107,7 @@ class Finished(Generic[R]):
         return self.tables.prefix if self.tables else None
 
     @property
-    def home(self) -> ResultTables:
+    def storage(self) -> ResultTables:
         """The tables of a match or of scores."""
         assert self.tables
         return self.tables
@@ -132,7 +132,7 @@ def is_rerun(db: Database, prefix: Name, run: Run) -> bool:
 
 
 def load(prefix: str, db: Any, frame: Any) -> Finished[Run]:
-    target = home_of(db)
+    target = storage_of(db)
     with opened(target) as database, database.work(), database.atomic():
         layout, names = _find(database, prefix)
         row = _run_row(database, prefix, names, layout)
@@ -154,7 +154,7 @@ def load(prefix: str, db: Any, frame: Any) -> Finished[Run]:
 
 def exists(prefix: str, db: Any) -> bool:
     """Is a result stored where a run with this `into` would put it?"""
-    target = home_of(db)
+    target = storage_of(db)
     if isinstance(target, Path) and not target.exists():
         return False
     with opened(target) as database, database.work():
@@ -162,7 +162,7 @@ def exists(prefix: str, db: Any) -> bool:
 
 
 def drop(prefix: str, db: Any) -> None:
-    with opened(home_of(db), write=True) as database, database.work():
+    with opened(storage_of(db), write=True) as database, database.work():
         _, names = _find(database, prefix)
         database.remove(store.claim(database, prefix, names), names.values())
 

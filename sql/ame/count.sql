@@ -3,21 +3,21 @@
 {% import "macros/keys.sql" as keys %}
 {% from "macros/rounds.sql" import arm_sizes, ends, grouped %}
 {% if pairs %}
-SELECT place, {{ arm_sizes() }}
+SELECT ordinal, {{ arm_sizes() }}
 FROM (
-    SELECT place, max(n_treated) AS n_treated, max(n_control) AS n_control
+    SELECT ordinal, max(n_treated) AS n_treated, max(n_control) AS n_control
     FROM (
 {{ ends(pairs, book, matched if replace else none) }}
     ) AS ends
-    GROUP BY place, {{ keys.words(book) }}
+    GROUP BY ordinal, {{ keys.words(book) }}
 ) AS paired
-GROUP BY place
+GROUP BY ordinal
 {% endif %}
 {% for round in rounds %}
 {% if pairs or not loop.first %}
 UNION ALL
 {% endif %}
-SELECT {{ round.place }} AS place, {{ arm_sizes() }}
+SELECT {{ round.ordinal }} AS ordinal, {{ arm_sizes() }}
 FROM (
 {% if engine.counts_by == "grouping" %}
     SELECT sum(treated * is_new) AS n_treated, sum(control * is_new) AS n_control

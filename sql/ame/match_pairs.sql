@@ -2,11 +2,11 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/rounds.sql" as rounds %}
 SELECT {{ keys.words(book) }},
-    max(n_treated) AS n_treated, max(n_control) AS n_control, min(place) + {{ add }} AS iteration
+    max(n_treated) AS n_treated, max(n_control) AS n_control, min(ordinal) + {{ add }} AS iteration
 FROM (
 {{ rounds.ends(pairs, book, matched if replace else none) }}
 ) AS ends
 {% if only is not none %}
-WHERE place = {{ only }}
+WHERE ordinal = {{ only }}
 {% endif %}
 GROUP BY {{ keys.words(book) }}

@@ -13,7 +13,7 @@
 ({{ nonzero(engine.xor(t, c), word) }} & {{ kept.flags[word] }})
 {%- endif %}
 {% endmacro %}
-SELECT sets.place, pairs.*
+SELECT sets.ordinal, pairs.*
 FROM (
 {% for source in sources %}
     SELECT * FROM {{ source }} AS block

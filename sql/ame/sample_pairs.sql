@@ -6,12 +6,12 @@
 {% set high %}({{ key }} >> 31){% endset %}
 {% set root %}((({{ engine.xor(key, high) }} & 2147483647) * 1540483477) & 2147483647){% endset %}
 WITH cells AS (
-    SELECT place,
+    SELECT ordinal,
         count(CASE WHEN n_treated > 0 THEN 1 END) * count(CASE WHEN n_control > 0 THEN 1 END)
             - count(CASE WHEN n_treated > 0 AND n_control > 0 THEN 1 END) AS n_pairs
     FROM {{ patterns }} AS pool
     CROSS JOIN {{ listed(masks, "m") }} AS blocks
     WHERE ((({{ root }} * {{ root }}) >> 22) & {{ lots - 1 }}) < {{ drawn }}
-    GROUP BY place{% for word in book.words %}, k{{ word }} & m{{ word }}{% endfor +%}
+    GROUP BY ordinal{% for word in book.words %}, k{{ word }} & m{{ word }}{% endfor +%}
 )
-SELECT place, CAST(sum(n_pairs) AS bigint) AS n_pairs FROM cells GROUP BY place
+SELECT ordinal, CAST(sum(n_pairs) AS bigint) AS n_pairs FROM cells GROUP BY ordinal

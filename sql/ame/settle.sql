@@ -5,7 +5,7 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/rounds.sql" as rounds %}
 {% macro earliest(rows) %}
-    SELECT {{ keys.words(book) }}, min(place) AS place
+    SELECT {{ keys.words(book) }}, min(ordinal) AS ordinal
     FROM (
 {{ rounds.ends(rows, book) }}
     ) AS ends
@@ -20,8 +20,8 @@ WITH earliest AS {{ engine.materialized }}(
 ),
 sure AS {{ engine.materialized }}(
     SELECT pairs.* FROM {{ pairs }} AS pairs
-    JOIN {{ at_end("earliest"|name, "t"|safe) }} AND at_t.place = pairs.place
-    JOIN {{ at_end("earliest"|name, "c"|safe) }} AND at_c.place = pairs.place
+    JOIN {{ at_end("earliest"|name, "t"|safe) }} AND at_t.ordinal = pairs.ordinal
+    JOIN {{ at_end("earliest"|name, "c"|safe) }} AND at_c.ordinal = pairs.ordinal
 ),
 taken AS {{ engine.materialized }}(
 {{ earliest("sure"|name) }}
@@ -29,4 +29,4 @@ taken AS {{ engine.materialized }}(
 SELECT pairs.* FROM {{ pairs }} AS pairs
 LEFT JOIN {{ at_end("taken"|name, "t"|safe) }}
 LEFT JOIN {{ at_end("taken"|name, "c"|safe) }}
-WHERE coalesce(at_t.place, pairs.place) = pairs.place AND coalesce(at_c.place, pairs.place) = pairs.place
+WHERE coalesce(at_t.ordinal, pairs.ordinal) = pairs.ordinal AND coalesce(at_c.ordinal, pairs.ordinal) = pairs.ordinal

@@ -15,7 +15,7 @@
 {% macro code(covariate, c, texts) %}
 {% set value = values.category(c) %}
 CASE WHEN {{ value }} IS NULL{% if not c.bins and c.column.kind in ("float", "decimal") %} OR NOT {{ is_a_number(c.column.ref) }}{% endif %} THEN {{ covariate.null_code }} ELSE
-{%- if texts|length > 24 and c.column.kind in ("text", "other", "integer") %} coalesce({{ engine.place_among(values.as_text(value), texts) }}, 0)
+{%- if texts|length > 24 and c.column.kind in ("text", "other", "integer") %} coalesce({{ engine.ordinal_among(values.as_text(value), texts) }}, 0)
 {%- else %} CASE {{ value }}{% for text in texts %} WHEN {{ text|text }} THEN {{ loop.index }}{% else %} WHEN NULL THEN 0{% endfor %} ELSE 0 END
 {%- endif %} END
 {%- endmacro %}
@@ -60,7 +60,7 @@ score_inputs AS (
 {%- endfor %} AS k{{ word }}
 {%- endfor %}
 {%- for covariate, c, _ in scored if c.bins %},
-        {{ values.binned_number(c) }} - {{ c.bins.origin }} AS r{{ covariate.place }}
+        {{ values.binned_number(c) }} - {{ c.bins.origin }} AS r{{ covariate.ordinal }}
 {%- endfor +%}
     FROM source_rows
     {{ engine.evaluate_once() }}
@@ -168,9 +168,9 @@ memberships AS (
     SELECT pattern, iteration, is_new AS is_main,
         dense_rank() OVER (ORDER BY iteration, first_member) AS group_id,
         CAST(sum(CASE WHEN is_new THEN n_control ELSE 0 END) OVER whole_group AS {{ engine.double }})
-            / sum(n_treated) OVER whole_group AS lent_by_treated,
+            / sum(n_treated) OVER whole_group AS weight_from_treated,
         CAST(sum(CASE WHEN is_new THEN n_treated ELSE 0 END) OVER whole_group AS {{ engine.double }})
-            / sum(n_control) OVER whole_group AS lent_by_control
+            / sum(n_control) OVER whole_group AS weight_from_control
     FROM pools
     WHERE is_grouped
     WINDOW whole_group AS (PARTITION BY iteration, first_member)
@@ -181,8 +181,8 @@ matched_patterns AS (
         min(CASE WHEN is_main THEN iteration END) AS iteration,
         min(CASE WHEN is_main THEN group_id END) AS group_id,
         count(*) AS n_groups,
-        {{ targets[1] }} + {{ targets[0] }} * sum(lent_by_treated) AS treated_weight,
-        {{ targets[0] }} + {{ targets[1] }} * sum(lent_by_control) AS control_weight
+        {{ targets[1] }} + {{ targets[0] }} * sum(weight_from_treated) AS treated_weight,
+        {{ targets[0] }} + {{ targets[1] }} * sum(weight_from_control) AS control_weight
     FROM memberships
     GROUP BY pattern
 ),

@@ -2,7 +2,7 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/units.sql" as unit %}
 SELECT draw % {{ count }} AS batch,
-    CAST({{ units.place|name }} AS bigint) AS place, draw, treated, y, {{ keys.coded(units.book) }}
+    CAST({{ units.ordinal|name }} AS bigint) AS ordinal, draw, treated, y, {{ keys.coded(units.book) }}
 FROM {{ units.table }}
 WHERE {{ unit.usable(units) }}
 ORDER BY 1

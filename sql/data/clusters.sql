@@ -9,28 +9,28 @@ WITH armed AS (
     FROM {{ rows }} AS source
 ),
 cells AS (
-    SELECT place, arm,
-        CASE place{% for column in columns %} WHEN {{ loop.index0 }} THEN {{ values.as_text(values.comparable(column.ref, column.kind)) }}{% endfor %} END AS text,
-        CAST(CASE place WHEN -1 THEN 0{% for column in columns %}{% if column.is_number %} WHEN {{ loop.index0 }} THEN {{ values.number(column) }}{% endif %}{% endfor %} END AS {{ engine.double }}) AS x
+    SELECT ordinal, arm,
+        CASE ordinal{% for column in columns %} WHEN {{ loop.index0 }} THEN {{ values.as_text(values.comparable(column.ref, column.kind)) }}{% endfor %} END AS text,
+        CAST(CASE ordinal WHEN -1 THEN 0{% for column in columns %}{% if column.is_number %} WHEN {{ loop.index0 }} THEN {{ values.number(column) }}{% endif %}{% endfor %} END AS {{ engine.double }}) AS x
     FROM armed
-    CROSS JOIN {{ listed(range(columns|length)|batch(1)|list) }} AS places
+    CROSS JOIN {{ listed(range(columns|length)|batch(1)|list) }} AS ordinals
     WHERE arm IS NOT NULL
 ),
 counts AS (
-    SELECT place, text, arm, min(x) AS x, count(*) AS n_in_arm,
-        sum(count(*)) OVER (PARTITION BY place, text) AS n_rows,
-        row_number() OVER (PARTITION BY place, text ORDER BY count(*) DESC, arm) AS arm_rank
+    SELECT ordinal, text, arm, min(x) AS x, count(*) AS n_in_arm,
+        sum(count(*)) OVER (PARTITION BY ordinal, text) AS n_rows,
+        row_number() OVER (PARTITION BY ordinal, text ORDER BY count(*) DESC, arm) AS arm_rank
     FROM cells
     WHERE text IS NOT NULL
-    GROUP BY place, text, arm
+    GROUP BY ordinal, text, arm
 ),
 levels AS (
-    SELECT *, lag(arm) OVER (PARTITION BY place ORDER BY x, text) AS previous_arm
+    SELECT *, lag(arm) OVER (PARTITION BY ordinal ORDER BY x, text) AS previous_arm
     FROM counts
     WHERE arm_rank = 1
 )
-SELECT place, arm, count(*) AS n_levels, CAST(sum(n_rows) AS bigint) AS n_rows,
+SELECT ordinal, arm, count(*) AS n_levels, CAST(sum(n_rows) AS bigint) AS n_rows,
     CAST(sum(n_rows - n_in_arm) AS bigint) AS n_strays,
     count(CASE WHEN arm <> previous_arm THEN 1 END) AS n_changes
 FROM levels
-GROUP BY place, arm
+GROUP BY ordinal, arm

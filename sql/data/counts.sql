@@ -15,7 +15,7 @@ SELECT
     count(CASE WHEN sample_weight = 0 THEN treated END) AS n_no_weight,
 {% endif %}
 {% for c in units.book.binned %}
-    max(abs(r{{ c.place }})) AS r{{ c.place }}_largest,
+    max(abs(r{{ c.ordinal }})) AS r{{ c.ordinal }}_largest,
 {% endfor %}
 {% for role in measures %}
 {% set size %}abs(CAST({{ ("given_" ~ role)|name }} AS {{ engine.double }})){% endset %}

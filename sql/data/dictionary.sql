@@ -1,2 +1,2 @@
 {# The levels of every column. #}
-SELECT place, text, n_rows FROM {{ levels }} WHERE text IS NOT NULL
+SELECT ordinal, text, n_rows FROM {{ levels }} WHERE text IS NOT NULL

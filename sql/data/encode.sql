@@ -7,7 +7,7 @@
 {% if encoding.counts_up(c) -%}
 coalesce(CAST({{ value }} AS bigint) - {{ texts[0]|int }} + 1, {{ c.null_code }}) * {{ 2 ** c.shift }}
 {%- elif texts|length > 24 -%}
-(coalesce({{ engine.place_among(values.as_text(value), texts) }}, {{ c.null_code }}) << {{ c.shift }})
+(coalesce({{ engine.ordinal_among(values.as_text(value), texts) }}, {{ c.null_code }}) << {{ c.shift }})
 {%- else -%}
 CAST({{ values.recode(value, c.shifted(texts), c.null_code * 2 ** c.shift) }} AS bigint)
 {%- endif %}
@@ -38,7 +38,7 @@ SELECT
 {% endfor %}
 {% endfor %}
 {% for c in book.binned %}
-    {{ values.binned_number(encoding.categories[c.name]) }} - {{ c.bins.origin }} AS r{{ c.place }},
+    {{ values.binned_number(encoding.categories[c.name]) }} - {{ c.bins.origin }} AS r{{ c.ordinal }},
 {% endfor %}
 {% for option, column in columns.extras.items() %}
     {{ column.ref }} AS {{ ("given_" ~ option)|name }},

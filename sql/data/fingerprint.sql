@@ -16,7 +16,7 @@ SELECT sum((draw % 2147483646 + 1) * ((
 {% set first = 1 + 30 * loop.index0 %}
     + (0
 {% for c in batch %}
-        + {{ term(scaled(("r" ~ c.place)|name, scales[first + loop.index0]), 2000 + c.place) }}
+        + {{ term(scaled(("r" ~ c.ordinal)|name, scales[first + loop.index0]), 2000 + c.ordinal) }}
 {% endfor %}
     )
 {% endfor %}

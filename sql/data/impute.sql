@@ -33,7 +33,7 @@ SELECT unit_id, draw, treated, {{ unit.responses(units) }},
     k{{ word }}{% if word == covariate.word %} + ({{ engine.item(codes|array("bigint"), "choice"|name) }} << {{ covariate.shift }}){% endif %} AS k{{ word }},
 {% endfor %}
 {% for c in units.book.binned %}
-    {%+ if c == covariate %}{{ engine.item(raw_means|array("double precision"), "choice"|name) }} AS {% endif %}r{{ c.place }},
+    {%+ if c == covariate %}{{ engine.item(raw_means|array("double precision"), "choice"|name) }} AS {% endif %}r{{ c.ordinal }},
 {% endfor %}
 {% for column in units.columns.keep %}
     kept{{ loop.index0 }},

@@ -1,4 +1,4 @@
 {# The units, numbered in the order of their ids. #}
 {% import "macros/values.sql" as values %}
-SELECT *, row_number() OVER (ORDER BY {{ values.sortable("unit_id"|name, units.columns.id.kind) }}) AS place
+SELECT *, row_number() OVER (ORDER BY {{ values.sortable("unit_id"|name, units.columns.id.kind) }}) AS ordinal
 FROM {{ units.table }}

@@ -6,7 +6,7 @@
 {% macro powers(weight, label, chunk) %}
     CAST(sum({{ weight }}) AS {{ engine.double }}) AS {{ label }}0
 {%- for power in (1, 2) %}, {% if chunk.binned -%}
-    coalesce(sum({{ weight }}{% for _ in range(power) %} * r{{ chunk.binned.place }}{% endfor %}), 0)
+    coalesce(sum({{ weight }}{% for _ in range(power) %} * r{{ chunk.binned.ordinal }}{% endfor %}), 0)
     {%- else %}{{ 0.0 }}{% endif %} AS {{ label }}{{ power }}
 {%- endfor %}
 {%- endmacro %}

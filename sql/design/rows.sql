@@ -13,7 +13,7 @@ SELECT subgroup, row_id, min(draw) AS draw, min(treated) AS treated,
     min(k{{ word }}) AS k{{ word }},
 {% endfor %}
 {% for c in spec.book.binned %}
-    min(r{{ c.place }}) AS r{{ c.place }},
+    min(r{{ c.ordinal }}) AS r{{ c.ordinal }},
 {% endfor %}
     TRUE AS in_pool,
     bool_or(is_main IS NOT FALSE) AS is_main,

@@ -32,4 +32,4 @@ FROM (
 {{ scored }}
     ) AS scored
 ) AS everyone
-LEFT JOIN ranked ON member = place
+LEFT JOIN ranked ON member = ordinal

@@ -11,7 +11,7 @@
 {% set words = constraints.words %}
 {% set stratum %}{% for word in words %}stratum{{ word }}, {% endfor %}{% endset %}
 WITH units AS {% if tied %}{{ engine.materialized }}{% endif %}(
-    SELECT {% for word in words %}k{{ word }} & {{ constraints.masks[word] }} AS stratum{{ word }}, {% endfor %}place, draw, treated, position
+    SELECT {% for word in words %}k{{ word }} & {{ constraints.masks[word] }} AS stratum{{ word }}, {% endfor %}ordinal, draw, treated, position
     FROM (
 {{ scored }}
     ) AS scored
@@ -19,21 +19,21 @@ WITH units AS {% if tied %}{{ engine.materialized }}{% endif %}(
 ),
 {% if tied %}
 points AS (
-    SELECT {{ stratum }}treated, position, min(place) AS place, min(draw) AS draw, count(*) AS size
+    SELECT {{ stratum }}treated, position, min(ordinal) AS ordinal, min(draw) AS draw, count(*) AS size
     FROM units
     GROUP BY {{ stratum }}treated, position
 ),
 {% endif %}
 line AS {{ engine.materialized }}(
-    SELECT {{ stratum }}place, treated, position,{% if tied %} size,{% endif +%}
+    SELECT {{ stratum }}ordinal, treated, position,{% if tied %} size,{% endif +%}
         sum(1 - treated) OVER so_far AS count0,
         sum(treated) OVER so_far AS count1
     FROM {% if tied %}points{% else %}units{% endif +%}
-    WINDOW so_far AS (ORDER BY {{ stratum }}position, draw, place ROWS UNBOUNDED PRECEDING)
+    WINDOW so_far AS (ORDER BY {{ stratum }}position, draw, ordinal ROWS UNBOUNDED PRECEDING)
 ),
 candidates AS (
 {% for arm in focal %}
-    SELECT centres.place AS centre, others.place AS member, step,
+    SELECT centres.ordinal AS centre, others.ordinal AS member, step,
 {% if tied %}
         others.treated AS arm, others.count{{ 1 - arm }} AS rank_in_arm, others.size,
 {% endif %}
@@ -81,10 +81,10 @@ grouped AS (
     JOIN focal ON focal.point = neighbours.centre
     GROUP BY focal.centre, member
 )
-SELECT centre, located.place AS member, distance, n_pairs
+SELECT centre, located.ordinal AS member, distance, n_pairs
 FROM grouped
 JOIN (
-    SELECT place, min(place) OVER (PARTITION BY {{ stratum }}treated, position) AS point FROM units
+    SELECT ordinal, min(ordinal) OVER (PARTITION BY {{ stratum }}treated, position) AS point FROM units
 ) AS located USING (point)
 {% else %}
 

@@ -21,8 +21,8 @@ SELECT *,
 {% endif %}
 FROM (
     SELECT units.*,
-{% if units.place != "place" %}
-        CAST(unit_id AS bigint) AS place,
+{% if units.ordinal != "ordinal" %}
+        CAST(unit_id AS bigint) AS ordinal,
 {% endif %}
         {{ unit.usable(units) }} AS is_usable,
 {% if origin == "flexible" %}
@@ -38,7 +38,7 @@ FROM (
 {% endif %}
     FROM {{ units.table }} AS units
 {% if origin == "table" %}
-    LEFT JOIN {{ logits }} ON scored_place = {{ units.place|name }}
+    LEFT JOIN {{ logits }} ON scored_ordinal = {{ units.ordinal|name }}
 {% endif %}
     {{ engine.evaluate_once() }}
 ) AS measured

@@ -15,14 +15,14 @@ CASE WHEN typeof({{ x }}) LIKE '%HUGEINT' AND abs(floor({{ x }})) > {{ 2.0 ** 64
 {%- endmacro %}
 
 {# The place of a text among many, from 1; NULL if absent. #}
-{% macro place_among(x, texts) -%}
+{% macro ordinal_among(x, texts) -%}
 (CAST(enum_code(TRY_CAST({{ x }} AS ENUM(
 {%- for each in texts %}{{ each|text }}{% if not loop.last %}, {% endif %}{% endfor -%}
 ))) AS bigint) + 1)
 {%- endmacro %}
 
 {# The text at a place, from 0. #}
-{% macro text_at(place, texts) %}({{ texts|array("text") }})[{{ place }} + 1]{% endmacro %}
+{% macro text_at(ordinal, texts) %}({{ texts|array("text") }})[{{ ordinal }} + 1]{% endmacro %}
 
 {# Session #}
 

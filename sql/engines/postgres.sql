@@ -17,14 +17,14 @@ CAST(CAST('x' || substr(md5(convert_to({{ text }}, 'UTF8')), 1, 15) AS bit(60)) 
 {% macro plain_decimal(x) %}trim_scale({{ x }}){% endmacro %}
 
 {# The index of a text among many, from 1; NULL if absent. A jsonb object is searched by halves. #}
-{% macro place_among(x, texts) -%}
+{% macro ordinal_among(x, texts) -%}
 CAST(jsonb_object({{ texts|array("text") }},
     {{ range(1, texts|length + 1)|map("string")|list|array("text") }}) ->> {{ x }} AS bigint)
 {%- endmacro %}
 
 {# The text at an index, from 0. A text[] would be walked from its start. #}
-{% macro text_at(place, texts) -%}
-((SELECT to_jsonb({{ texts|array("text") }})) ->> CAST({{ place }} AS integer))
+{% macro text_at(ordinal, texts) -%}
+((SELECT to_jsonb({{ texts|array("text") }})) ->> CAST({{ ordinal }} AS integer))
 {%- endmacro %}
 
 {# Session #}
@@ -101,7 +101,7 @@ WHERE table_schema NOT IN ('pg_catalog', 'information_schema')
 {% endmacro %}
 
 {# Where this role may make tables: in the schema (by default the current one), or temporarily. #}
-{% macro place(schema) %}
+{% macro privileges(schema) %}
 SELECT n.nspname AS schema,
     coalesce(has_schema_privilege(n.oid, 'CREATE') AND has_schema_privilege(n.oid, 'USAGE'), FALSE)
         AS can_create,

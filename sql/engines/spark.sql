@@ -38,10 +38,10 @@ if(is_valid_utf8({{ text }}), {{ text }}, '0x' || hex({{ text }}))
 {%- endif %}
 {% endmacro %}
 
-{% macro item(array, place) %}element_at({{ array }}, CAST({{ place }} AS integer)){% endmacro %}
+{% macro item(array, ordinal) %}element_at({{ array }}, CAST({{ ordinal }} AS integer)){% endmacro %}
 
 {# An array is searched from its start, so many texts are joined instead. #}
-{% macro place_among(x, texts) %}
+{% macro ordinal_among(x, texts) %}
 {% if texts|length > 100 -%}
 (SELECT max(listed_at) + CAST(1 AS bigint) FROM (
     SELECT {{ hint_size(texts|length) }} posexplode({{ texts|array("text") }}) AS (listed_at, listed_text)
@@ -50,7 +50,7 @@ if(is_valid_utf8({{ text }}), {{ text }}, '0x' || hex({{ text }}))
 {%- endif %}
 {% endmacro %}
 
-{% macro text_at(place, texts) %}get({{ texts|array("text") }}, CAST({{ place }} AS integer)){% endmacro %}
+{% macro text_at(ordinal, texts) %}get({{ texts|array("text") }}, CAST({{ ordinal }} AS integer)){% endmacro %}
 
 {# Rows #}
 

@@ -32,7 +32,7 @@
 {% macro value_of(text, kind) %}{{ text|text }}{% endmacro %}
 
 {# The item of an array at a place, from 1. #}
-{% macro item(array, place) %}({{ array }})[{{ place }}]{% endmacro %}
+{% macro item(array, ordinal) %}({{ array }})[{{ ordinal }}]{% endmacro %}
 
 {# Rows #}
 

@@ -2,8 +2,8 @@
    of each outcome. #}
 {% import "macros/units.sql" as unit %}
 SELECT subgroup, treated, count(CASE WHEN in_pool THEN 1 END) AS n_rows
-{%- for outcome, place in columns %},
-    {{ unit.mean(unit.target(outcome, place), design.spec) }} AS mean{{ loop.index0 }}
+{%- for outcome, ordinal in columns %},
+    {{ unit.mean(unit.target(outcome, ordinal), design.spec) }} AS mean{{ loop.index0 }}
 {%- endfor +%}
 FROM {{ design.members }}
 WHERE is_usable AND is_main IS NOT FALSE

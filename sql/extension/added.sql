@@ -11,11 +11,11 @@ WITH found AS (
     WHERE members.group_id IS NOT NULL{% if has_distance %} AND (members.distance IS NOT NULL OR placed.group_id IS NULL){% endif +%}
 ),
 numbered AS (
-    SELECT group_id, row_number() OVER ({{ engine.as_one("group_id"|name) }} ORDER BY group_id) AS place
+    SELECT group_id, row_number() OVER ({{ engine.as_one("group_id"|name) }} ORDER BY group_id) AS ordinal
     FROM found
     GROUP BY group_id
     HAVING bool_or(is_main AND distance IS NULL) AND bool_or(is_fresh)
 )
-SELECT CAST({{ last }} + place AS bigint) AS group_id, unit_id, is_main, distance, iteration
+SELECT CAST({{ last }} + ordinal AS bigint) AS group_id, unit_id, is_main, distance, iteration
 FROM found
 JOIN numbered USING (group_id)

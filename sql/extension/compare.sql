@@ -3,7 +3,7 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/units.sql" as unit %}
 {% import "macros/values.sql" as values %}
-{% macro raw_differs() %}{% for then, now in fields if now.bins %} OR r{{ now.place }} IS DISTINCT FROM old_r{{ then.place }}{% endfor %}{% endmacro %}
+{% macro raw_differs() %}{% for then, now in fields if now.bins %} OR r{{ now.ordinal }} IS DISTINCT FROM old_r{{ then.ordinal }}{% endfor %}{% endmacro %}
 {% set is_usable = unit.usable(units) %}
 SELECT units.*,
     old_status IS NOT NULL AS was_known,
@@ -62,7 +62,7 @@ LEFT JOIN (
 {%- for column in further %}, stored.{{ column|name }} AS old_y{{ loop.index }}{% endfor %}
 {%- for column in kept %}, stored.{{ column|name }} AS old_kept{{ loop.index0 }}{% endfor %}
 {%- for word in book.words %}, codes.k{{ word }} AS old_k{{ word }}{% endfor %}
-{%- for c in book.binned %}, codes.r{{ c.place }} AS old_r{{ c.place }}{% endfor +%}
+{%- for c in book.binned %}, codes.r{{ c.ordinal }} AS old_r{{ c.ordinal }}{% endfor +%}
     FROM {{ tables.units }} AS stored
     LEFT JOIN {{ tables.codes }} AS codes USING (unit_id)
 ) AS earlier USING (unit_id)

@@ -5,10 +5,10 @@
 {% for when in ("before", "after") %}{{ caller(when|safe, steps[when]) }}{% if not loop.last %}{{ separator|safe }}{% endif %}{% endfor %}
 {% endmacro %}
 {% set units %}
-SELECT v{{ place }} AS value, treated, 1 AS before_weight, weight AS after_weight,
-        CAST(floor(least(greatest((v{{ place }} - {{ centre }}) / {{ width }}, -32000), 32000)) AS integer) AS bucket
+SELECT v{{ ordinal }} AS value, treated, 1 AS before_weight, weight AS after_weight,
+        CAST(floor(least(greatest((v{{ ordinal }} - {{ centre }}) / {{ width }}, -32000), 32000)) AS integer) AS bucket
     FROM {{ table }}
-    WHERE v{{ place }} IS NOT NULL
+    WHERE v{{ ordinal }} IS NOT NULL
 {%- endset %}
 WITH buckets AS (
     SELECT bucket,

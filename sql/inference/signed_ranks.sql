@@ -10,19 +10,19 @@ WITH sizes AS (
 ranked AS (
     SELECT *,
         CAST(sum(n_pairs) OVER (ORDER BY size ROWS UNBOUNDED PRECEDING) AS {{ engine.double }})
-            - (n_pairs - 1) / {{ 2.0 }} AS place
+            - (n_pairs - 1) / {{ 2.0 }} AS ordinal
     FROM sizes
 {% if not ranks_zeros %}
     WHERE size > 0
 {% endif %}
 )
 {% if listed %}
-SELECT place, n_pairs FROM ranked WHERE size > 0 ORDER BY place
+SELECT ordinal, n_pairs FROM ranked WHERE size > 0 ORDER BY ordinal
 {% else %}
 SELECT CAST(coalesce(sum(n_pairs), 0) AS bigint) AS n_pairs,
-    coalesce(sum(n_positive * place), 0) AS positive,
-    coalesce(sum(n_pairs * place), 0) AS total,
-    coalesce(sum(n_pairs * place * place), 0) AS squares
+    coalesce(sum(n_positive * ordinal), 0) AS positive,
+    coalesce(sum(n_pairs * ordinal), 0) AS total,
+    coalesce(sum(n_pairs * ordinal * ordinal), 0) AS squares
 FROM ranked
 WHERE size > 0
 {% endif %}

@@ -3,10 +3,10 @@
 {% import "macros/keys.sql" as keys %}
 {% import "macros/values.sql" as values %}
 {% macro value(v) %}
-{% if v.covariate and v.labels is none %}r{{ v.covariate.place }} + {{ v.origin }}
+{% if v.covariate and v.labels is none %}r{{ v.covariate.ordinal }} + {{ v.origin }}
 {%- elif v.covariate %}nullif(nullif({{ keys.field(v.covariate) }}, 0), {{ v.covariate.null_code }})
 {%- elif v.labels is none %}{{ values.number(v.column) }}
-{%- elif v.texts %}{{ engine.place_among(values.as_text(values.comparable(v.column.ref, v.column.kind)), v.texts) }}
+{%- elif v.texts %}{{ engine.ordinal_among(values.as_text(values.comparable(v.column.ref, v.column.kind)), v.texts) }}
 {%- else %}CAST(NULL AS bigint)
 {%- endif %}
 {% endmacro %}

@@ -6,7 +6,7 @@
 {% macro group_words(words) %}{% for word in words %}g{{ word }}{% if not loop.last %}, {% endif %}{% endfor %}{% endmacro %}
 
 {# The keys, then the raw values of binned covariates. #}
-{% macro coded(book) %}{{ words(book) }}{% for c in book.binned %}, r{{ c.place }}{% endfor %}{% endmacro %}
+{% macro coded(book) %}{{ words(book) }}{% for c in book.binned %}, r{{ c.ordinal }}{% endfor %}{% endmacro %}
 
 {# The code of a covariate, or the value of a chunk of them. #}
 {% macro field(f) %}((k{{ f.word }} >> {{ f.shift }}) & {{ f.mask }}){% endmacro %}
@@ -20,13 +20,13 @@
 {% macro predict(score) %}
 ({{ score.intercept }}
 {%- for batch in score.slopes|batch(30) %} + (
-{%- for place, slope in batch %}{{ slope }} * r{{ place }}{% if not loop.last %} + {% endif %}{% endfor %})
+{%- for ordinal, slope in batch %}{{ slope }} * r{{ ordinal }}{% if not loop.last %} + {% endif %}{% endfor %})
 {%- endfor %}
 {%- for batch in score.lookups|batch(30) %} + (
 {%- for chunk, offsets, slopes in batch %}
 {% set at %}{{ field(chunk) }} + 1{% endset %}
 {{ engine.item(offsets|array("double precision"), at) }}
-{%- if slopes %} + {{ engine.item(slopes|array("double precision"), at) }} * coalesce(r{{ chunk.binned.place }}, 0){% endif %}
+{%- if slopes %} + {{ engine.item(slopes|array("double precision"), at) }} * coalesce(r{{ chunk.binned.ordinal }}, 0){% endif %}
 {%- if not loop.last %} + {% endif %}
 {%- endfor %})
 {%- endfor %})
@@ -38,10 +38,10 @@
 {% for chunk, table in f.lookups %}
 {% set part %}{{ lookup(table, field(chunk)) }}{% endset %}{% set _ = parts.append(part) %}
 {% endfor %}
-{% for place, pieces in f.curves %}
+{% for ordinal, pieces in f.curves %}
 {% set part -%}
-CASE{% for end, intercept, slope in pieces[:-1] %} WHEN r{{ place }} < {{ end }} THEN {{ intercept }} + {{ slope }} * r{{ place }}{% endfor %}
- WHEN r{{ place }} IS NULL THEN 0 ELSE {{ pieces[-1][1] }} + {{ pieces[-1][2] }} * r{{ place }} END
+CASE{% for end, intercept, slope in pieces[:-1] %} WHEN r{{ ordinal }} < {{ end }} THEN {{ intercept }} + {{ slope }} * r{{ ordinal }}{% endfor %}
+ WHEN r{{ ordinal }} IS NULL THEN 0 ELSE {{ pieces[-1][1] }} + {{ pieces[-1][2] }} * r{{ ordinal }} END
 {%- endset %}{% set _ = parts.append(part) %}
 {% endfor %}
 {% for term, table in f.products %}
@@ -57,15 +57,15 @@ CASE{% for end, intercept, slope in pieces[:-1] %} WHEN r{{ place }} < {{ end }}
 {%- endmacro %}
 
 {% macro lookup(table, index, type="double precision") %}
-{% set place %}CAST({{ index }} AS integer) + 1{% endset %}
-{{ engine.item(table|array(type), place) }}
+{% set ordinal %}CAST({{ index }} AS integer) + 1{% endset %}
+{{ engine.item(table|array(type), ordinal) }}
 {%- endmacro %}
 
 {% macro cell(factor, book) %}
-{% set r = ("r" ~ factor.place)|name %}
+{% set r = ("r" ~ factor.ordinal)|name %}
 {% if factor.cuts is defined %}
 {% set x %}
-{% if factor.divisor %}(({{ r }} + {{ factor.divisor.numerator_origin }}) / nullif(greatest(r{{ factor.divisor.place }} + {{ factor.divisor.origin }}, 0), 0))
+{% if factor.divisor %}(({{ r }} + {{ factor.divisor.numerator_origin }}) / nullif(greatest(r{{ factor.divisor.ordinal }} + {{ factor.divisor.origin }}, 0), 0))
 {%- else %}{{ r }}
 {%- endif %}
 {% endset -%}
@@ -78,16 +78,16 @@ coalesce(1 + {{ steps }} - floor({{ steps }} / {{ 1.0 * count }}) * {{ count }},
 {%- else -%}
 CASE WHEN {{ r }} >= {{ factor.lowest - factor.step / 2 }} AND {{ r }} < {{ factor.lowest + (count - 0.5) * factor.step }} THEN least(1 + {{ steps }}, {{ count }}) ELSE 0 END
 {%- endif %}
-{%- elif factor.merged is none %}{{ field(book.covariates[factor.place]) }}
-{%- else %}{{ lookup(factor.merged.tolist(), field(book.covariates[factor.place]), "bigint") }}
+{%- elif factor.merged is none %}{{ field(book.covariates[factor.ordinal]) }}
+{%- else %}{{ lookup(factor.merged.tolist(), field(book.covariates[factor.ordinal]), "bigint") }}
 {%- endif %}
 {% endmacro %}
 
 {% macro ramp(of, book) %}
-{% set r = ("r" ~ of.place)|name %}
+{% set r = ("r" ~ of.ordinal)|name %}
 {% if of.by_code is none -%}
 CASE WHEN {{ r }} IS NULL THEN 0 ELSE (least(greatest({{ r }}, {{ of.low }}), {{ of.high }}) - {{ of.center }}) / {{ of.spread }} END
-{%- else %}{{ lookup(of.at(of.by_code).tolist(), field(book.covariates[of.place])) }}
+{%- else %}{{ lookup(of.at(of.by_code).tolist(), field(book.covariates[of.ordinal])) }}
 {%- endif %}
 {% endmacro %}
 

@@ -36,9 +36,9 @@ WHERE {{ many }} = 0 AND {{ engine.shares_key(masks, arm(many) if is_apart else 
 {# The two patterns of each pair, with the units that it brings; only those not yet `matched`. #}
 {% macro ends(pairs, book, matched=none) %}
 {% set both %}
-SELECT place, {% for word in book.words %}t{{ word }} AS k{{ word }}, {% endfor %}n_treated, 0 AS n_control FROM {{ pairs }}
+SELECT ordinal, {% for word in book.words %}t{{ word }} AS k{{ word }}, {% endfor %}n_treated, 0 AS n_control FROM {{ pairs }}
 UNION ALL
-SELECT place, {% for word in book.words %}c{{ word }}, {% endfor %}0, n_control FROM {{ pairs }}
+SELECT ordinal, {% for word in book.words %}c{{ word }}, {% endfor %}0, n_control FROM {{ pairs }}
 {%- endset %}
 {% if matched %}{{ unmatched("(%s)"|safe % both, "k"|safe, book, matched, 0) }}{% else %}{{ both }}{% endif %}
 {%- endmacro %}

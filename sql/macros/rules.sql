@@ -30,7 +30,7 @@ CASE WHEN {{ x }} < {{ cuts[half] }} THEN {{ bin_index(x, cuts[:half], first) }}
 {% set x = value(feature.column) %}
 {% if not feature.is_coded %}{{ x }}
 {%- elif not feature.is_text %}CASE WHEN {{ x }} IS NULL THEN 0 ELSE {{ bin_index(x, feature.cuts, 1) }} END
-{%- elif feature.values %}coalesce({{ engine.place_among(x, feature.values) }}, 0)
+{%- elif feature.values %}coalesce({{ engine.ordinal_among(x, feature.values) }}, 0)
 {%- else %}0
 {%- endif %}
 {% endmacro %}

@@ -50,15 +50,15 @@ unit_id AS row_id, unit_id, draw, treated, {{ responses(units) }}, {{ keys.coded
 {% macro sampling(spec) %}{% if spec.cluster %}cluster_id, {% endif %}{% if spec.is_weighted %}sample_weight, {% endif %}{% endmacro %}
 
 {# One column of the outcome: the indicator of a class, or the centred value. #}
-{% macro target(outcome, place) %}
-{% if outcome.classes %}CAST(CASE WHEN {{ outcome.column|name }} = {{ place }} THEN 1 ELSE 0 END AS {{ engine.double }})
+{% macro target(outcome, ordinal) %}
+{% if outcome.classes %}CAST(CASE WHEN {{ outcome.column|name }} = {{ ordinal }} THEN 1 ELSE 0 END AS {{ engine.double }})
 {%- else %}({{ outcome.column|name }} - {{ outcome.origin }})
 {%- endif %}
 {% endmacro %}
 
 {# A seeded order with no ties. The draws of small integer ids are distinct already. #}
 {% macro distinct_draw(units) %}
-{% if units.place == "place" %}((draw & 2147483647) << 32) + place{% else %}draw{% endif %}
+{% if units.ordinal == "ordinal" %}((draw & 2147483647) << 32) + ordinal{% else %}draw{% endif %}
 {% endmacro %}
 
 {# Is a row of a design's `rows` in any group? #}

@@ -3,7 +3,7 @@
 SELECT
 {% for word in book.words %}
 {% for c in book if c.word == word %}
-    {%+ if not loop.first %}    + {% endif %}(CAST({{ rules.code(features[c.place]) }} AS bigint) << {{ c.shift }}){% if loop.last %} AS k{{ word }},{% endif +%}
+    {%+ if not loop.first %}    + {% endif %}(CAST({{ rules.code(features[c.ordinal]) }} AS bigint) << {{ c.shift }}){% if loop.last %} AS k{{ word }},{% endif +%}
 {% endfor %}
 {% endfor %}
 {% for action in range(1, task.actions|length) %}

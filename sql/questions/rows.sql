@@ -4,13 +4,13 @@
 {% import "macros/units.sql" as unit %}
 {% import "macros/values.sql" as values %}
 {% macro code(at) %}
-{% if segments[at].labels %}coalesce({{ engine.place_among(("by" ~ at ~ ".text")|safe, segments[at].labels|list) }}, 0){% else %}0{% endif %}
+{% if segments[at].labels %}coalesce({{ engine.ordinal_among(("by" ~ at ~ ".text")|safe, segments[at].labels|list) }}, 0){% else %}0{% endif %}
 {% endmacro %}
 {% macro filled(x) %}{% if fills %}coalesce({{ x }}, 0){% else %}{{ x }}{% endif %}{% endmacro %}
 SELECT units.unit_id, coalesce({{ values.draw(id, salt) }}, 0) AS draw,
     CASE WHEN treated THEN 1 ELSE 0 END AS treated,
 {% if own and own.classes %}
-    CAST({{ engine.place_among("units.outcome"|safe, own.classes) }} - 1 AS {{ engine.double }}) AS y,
+    CAST({{ engine.ordinal_among("units.outcome"|safe, own.classes) }} - 1 AS {{ engine.double }}) AS y,
 {% else %}
     units.outcome AS y,
 {% endif %}

@@ -5,7 +5,7 @@
 WITH units AS (
     SELECT unit_id, CASE WHEN treated THEN 1 ELSE 0 END AS treated,{% if spec.is_weighted %} sample_weight,{% endif +%}
 {% if outcome.classes %}
-        {{ engine.place_among("outcome"|name, outcome.classes) }} - 1 AS y
+        {{ engine.ordinal_among("outcome"|name, outcome.classes) }} - 1 AS y
 {% else %}
         outcome AS y
 {% endif %}

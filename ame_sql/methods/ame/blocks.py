@@ -129,7 +129,7 @@ class Planner:
     def _sampled(self, blocks: Sequence[Dropped]) -> list[float]:
         """The sample is of a size to see 50 pairs where there is one for each pattern."""
         share = min(1.0, math.sqrt(50 / self._pass))
-        masks = [[place, *self._book.masks(block)] for place, block in enumerate(blocks)]
+        masks = [[ordinal, *self._book.masks(block)] for ordinal, block in enumerate(blocks)]
         rows = self._db.records(
             "ame/sample_pairs",
             patterns=self._patterns,
@@ -138,8 +138,8 @@ class Planner:
             lots=_LOTS,
             drawn=math.ceil(share * _LOTS),
         )
-        seen = {row["place"]: row["n_pairs"] for row in rows}
-        pairs = [seen.get(place, 0) / share**2 for place in range(len(blocks))]
+        seen = {row["ordinal"]: row["n_pairs"] for row in rows}
+        pairs = [seen.get(ordinal, 0) / share**2 for ordinal in range(len(blocks))]
         for block, found in zip(blocks, pairs, strict=True):
             self.observe(block, found)
         return pairs

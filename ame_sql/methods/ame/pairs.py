@@ -95,11 +95,11 @@ class PairFinder:
         return values | {"kept": self._book.without(block)}
 
     def _found(self, sets: Sequence[Dropped], served: Served) -> Found:
-        places = {dropped: place for place, dropped in enumerate(sets)}
+        ordinals = {dropped: ordinal for ordinal, dropped in enumerate(sets)}
         sources: list[Table | Sql] = []
         asked, iteration = list[Dropped](), self._pool.iteration
         for block, own in served.items():
-            wanted = [dropped for dropped in own if dropped in places]
+            wanted = [dropped for dropped in own if dropped in ordinals]
             if not wanted or block in self._barren:
                 continue
             asked += wanted
@@ -116,6 +116,6 @@ class PairFinder:
             "ame/pairs",
             sources=sources,
             kept=self._book.without(shared),
-            sets=[[places[each], *self._book.flags(each - shared)] for each in asked],
+            sets=[[ordinals[each], *self._book.flags(each - shared)] for each in asked],
         )
         return Found(sets, select, iteration)

@@ -99,8 +99,10 @@ class Pool:
         if newly == NOBODY or self._finder.is_barren(dropped):
             newly = NOBODY
         elif dropped in counted.paired:
-            place = counted.paired.index(dropped)
-            self._record("ame/match_pairs", pairs=counted.pairs, only=place, add=iteration - place)
+            ordinal = counted.paired.index(dropped)
+            self._record(
+                "ame/match_pairs", pairs=counted.pairs, only=ordinal, add=iteration - ordinal
+            )
         elif dropped in self._expected and self._play_expected(dropped):
             return
         else:
@@ -149,10 +151,10 @@ class Pool:
         rows = self._db.records("ame/totals", matched=self.matched, since=self.iteration)
         return _arms(rows, range(self.iteration + 1, self.iteration + 1 + rounds))
 
-    def _round(self, place: int, dropped: Dropped) -> Record:
+    def _round(self, ordinal: int, dropped: Dropped) -> Record:
         """What the templates need to group the patterns on one set."""
         return {
-            "place": place,
+            "ordinal": ordinal,
             "kept": self._book.without(dropped),
             "is_exact": not dropped,
             "unmatched": self._unmatched(stale=0).table,
@@ -191,6 +193,6 @@ def balancing_factor(newly_matched: Arms, pool: Arms) -> float:
     return sum(new / size for new, size in zip(newly_matched, pool, strict=True))
 
 
-def _arms(rows: Sequence[Record], places: range) -> list[Arms]:
-    found = {row["place"]: Arms(row["n_control"], row["n_treated"]) for row in rows}
-    return [found.get(place, NOBODY) for place in places]
+def _arms(rows: Sequence[Record], ordinals: range) -> list[Arms]:
+    found = {row["ordinal"]: Arms(row["n_control"], row["n_treated"]) for row in rows}
+    return [found.get(ordinal, NOBODY) for ordinal in ordinals]

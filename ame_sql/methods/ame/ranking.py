@@ -16,7 +16,7 @@ from ame_sql.methods.ame.blocks import Dropped
 from ame_sql.models.impute import impute_sample
 from ame_sql.models.least_squares import LeastSquares
 from ame_sql.settings import Flame
-from ame_sql.sources.source import places_of
+from ame_sql.sources.source import ordinals_of
 
 TIE = 1e-9  # sets this close, in units of the scale, are equal
 _LEAST_SCALE = 0.1  # of an outcome's PE, so that one of pure noise cannot drown the others
@@ -41,11 +41,13 @@ class _Weights:
     shares: Sequence[float]
 
     def error(self, kept: Sequence[int]) -> float:
-        return math.fsum(self.shares[place] for place in set(range(len(self.shares))) - set(kept))
+        return math.fsum(
+            self.shares[ordinal] for ordinal in set(range(len(self.shares))) - set(kept)
+        )
 
     def errors_without(self, kept: Sequence[int], each: Sequence[int]) -> Floats:
         error = self.error(kept)
-        return np.array([error + self.shares[place] for place in each])
+        return np.array([error + self.shares[ordinal] for ordinal in each])
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class _Scaled:
 
 class Ranking:
     def __init__(self, units: Units, holdout: Sample | None, settings: Flame) -> None:
-        self._places = {covariate.name: covariate.place for covariate in units.book}
+        self._ordinals = {covariate.name: covariate.ordinal for covariate in units.book}
         self._floor, self._copies, self.is_flat = 0.0, 1, False
         self._predictors: Sequence[Predictor]
         is_wide = sum(len(covariate.labels) for covariate in units.book) > _WIDE
@@ -87,7 +89,7 @@ class Ranking:
         self._predictors = fits[0] if len(fits) == 1 else self._averaged(fits)
         none = self._error([])
         self._floor = 1e-9 * none
-        self.full = self._error(list(self._places.values()))
+        self.full = self._error(list(self._ordinals.values()))
         if settings.pe_scale is None:
             self.scale = max(min(self.full, none - self.full), self.full / 1000)
             self.scale = self.scale if len(fits) == 1 else 1.0
@@ -102,8 +104,8 @@ class Ranking:
         """The PE of leaving out `dropped` and one more, for each of `names`."""
         if not names:
             return []
-        kept = [place for name, place in self._places.items() if name not in dropped]
-        each = [self._places[name] for name in names]
+        kept = [ordinal for name, ordinal in self._ordinals.items() if name not in dropped]
+        each = [self._ordinals[name] for name in names]
         total = np.sum(self._each(lambda p: p.errors_without(kept, each), self._predictors), axis=0)
         return [max(float(pe), self._floor) for pe in total / self._copies]
 
@@ -113,7 +115,7 @@ class Ranking:
         for own in outcomes:
             none, full = (
                 sum(p.error(kept) for p in own) / self._copies
-                for kept in ([], list(self._places.values()))
+                for kept in ([], list(self._ordinals.values()))
             )
             scale = max(min(full, none - full), _LEAST_SCALE * full, 1e-9 * none)
             scaled += [_Scaled(predictor, 1 / scale / len(outcomes)) for predictor in own]
@@ -158,9 +160,9 @@ def _shares(units: Units, weights: Mapping[str, float]) -> list[float]:
     names = [column.name for column in units.columns.covariates]
     by_name = {}
     for name, weight in weights.items():
-        if places := places_of(name, names):
-            by_name[names[places[0]]] = weight
-        elif not places_of(name, list(units.columns.listed)):  # as a cluster that has left is
+        if ordinals := ordinals_of(name, names):
+            by_name[names[ordinals[0]]] = weight
+        elif not ordinals_of(name, list(units.columns.listed)):  # as a cluster that has left is
             raise InputError(f"weights: {name!r} is not a covariate. {suggestion(name, names)}")
     if lacking := [
         n for n in units.book.names if n not in by_name and n not in units.columns.exact

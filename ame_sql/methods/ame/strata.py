@@ -48,26 +48,26 @@ def stratify(
     covariates = book.covariates
     if units.columns.cluster:  # a score on what clusters share would tell each from the rest
         shared = sample_of(db, units, _ROWS_PER_ARM).cluster_level()
-        if not (covariates := book.where(lambda c: c.place not in shared)):
+        if not (covariates := book.where(lambda c: c.ordinal not in shared)):
             return Stratified(units, None)
     propensity = Propensity.of(db, units, covariates, _ROWS_PER_ARM)
 
     def is_needed() -> bool:
         drivers = propensity.fit.relevant(_BEARS_ON_TREATMENT)
-        return not is_auto or any(book.covariates[place].name not in safe for place in drivers)
+        return not is_auto or any(book.covariates[ordinal].name not in safe for ordinal in drivers)
 
     if not is_needed():
         return Stratified(units, None)
     # The holdout is small, so a product that drives the treatment gets the benefit of the doubt.
-    relevant = _relevant(units, holdout, settings).union(*(t.places for t in propensity.products))
-    relevant &= {covariate.place for covariate in covariates}
+    relevant = _relevant(units, holdout, settings).union(*(t.ordinals for t in propensity.products))
+    relevant &= {covariate.ordinal for covariate in covariates}
     propensity = propensity.restricted_to(relevant)
     score, sample = propensity.log_odds, propensity.sample
     is_target = np.take(TARGETS[settings.estimand], sample.treated.astype(int)) == 1
     if not is_needed() or not (cuts := _cuts(score.predict(sample[is_target]))):
         return Stratified(units, None)
 
-    names = [book.covariates[place].name for place in sorted(relevant)]
+    names = [book.covariates[ordinal].name for ordinal in sorted(relevant)]
     strata = Strata(score.formula(book), cuts, names)
     book = book.with_strata(free_names(["propensity_stratum"], book.names)[0], len(cuts) + 1)
     columns = [column.name for column in db.columns(units.table)]
@@ -80,7 +80,7 @@ def _relevant(units: Units, holdout: Sample | None, settings: Flame) -> frozense
     """The covariates that bear on any outcome in an arm that stands in for the other."""
     covariates, relevant = units.book.covariates, frozenset[int]()
     if holdout is None:
-        return frozenset(c.place for c in covariates)
+        return frozenset(c.ordinal for c in covariates)
     for arm, is_compared in zip(holdout.arms(), TARGETS[settings.estimand][::-1], strict=True):
         weights = np.ones(len(arm))
         series = [y for own in arm.by_outcome(units.further) for y in own.targets.T[:_MOST_CLASSES]]

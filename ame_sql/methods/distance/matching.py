@@ -100,7 +100,7 @@ def _solve(space: Space, arms: Sequence[Arm], arm: int, settings: Distance) -> A
         pairs = (
             full(problem) if settings.serves_both_arms else optimal(problem, ratio=settings.ratio)
         )
-    centres, members = focal.places[pairs.focal], others.places[pairs.other]
+    centres, members = focal.ordinals[pairs.focal], others.ordinals[pairs.other]
     if isinstance(settings, Optimal) and settings.full:
         is_shared = np.bincount(pairs.other, minlength=1)[pairs.other] > 1
         centres, members = (
@@ -114,7 +114,7 @@ def _solve_with_ties(space: Space, arms: Sequence[Arm], arm: int, settings: Dist
     """The rows that distance/nearest.sql gives when it keeps ties."""
     from ame_sql.methods.distance.solvers.greedy import with_ties
 
-    focal, others = arms[arm].places, arms[1 - arm].places
+    focal, others = arms[arm].ordinals, arms[1 - arm].ordinals
     groups = with_ties(space.problem(arms, arm), ratio=settings.ratio)
     pairs = groups.neighbours
     return {

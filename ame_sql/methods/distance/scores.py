@@ -27,7 +27,7 @@ _ROUNDING = 1e-12  # of a score whose terms are summed in another order
 
 @dataclass(frozen=True)
 class Scores:
-    """`units` is the units' table with `place`, `is_usable`, `is_trimmed`, `score` (as it is
+    """`units` is the units' table with `ordinal`, `is_usable`, `is_trimmed`, `score` (as it is
     stored) and `position` (the score on the scale of the distance)."""
 
     units: Sql
@@ -145,4 +145,4 @@ def _predictions(db: Database, units: Units, terms: Terms, settings: Distance) -
         if np.isnan(chance).any():
             raise InputError("The model given as propensity_model predicted NaN.")
         logit = np.log(chance / (1 - chance) * treated / control)
-        yield {"scored_place": found["place"], "logit": np.round(logit * 2**32) / 2**32}
+        yield {"scored_ordinal": found["ordinal"], "logit": np.round(logit * 2**32) / 2**32}

@@ -18,7 +18,7 @@ from ame_sql.methods.distance.scores import Scores, score_units, unscored
 from ame_sql.methods.distance.solvers.problem import Ints, Points, Problem
 from ame_sql.models.features import Terms
 from ame_sql.settings import Distance, Nearest
-from ame_sql.sources.source import places_of
+from ame_sql.sources.source import ordinals_of
 
 _DAY = 86_400
 
@@ -42,14 +42,16 @@ class Constraints:
         needed, widths = book.where(lambda c: c.name in exact and c.has_gaps), []
         for name, width in calipers.items():
             if not any(
-                units.encoding.texts[n] for n in units.encoding.texts if places_of(name, [n])
+                units.encoding.texts[n] for n in units.encoding.texts if ordinals_of(name, [n])
             ):
                 raise InputError(f"calipers: {name!r} has no values, so no pair can meet it.")
-            for covariate in (book.covariates[at] for at in places_of(name, book.names)):
+            for covariate in (book.covariates[at] for at in ordinals_of(name, book.names)):
                 needed += [covariate] * covariate.has_nulls
                 if bins := covariate.bins:
                     # A gap of exactly the width must pass, whatever its rounding.
-                    slack = 1e-13 * (units.census[f"r{covariate.place}_largest"] + abs(bins.origin))
+                    slack = 1e-13 * (
+                        units.counts[f"r{covariate.ordinal}_largest"] + abs(bins.origin)
+                    )
                     widths.append((covariate, width * (_DAY if bins.is_time else 1) + slack))
                 elif covariate.name not in exact and len(units.encoding.texts[covariate.name]) > 1:
                     raise InputError(f"calipers: {name!r} is read as categories. Put it in exact.")
@@ -58,7 +60,7 @@ class Constraints:
 
 class Arm(NamedTuple):
     points: Points
-    places: NDArray[np.int64]
+    ordinals: NDArray[np.int64]
     scores: Floats
 
 
@@ -82,7 +84,7 @@ def fetch_arms(
     ]
     if mahalanobis:
         # In one order, so that sums and so ties come out the same on every engine.
-        orders = [np.argsort(arm["place"]) for arm in found]
+        orders = [np.argsort(arm["ordinal"]) for arm in found]
         found = [{k: v[o] for k, v in arm.items()} for arm, o in zip(found, orders, strict=True)]
         positions = _whitened([mahalanobis.features.matrix(to_sample(arm, units)) for arm in found])
     else:
@@ -93,14 +95,14 @@ def fetch_arms(
         found, positions, _strata(found, constraints.masks), strict=True
     ):
         bounded = [arm["position"]] * bounds_score + [
-            arm[f"r{c.place}"] for c, _ in constraints.calipers
+            arm[f"r{c.ordinal}"] for c, _ in constraints.calipers
         ]
         is_paired = arm["is_eligible"] == 1 if constraints.needed else slice(None)
         columns = np.column_stack(bounded) if bounded else np.empty((len(position), 0))
         points = Points(
             position[is_paired], columns[is_paired], stratum[is_paired], arm["draw"][is_paired]
         )
-        arms.append(Arm(points, arm["place"][is_paired], arm["position"][is_paired]))
+        arms.append(Arm(points, arm["ordinal"][is_paired], arm["position"][is_paired]))
     return arms
 
 
@@ -108,11 +110,11 @@ def _strata(arms: Sequence[Mapping[str, Any]], masks: Sequence[int]) -> list[NDA
     words = [[arm[f"k{word}"] & mask for word, mask in enumerate(masks) if mask] for arm in arms]
     if len(words[0]) <= 1:
         return [
-            each[0] if each else np.zeros(len(arm["place"]), np.int64)
+            each[0] if each else np.zeros(len(arm["ordinal"]), np.int64)
             for each, arm in zip(words, arms, strict=True)
         ]
     strata = np.unique(np.hstack(words), axis=1, return_inverse=True)[1].ravel()
-    return np.split(strata, [len(arms[0]["place"])])
+    return np.split(strata, [len(arms[0]["ordinal"])])
 
 
 def _whitened(arms: Sequence[Floats]) -> list[Floats]:
@@ -176,7 +178,7 @@ def priority_of(focal: Arm, arm: int, order: str) -> Floats | Ints | None:
     return {
         "largest": hardest,
         "smallest": -hardest,
-        "id": focal.places,
+        "id": focal.ordinals,
         "random": focal.points.draw,
     }.get(order)
 

@@ -190,25 +190,25 @@ def match_quality(data: ReportData) -> c.Plot:
         for n, row in zip(lost, rounds, strict=True)
         if row["n_treated_matched"] or row["n_control_matched"]
     ]
-    places = np.arange(min(fruitful, default=0), max(fruitful, default=0) + 1)
-    step = -(-len(places) // 9)
-    last = places[-1] + 1.6 * step  # where the unmatched stand
+    ordinals = np.arange(min(fruitful, default=0), max(fruitful, default=0) + 1)
+    step = -(-len(ordinals) // 9)
+    last = ordinals[-1] + 1.6 * step  # where the unmatched stand
 
     figure, (axes,) = c.canvas("Units by the number of covariates matched on")
-    below = np.zeros(len(places) + 1)
+    below = np.zeros(len(ordinals) + 1)
     for arm, label, colour in (
         ("treated", "treated", c.TREATED),
         ("control", "controls", c.CONTROL),
     ):
-        matched = np.bincount(lost, [row[f"n_{arm}_matched"] for row in rounds])[places]
+        matched = np.bincount(lost, [row[f"n_{arm}_matched"] for row in rounds])[ordinals]
         counts = np.r_[matched, getattr(run.usable.less(run.holdout), arm) - matched.sum()]
-        bars = axes.bar(np.r_[places, last], counts, 0.8, bottom=below, color=colour, label=label)
+        bars = axes.bar(np.r_[ordinals, last], counts, 0.8, bottom=below, color=colour, label=label)
         bars[-1].set_alpha(0.45)
         below += counts
     if step == 1:
         labels = [_share(n / below.sum()) for n in below]
         axes.bar_label(bars, labels, padding=2, fontsize=9, color=c.MUTED)
-    ticks = places[::step]
+    ticks = ordinals[::step]
     names = [*(str(total - n) if n else f"all {total}" for n in ticks), "unmatched"]
     axes.set_xticks([*ticks, last], names)
     axes.set(

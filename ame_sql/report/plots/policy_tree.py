@@ -24,13 +24,13 @@ def draw(rule: Tree, details: RuleDetails) -> Plot:
         lines = textwrap.fill(printable(text), _LINE, max_lines=4, break_on_hyphens=False)
         axes.text(x, -y, lines, ha="center", va="center", size=9, bbox=style, parse_math=False)
 
-    def place(node: Tree, level: int) -> float:
+    def ordinal(node: Tree, level: int) -> float:
         levels.append(level)
         if isinstance(node, int):
             x = float(next(leaves))
             box(x, level, details["names"][node], _FILLS[node % len(_FILLS)], "none")
             return x
-        ends = {"yes": place(node.yes, level + 1), "no": place(node.no, level + 1)}
+        ends = {"yes": ordinal(node.yes, level + 1), "no": ordinal(node.no, level + 1)}
         x = sum(ends.values()) / 2
         for answer, end in ends.items():
             axes.plot([x, end], [-level, -level - 1], color="#888888", linewidth=1)
@@ -38,7 +38,7 @@ def draw(rule: Tree, details: RuleDetails) -> Plot:
         box(x, level, question(node.test, details["features"]), "white", "#444444")
         return x
 
-    place(rule, 0)
+    ordinal(rule, 0)
     width, depth = next(leaves), max(levels)
     axes.set(xlim=(-0.6, width - 0.4), ylim=(-depth - 0.4, 0.4))
     axes.set_axis_off()

@@ -80,7 +80,7 @@ def _iceberg(location: str) -> Scan:
     file = location if is_iceberg_metadata(location) else _latest_metadata(location)
     io = FsspecFileIO({})  # so that a table has the endpoint and credentials of any other file
     metadata = FromInputFile.table_metadata(io.new_input(file))
-    if _place(metadata.location) != _place(folder := file.rsplit("/", 2)[0]):
+    if _normalised(metadata.location) != _normalised(folder := file.rsplit("/", 2)[0]):
         raise InputError(
             f"{folder} is a copy of an Iceberg table, and its metadata still names the files in "
             f"{metadata.location}. Give that folder."
@@ -114,7 +114,7 @@ def _latest_metadata(folder: str) -> str:
     return folder + versions[max(versions)]
 
 
-def _place(location: str) -> str:
+def _normalised(location: str) -> str:
     """One spelling of a folder."""
     path = re.sub(r"^s3[an]:", "s3:", location.removeprefix("file:")).rstrip("/")
     return path if "://" in path else os.path.realpath(path)

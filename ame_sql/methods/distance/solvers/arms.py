@@ -18,7 +18,7 @@ from ame_sql.methods.distance.solvers.problem import (
 
 NOBODY = -1
 
-Links = tuple[Ints, Ints]  # units of one arm, and the unit of the other that each is paired with
+Edges = tuple[Ints, Ints]  # units of one arm, and the unit of the other that each is paired with
 
 
 class Arm(NamedTuple):
@@ -74,13 +74,13 @@ def distinct_points(arm: Arm) -> tuple[Ints, Ints]:
     return np.unique(first[point], return_inverse=True)
 
 
-def linked(partner: Ints) -> Links:
+def linked(partner: Ints) -> Edges:
     units = np.flatnonzero(partner != NOBODY).astype(np.int32)
     return units, partner[units]
 
 
-def as_pairs(focal: Arm, others: Arm, links: Links) -> Pairs:
-    return Pairs(focal.row[links[0]], others.row[links[1]], distances(focal, others, links))
+def as_pairs(focal: Arm, others: Arm, edges: Edges) -> Pairs:
+    return Pairs(focal.row[edges[0]], others.row[edges[1]], distances(focal, others, edges))
 
 
 def joined(parts: list[Pairs]) -> Pairs:
@@ -88,15 +88,15 @@ def joined(parts: list[Pairs]) -> Pairs:
 
 
 @kernel
-def distances(one: Arm, other: Arm, links: Links) -> Floats:
+def distances(one: Arm, other: Arm, edges: Edges) -> Floats:
     """Summed in the tree's order, so that what it found eligible is so to the last bit."""
-    found = np.empty(len(links[0]))
-    for link in range(len(found)):
+    found = np.empty(len(edges[0]))
+    for edge in range(len(found)):
         square = 0.0
         for axis in range(one.position.shape[1]):
-            gap = one.position[links[0][link], axis] - other.position[links[1][link], axis]
+            gap = one.position[edges[0][edge], axis] - other.position[edges[1][edge], axis]
             square += gap * gap
-        found[link] = np.sqrt(square)
+        found[edge] = np.sqrt(square)
     return found
 
 

@@ -11,7 +11,7 @@ from ame_sql.methods.distance.solvers import line, tree
 from ame_sql.methods.distance.solvers.arms import (
     NOBODY,
     Arm,
-    Links,
+    Edges,
     Rules,
     arrange,
     as_pairs,
@@ -39,7 +39,7 @@ def pool_of(arm: Arm, seekers: Arm, rules: Rules) -> Pool:
     return line.build(arm, seekers, rules.max_distance) if rules.on_line else tree.build(arm, rules)
 
 
-def share(seekers: Arm, arm: Arm, rules: Rules, queue: Ints, ratio: int = 1) -> Links:
+def share(seekers: Arm, arm: Arm, rules: Rules, queue: Ints, ratio: int = 1) -> Edges:
     """Link the seekers in the queue to their nearest units, with replacement."""
     ratio = min(ratio, int(np.diff(arm.starts).max(initial=1)))
     if rules.on_line:
@@ -170,16 +170,16 @@ def with_ties(problem: Problem, *, ratio: int) -> Groups:
     # Each group's points once, at their least distance, and then the units at those points.
     key = centre[who] * len(points) + whom
     order = np.lexsort([distance, key])
-    links = order[changes(key[order])]
-    sizes = size[whom[links]]
+    edges = order[changes(key[order])]
+    sizes = size[whom[edges]]
     _check_ties(sizes.sum(), most)
-    starts = np.cumsum(size)[whom[links]] - np.cumsum(sizes)
+    starts = np.cumsum(size)[whom[edges]] - np.cumsum(sizes)
     units = grouped(others.units, point_of)[starts.repeat(sizes) + np.arange(sizes.sum())]
-    links, centre_row = links.repeat(sizes), focal.row[seekers[centre]]
+    edges, centre_row = edges.repeat(sizes), focal.row[seekers[centre]]
 
     is_matched = n_found[seeker_of] > 0
     at = seeker_of[is_matched]
-    neighbours = Pairs(centre_row[who[links]], others.row[units], distance[links])
+    neighbours = Pairs(centre_row[who[edges]], others.row[units], distance[edges])
     return Groups(
         focal.row[is_matched], centre_row[at], n_found[at].clip(max=ratio), total[at], neighbours
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ame_sql.compiled import kernel, wide
-from ame_sql.methods.distance.solvers.arms import NOBODY, Arm, Links, as_pairs, joined
+from ame_sql.methods.distance.solvers.arms import NOBODY, Arm, Edges, as_pairs, joined
 from ame_sql.methods.distance.solvers.problem import Flags, Floats, Ints, Pairs, changes
 
 
@@ -14,27 +14,27 @@ class Line(NamedTuple):
 
     arm: Arm
     max_distance: float
-    place: Ints  # of each seeker
+    ordinal: Ints  # of each seeker
     run_start: Ints
     rightward: Ints
     leftward: Ints  # shifted by one, so that 0 stands before the first unit
 
 
 def build(arm: Arm, seekers: Arm, max_distance: float) -> Line:
-    links = np.arange(len(arm.row) + 1, dtype=np.int32)
-    return Line(arm, max_distance, places(seekers, arm), run_starts(arm), links, links.copy())
+    edges = np.arange(len(arm.row) + 1, dtype=np.int32)
+    return Line(arm, max_distance, ordinals(seekers, arm), run_starts(arm), edges, edges.copy())
 
 
 @kernel
-def places(seekers: Arm, arm: Arm) -> Ints:
+def ordinals(seekers: Arm, arm: Arm) -> Ints:
     """For each seeker, the first unit of its stratum with no lower score, or else its end."""
-    place, unit = np.empty(len(seekers.row), np.int32), 0
+    ordinal, unit = np.empty(len(seekers.row), np.int32), 0
     for seeker, stratum in enumerate(seekers.stratum):
         unit, stop = max(unit, arm.starts[stratum]), arm.starts[stratum + 1]
         while unit < stop and arm.position[unit, 0] < seekers.position[seeker, 0]:
             unit += 1
-        place[seeker] = unit
-    return place
+        ordinal[seeker] = unit
+    return ordinal
 
 
 @kernel
@@ -50,8 +50,8 @@ def run_starts(arm: Arm) -> Ints:
 
 def nearest(pool: Line, seekers: Arm, seeker: int) -> int:
     arm, score, stratum = pool.arm, seekers.position[seeker, 0], seekers.stratum[seeker]
-    right = _follow(pool.rightward, pool.place[seeker])
-    left = _follow(pool.leftward, pool.place[seeker]) - 1
+    right = _follow(pool.rightward, pool.ordinal[seeker])
+    left = _follow(pool.leftward, pool.ordinal[seeker]) - 1
     above = arm.position[right, 0] - score if right < arm.starts[stratum + 1] else np.inf
     below = score - arm.position[left, 0] if left >= arm.starts[stratum] else np.inf
     if min(above, below) > pool.max_distance or min(above, below) == np.inf:
@@ -70,9 +70,9 @@ def remove(pool: Line, unit: int) -> None:
 
 
 @kernel
-def share(seekers: Arm, arm: Arm, max_distance: float, queue: Ints, ratio: int) -> Links:
+def share(seekers: Arm, arm: Arm, max_distance: float, queue: Ints, ratio: int) -> Edges:
     """Each seeker's nearest units, with replacement. A run's units are used in rotation."""
-    place, run_start = places(seekers, arm), run_starts(arm)
+    ordinal, run_start = ordinals(seekers, arm), run_starts(arm)
     size, uses = np.zeros(len(arm.row), np.int32), np.zeros(len(arm.row), np.int64)
     for run in run_start:
         size[run] += 1
@@ -81,7 +81,7 @@ def share(seekers: Arm, arm: Arm, max_distance: float, queue: Ints, ratio: int) 
     for seeker in queue:
         score, stratum = seekers.position[seeker, 0], seekers.stratum[seeker]
         # Each side counts off the units it has given, whichever ones the rotation chose.
-        cursors = (place[seeker] - 1, wide(place[seeker]))
+        cursors = (ordinal[seeker] - 1, wide(ordinal[seeker]))
         for _ in range(ratio):
             best, chosen, side = (np.inf, 0, 0), NOBODY, 0
             for way, cursor in enumerate(cursors):
@@ -102,10 +102,10 @@ def share(seekers: Arm, arm: Arm, max_distance: float, queue: Ints, ratio: int) 
 
 
 @kernel
-def _follow(links: Ints, unit: int) -> int:
-    while links[unit] != unit:
-        links[unit] = links[links[unit]]
-        unit = links[unit]
+def _follow(edges: Ints, unit: int) -> int:
+    while edges[unit] != unit:
+        edges[unit] = edges[edges[unit]]
+        unit = edges[unit]
     return unit
 
 
@@ -126,7 +126,7 @@ def line_pairs(focal: Arm, others: Arm, max_distance: float) -> Pairs:
 def _partners(short: Arm, long: Arm, max_distance: float) -> Ints:
     """The best partners for every unit of the short arm. Pairing in order is optimal."""
     first, stop = _windows(short, long, max_distance)
-    chosen = _choose(short.position, long.position, first, places(short, long), stop)
+    chosen = _choose(short.position, long.position, first, ordinals(short, long), stop)
     return np.flatnonzero(chosen).astype(np.int32)
 
 
@@ -171,7 +171,7 @@ def _crowded(first: Ints, stop: Ints, n_others: int) -> tuple[Flags, Flags]:
 
 
 @kernel
-def _choose(short: Floats, long: Floats, first: Ints, place: Ints, stop: Ints) -> Flags:
+def _choose(short: Floats, long: Floats, first: Ints, ordinal: Ints, stop: Ints) -> Flags:
     """Which long units to use, given that every short unit can have one within its window.
 
     Sweeping right, the least cost so far is convex in the number of long units used, and each
@@ -185,7 +185,7 @@ def _choose(short: Floats, long: Floats, first: Ints, place: Ints, stop: Ints) -
     units, zero_at = np.empty(len(long), np.int32), np.empty(len(long))
     bottom = split = top = n_chosen = opened = passed = due = 0
     for unit in range(len(long) + 1):
-        while passed < len(short) and place[passed] <= unit:
+        while passed < len(short) and ordinal[passed] <= unit:
             if split > bottom:
                 split -= 1
                 zero_at[split] = 2 * short[passed, 0] - zero_at[split]

@@ -10,7 +10,7 @@ from ame_sql.methods.distance.solvers import tree as trees
 from ame_sql.methods.distance.solvers.arms import (
     NOBODY,
     Arm,
-    Links,
+    Edges,
     Rules,
     arrange,
     as_pairs,
@@ -32,8 +32,8 @@ def optimal(problem: Problem, *, ratio: int) -> Pairs:
         return line_pairs(_repeated(focal, ratio, run_starts(focal)), others, rules.max_distance)
     check_size(focal, others, rules, ratio)
     focal = _repeated(focal, ratio, focal.stratum)
-    links = most_pairs(focal, others, rules)
-    return as_pairs(focal, others, links)
+    edges = most_pairs(focal, others, rules)
+    return as_pairs(focal, others, edges)
 
 
 def full(problem: Problem) -> Pairs:
@@ -67,16 +67,16 @@ def _repeated(arm: Arm, times: int, group: Ints) -> Arm:
 
 def _within_reach(seekers: Arm, arm: Arm, rules: Rules) -> tuple[Arm, Floats]:
     """The seekers that have an eligible partner, and their distance to the nearest."""
-    links = share(seekers, arm, rules, seekers.units)
-    return seekers.take(links[0]), distances(seekers, arm, links)
+    edges = share(seekers, arm, rules, seekers.units)
+    return seekers.take(edges[0]), distances(seekers, arm, edges)
 
 
 @kernel
-def _needed(links: Links, focal_degree: Ints, other_degree: Ints) -> Flags:
+def _needed(edges: Edges, focal_degree: Ints, other_degree: Ints) -> Flags:
     """Drop edges whose ends are both covered without them, which only ties can leave."""
-    needed = np.ones(len(links[0]), np.bool_)
+    needed = np.ones(len(edges[0]), np.bool_)
     for edge in range(len(needed)):
-        unit, other = links[0][edge], links[1][edge]
+        unit, other = edges[0][edge], edges[1][edge]
         if focal_degree[unit] > 1 and other_degree[other] > 1:
             needed[edge] = False
             focal_degree[unit] -= 1
@@ -122,7 +122,7 @@ def _sample(arm: Arm, stratum: int) -> Arm:
 _REMEMBERED = 24
 
 
-def most_pairs(focal: Arm, others: Arm, rules: Rules) -> Links:
+def most_pairs(focal: Arm, others: Arm, rules: Rules) -> Edges:
     """The most pairs, and then the least total distance."""
     position = np.vstack([focal.position, others.position])
     diagonal = float(np.linalg.norm(np.ptp(position, axis=0))) if len(position) else 0.0
@@ -136,7 +136,7 @@ def most_pairs(focal: Arm, others: Arm, rules: Rules) -> Links:
 
 def assign(
     focal: Arm, others: Arm, rules: Rules, focal_alone: Floats, other_alone: Floats
-) -> Links:
+) -> Edges:
     """The pairs with the least total of their distances and of what the rest cost alone."""
     seeks = _focal_seeks(focal, others)
     units, partners = _seek(focal, others, rules, focal_alone, other_alone, seeks[focal.stratum])
@@ -151,7 +151,7 @@ def _focal_seeks(focal: Arm, others: Arm) -> Flags:
 
 def _seek(
     seekers: Arm, arm: Arm, rules: Rules, seeker_alone: Floats, alone: Floats, is_active: Flags
-) -> Links:
+) -> Edges:
     queue = seekers.units[is_active]
     if not len(queue):
         return queue, queue

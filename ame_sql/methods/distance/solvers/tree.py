@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ame_sql.compiled import kernel, wide
-from ame_sql.methods.distance.solvers.arms import NOBODY, Arm, Links, Rules
+from ame_sql.methods.distance.solvers.arms import NOBODY, Arm, Edges, Rules
 from ame_sql.methods.distance.solvers.problem import TIED, Floats, Ints
 
 _MOST_LEAF_UNITS = 96
@@ -83,7 +83,7 @@ def remove(pool: Tree, unit: int) -> None:
 
 
 @kernel
-def share(seekers: Arm, tree: Tree, queue: Ints, ratio: int) -> Links:
+def share(seekers: Arm, tree: Tree, queue: Ints, ratio: int) -> Edges:
     """Each seeker's nearest units, with replacement. Of tied units the least used goes first."""
     who, whom = np.empty(len(queue) * ratio, np.int32), np.empty(len(queue) * ratio, np.int32)
     count = 0
