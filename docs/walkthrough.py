@@ -75,7 +75,7 @@ GLOSSARY = """## Glossary
 | key: `k0`, `k1`, ... | A unit's codes, packed into 63-bit words. |
 | mask | The bits of a key that belong to a covariate set. |
 | `r0`, `r1`, ... | The raw value of the binned or numeric covariate with that index. |
-| `ordinal` | A number in a list: a covariate's among the covariates, or a unit's in the order of ids. |
+| `ordinal` | An index: a covariate's among the covariates, or a unit's in the order of ids. |
 | `y` | The outcome. |
 | `draw` | A seeded hash of the unit's id. It picks holdouts and samples. |
 | pattern | A distinct key, with its count in each arm. |
