@@ -9,6 +9,7 @@ import pytest
 
 import ame_sql
 from benchmarks.ordinary import pilot
+from benchmarks.scenarios import weak_confounder
 from tests.support import assert_same, effect, invoke, match, printed
 
 EFFECT = 0.2
@@ -202,3 +203,10 @@ def test_the_score_of_a_rare_treatment_converges():
     units = ame_sql.nearest(data, covariates="all").units()
     assert units.score.mean() == pytest.approx(data.treated.mean(), rel=0.15)
     assert (units.status[units.treated] == "matched").mean() > 0.95
+
+
+def test_one_plain_category_is_left_to_the_correction():
+    data, _, _ = weak_confounder(np.random.default_rng(0))
+    row = effect(ame_sql.flame(data, covariates="all"))
+    assert row.matched_share > 0.6
+    assert abs(row.estimate - 2) < 3 * row.std_error

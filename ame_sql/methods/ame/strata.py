@@ -30,6 +30,7 @@ _LEAST_UNITS = 25  # of the estimand's, between two cuts
 _LEAST_WIDTH = 0.1  # of a stratum, in log odds
 _BEARS_ON_OUTCOME, _BEARS_ON_TREATMENT = 0.01, 0.001  # levels of Wald's test
 _MOST_CLASSES = 5
+_FEW_LEVELS = 6
 
 
 class Stratified(NamedTuple):
@@ -53,8 +54,13 @@ def stratify(
     propensity = Propensity.of(db, units, covariates, _ROWS_PER_ARM)
 
     def is_needed() -> bool:
-        drivers = propensity.fit.relevant(_BEARS_ON_TREATMENT)
-        return not is_auto or any(book.covariates[ordinal].name not in safe for ordinal in drivers)
+        drivers = (book.covariates[at] for at in propensity.fit.relevant(_BEARS_ON_TREATMENT))
+        at_risk = [covariate for covariate in drivers if covariate.name not in safe]
+        # Strata on one plain category would only forbid dropping it, and the correction has its
+        # every level.
+        is_plain = len(at_risk) == 1 and not propensity.products
+        is_plain = is_plain and not at_risk[0].bins and len(at_risk[0].labels) <= _FEW_LEVELS
+        return not is_auto or (bool(at_risk) and not is_plain)
 
     if not is_needed():
         return Stratified(units, None)
