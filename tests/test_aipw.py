@@ -116,6 +116,7 @@ def test_more_batches_give_the_same_scores_from_no_more_scans(postgres, monkeypa
     assert batched_scans == scans > 0
 
 
+@pytest.mark.slow
 def test_three_named_arms_are_compared_with_the_control(engine):
     data = confounded(arms=3)
     data["treated"] = data.treated.map({0: "none", 1: "mail", 2: "call"})
@@ -202,6 +203,7 @@ def test_default_models_do_not_shrink_a_curved_confounder_or_miss_a_product():
     assert np.mean((predicted - truth) ** 2) < 0.15
 
 
+@pytest.mark.slow
 def test_default_models_still_find_what_is_not_additive():
     random = np.random.default_rng(0)
     x = random.uniform(-1, 1, (5000, 3))

@@ -36,6 +36,7 @@ def match(engine, frame, method="flame", **options):
     return getattr(ame_sql, method)(engine.put("people", frame), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [
@@ -84,6 +85,7 @@ def test_messy_columns_are_read_as_the_run_read_them(engine, missing_outcome):
     assert_repeats(engine, result)
 
 
+@pytest.mark.slow
 def test_hundreds_of_rounds_run(engine):
     ame_sql.simulate(120, covariates=10, levels=12, db=engine.db, into="people")
     weights = {f"x{n}": 1 + n / 10 for n in range(1, 11)}
@@ -131,6 +133,7 @@ def test_a_frame_needs_a_table_to_stand_for_it(engine):
     assert_repeats(engine, result, query)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["parquet", "csv"])
 def test_a_file_is_read_in_place_only_by_the_engine_that_can(engine, tmp_path, format):
     path = tmp_path / f"people.{format}"
@@ -169,6 +172,7 @@ def test_a_source_that_is_no_relation_is_refused(duck, source):
         match(duck, read(), "exact").sql(source)
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_query(engine):
     result = match(engine, read())
     done = cli("sql", "m", "--db", engine.db, "--source", "people", "--json")

@@ -43,6 +43,7 @@ def test_recomputed_balance_is_the_stored_balance(engine, method, options):
     )
 
 
+@pytest.mark.slow
 def test_columns_come_from_keep_or_else_from_an_unchanged_source(engine):
     data, columns = customers(), ["x1", "weight", ODD, "joined", "fixed"]
     match(engine, data, "nearest", covariates=["x3"], keep=columns, into="kept")

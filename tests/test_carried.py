@@ -51,6 +51,7 @@ def test_kept_and_other_columns_come_out_as_written(engine, tmp_path, suffix):
         assert plain.matched_data()[list(written)].to_dict("list") == written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [*WRITTEN.values(), ["1", "1.0", "2", "3"]], ids=str)
 def test_ids_stay_distinct_and_as_written(tmp_path, ids):
     with ame_sql.exact(save(tmp_path, "csv", id=ids), covariates="all") as result:

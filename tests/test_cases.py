@@ -35,6 +35,7 @@ def test_unequal_strata_with_no_effect_give_zero(engine):
     assert list(effects.estimate) == list(effects.unadjusted) == [0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("covariates", [65, 70, 300])
 def test_a_difference_in_the_last_of_many_covariates_is_seen(engine, covariates):
     patterns = np.random.default_rng(0).integers(2, size=(20, covariates - 1))
@@ -62,6 +63,7 @@ def test_a_refused_round_leaves_no_trace_and_is_explained(engine):
     assert "A larger epsilon" in summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "shift"), [(1000, 0), (1e-6, 0), (1, 1e9)])
 def test_the_units_of_the_outcome_do_not_matter(engine, factor, shift):
     data = read().assign(outcome=lambda d: (d.outcome * 1024).round() / 1024)  # exact at 1e9 too
@@ -133,6 +135,7 @@ def test_a_holdout_whose_outcome_never_varies_drops_nothing(engine):
     assert (dropped(result), result.run().stop_reason[0]) == ([[]], "constant_outcome")
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 def test_odd_names_and_values_stay_text(engine):
     names = ["group", "at", "weight", "unit_id", 'a"b', "50% off", "x:y", "{{ z }}", "Größe"]

@@ -18,6 +18,7 @@ from tests.server import free_port
 from tests.support import COVARIATES, DATA, cli, printed, read
 
 
+@pytest.mark.slow
 def test_a_study_from_simulation_to_drop(engine):
     db = ("--db", engine.db)
     assert cli("simulate", "--rows", 2000, "--covariates", 6, "--into", "shop", *db).returncode == 0
@@ -46,6 +47,7 @@ def test_a_study_from_simulation_to_drop(engine):
     assert engine.tables() == {"shop"}
 
 
+@pytest.mark.slow
 def test_the_summary_says_who_matched_on_what_and_with_what_effect():
     options = ("--holdout", DATA / "ame_holdout.csv", "--pe", "linear", "--pe-scale", 1)
     done = cli("flame", DATA / "ame_data.csv", "--covariates", ",".join(COVARIATES), *options)
@@ -61,6 +63,7 @@ def test_the_summary_says_who_matched_on_what_and_with_what_effect():
         assert part in summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -117,6 +120,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_a_long_run_on_a_terminal_shows_a_progress_bar():
     """The run lasts until its input is closed, however quick the machine is."""
     screen, terminal = pty.openpty()
@@ -150,6 +154,7 @@ def test_users_text_cannot_steer_the_terminal():
     assert "\x1b" not in str(ame_sql.flame(data, covariates="all"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "flags", "keywords"),
     [

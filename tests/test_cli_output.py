@@ -19,6 +19,7 @@ def test_help_lists_each_command_once_under_a_heading():
     assert re.search(r"^Test and model:\n  test ", text, re.M)
 
 
+@pytest.mark.slow
 def test_a_name_outside_the_terminals_encoding_is_escaped_but_whole_in_sql(tmp_path):
     ame_sql.simulate(200, covariates=2).rename(columns={"x1": "łx"}).to_csv(
         source := tmp_path / "s.csv", index=False

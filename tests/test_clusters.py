@@ -51,6 +51,7 @@ def test_lifts_and_ratios_are_clustered_too(spans):
     assert own["lift_high"] - own["lift_low"] == pytest.approx(width, rel=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["flame", "nearest"])
 def test_the_cluster_is_found_and_leaves_the_covariates(engine, method):
     result = match(engine, DATA, method, covariates=[*COVARIATES, "store"])
@@ -132,6 +133,7 @@ def test_the_command_names_a_cluster_or_turns_it_off(tmp_path):
     assert errors[0] == errors[1] > 1.5 * errors[2]
 
 
+@pytest.mark.slow
 def test_no_analysis_gives_an_unclustered_p_value(tmp_path):
     result = ame_sql.nearest(DATA, covariates=COVARIATES)
     for analysis in (result.test, result.sensitivity, lambda: result.regress("linear")):

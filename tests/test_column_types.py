@@ -22,6 +22,7 @@ def estimates(source, db=None):
     return [effect(run).estimate for run in runs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "type"), [("duck", "interval"), ("postgres", "interval"), ("postgres", "money")]
 )

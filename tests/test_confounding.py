@@ -66,6 +66,7 @@ def errors_off(result):
     return abs(effect(result).estimate - EFFECT) / effect(result).std_error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "confounder"),
     [(store, "store"), (numbered_store, "store"), (segment, "f0 x f1.*"), (xor, "f0 x f1")],
@@ -90,6 +91,7 @@ def test_chance_among_many_levels_fails_neither_the_verdict_nor_the_gate():
     ame_sql.flame(data, covariates="all", max_smd=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("table", [store, numbered_store, segment, xor])
 def test_nearest_finds_the_effect(table):
     result = ame_sql.nearest(table(), covariates="all")
@@ -97,6 +99,7 @@ def test_nearest_finds_the_effect(table):
     assert effect(result).matched_share > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["flame", "dame", "exact", "nearest", "optimal"])
 def test_a_cutoff_gives_no_confident_effect(engine, method):
     run, source = getattr(ame_sql, method), engine.put("data", cutoff())
@@ -112,6 +115,7 @@ def test_a_cutoff_gives_no_confident_effect(engine, method):
             run(source, **options | gate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["flame", "dame", "exact", "nearest", "optimal"])
 def test_the_command_gives_no_confident_effect_of_a_cutoff(tmp_path, method):
     cutoff().to_csv(tmp_path / "cutoff.csv", index=False)
@@ -137,6 +141,7 @@ def strata_of(result):
     return result.groups().covariates.map(json.loads).str.get("propensity_stratum")
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 @pytest.mark.parametrize(
     ("method", "options"), [("flame", {}), ("dame", {"replace": True, "max_iterations": 20})]
@@ -156,6 +161,7 @@ def test_every_group_lies_in_one_stratum_and_says_which(engine, method, options)
     assert (members.groupby("group_id").either.nunique() == 1).mean() > 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stratify", "options", "has_strata"),
     [

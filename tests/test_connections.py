@@ -186,6 +186,7 @@ def test_a_read_only_duckdb_file_can_be_matched_and_loaded(duck):
                 run(db)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["memory", "main", "temp", "it's a.file"])
 def test_a_duckdb_file_may_have_any_name(tmp_path, name):
     path = tmp_path / f"{name}.duckdb"
@@ -295,6 +296,7 @@ def test_a_postgres_connection_is_left_as_found(postgres, kind):
     assert postgres.tables() >= STORED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["RESET memory_limit", "SET memory_limit = '1GB'"])
 def test_a_duckdb_connection_is_left_as_found(duck, limit):
     fill(duck)
@@ -307,6 +309,7 @@ def test_a_duckdb_connection_is_left_as_found(duck, limit):
         connection.execute("BEGIN; ROLLBACK")  # it fails inside a transaction
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["COMMIT", "ROLLBACK"])
 def test_a_callers_transaction_is_the_callers_to_end(engine, end):
     fill(engine)
@@ -443,6 +446,7 @@ def test_an_unreachable_database_gives_one_message_and_status_1():
 # Limits
 
 
+@pytest.mark.slow
 def test_statement_timeout_ends_a_statement_and_keeps_the_result(engine):
     before = stored(engine)
     with pytest.raises(DatabaseError, match=r"db/copy.*statement_timeout \(1.5 s\)"):

@@ -27,6 +27,7 @@ def adopt(engine, data, **options):
     return ame_sql.from_groups(engine.put("data", data), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimand", ["ATT", "ATE", "ATC"])
 def test_the_statistic_is_the_estimate(engine, estimand):
     adopt(engine, confounded(5, 60, effect=1.0), estimand=estimand)
@@ -39,6 +40,7 @@ def test_the_statistic_is_the_estimate(engine, estimand):
     assert result.test(adjust=False).statistic == pytest.approx(effect.unadjusted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("binary", "kinds"),
     [(False, ["randomization", "paired_t", "wilcoxon"]), (True, ["randomization", "mcnemar"])],
@@ -72,6 +74,7 @@ def test_bounds_in_pairs_are_those_of_any_groups(duck, monkeypatch):
     assert result.sensitivity().bounds.to_numpy() == pytest.approx(paired.bounds.to_numpy())
 
 
+@pytest.mark.slow
 def test_flame_on_a_skewed_confounder_promises_no_gain(duck):
     random, n = np.random.default_rng(0), 4_000
     size = random.normal(size=n)
@@ -89,6 +92,7 @@ def test_flame_on_a_skewed_confounder_promises_no_gain(duck):
     assert value.ci_high["treat all"] < 0
 
 
+@pytest.mark.slow
 def test_a_rule_that_only_fits_noise_gives_way_to_one_action():
     data = ame_sql.simulate(3_000, covariates=6)  # an effect of 5 for everyone
     assert ame_sql.flame(data, covariates="all").policy(cost=5.3).text() == "control"

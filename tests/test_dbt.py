@@ -40,6 +40,7 @@ def dbt_build(project, engine):
     return {result["unique_id"]: result["status"] for result in results}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not DBT, reason="dbt is not installed")
 def test_the_example_project_runs(engine, tmp_path):
     leftovers = shutil.ignore_patterns("target", "*.duckdb", "promo.yml", "promo_matches.sql")

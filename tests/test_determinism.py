@@ -21,6 +21,7 @@ IDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", IDS)
 def test_any_type_of_id_gives_one_result_in_any_row_order(engine, kind):
     data = DATA.assign(id=IDS[kind])
@@ -30,6 +31,7 @@ def test_any_type_of_id_gives_one_result_in_any_row_order(engine, kind):
     assert result.cate(unit.unit_id) == unit.cate
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -49,6 +51,7 @@ def test_options_give_one_result_in_any_row_order(engine, duck, options):
     assert_same(result, getattr(ame_sql, options.pop("method"))(DATA, covariates="all", **options))
 
 
+@pytest.mark.slow
 def test_the_thread_count_does_not_matter(engine):
     ame_sql.simulate(150_000, covariates=12, db=engine.db, into="data")
     one, many = (ame_sql.flame("data", db=engine.db, covariates="all", threads=n) for n in (1, 4))
@@ -61,6 +64,7 @@ def test_the_seed_chooses_the_holdout():
     assert 0.15 < shared < 0.35
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind", ["view", "query", "csv", "parquet", "frame", "indexed", "arrow", "relation"]
 )

@@ -140,6 +140,7 @@ def test_the_user_s_score_is_used_as_given(engine):
     assert main_groups(result) == main_groups(ame_sql.nearest(SYNTH, **ROLES | LINEAR))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     seed=st.integers(0, 10**6),
@@ -195,6 +196,7 @@ def test_tied_controls_share_the_load_under_replacement(engine):
     assert match(engine, data, "nearest", replace=True, ties="one").units().n_groups.max() < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nearest", "optimal"])
 def test_every_constraint_holds_at_once(engine, method):
     options = {
@@ -238,6 +240,7 @@ def test_a_caliper_s_estimate_says_whom_it_describes(engine):
     assert list(result.effects().estimand) == ["ATT"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [
@@ -348,6 +351,7 @@ def test_an_option_is_applied_or_refused(method, options, message):
         getattr(ame_sql, method)(data, **ROLES, **options)
 
 
+@pytest.mark.slow
 def test_a_number_covariate_gives_subgroups_of_its_values(engine):
     result = match(engine, LALONDE, "optimal", full=True, **LALONDE_ROLES)
     assert list(result.effects(by="married").query("estimand == 'ATT'").married) == [0, 1]

@@ -36,6 +36,7 @@ def test_the_propensity_model_is_glm_s(engine, name):
     assert details["caliper_width"] == pytest.approx(0.2 * expected["sd_logit"], rel=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "case"), cases(GREEDY))
 def test_greedy_matching_is_matchit_s(engine, name, case):
     (data, roles), expected = study(name), GREEDY[name][case]
@@ -77,6 +78,7 @@ def test_greedy_matching_is_matchit_s(engine, name, case):
         assert effect(result).unadjusted == pytest.approx(expected["att"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "case"), cases(OPTIMAL))
 def test_optimal_matching_reaches_the_least_total(engine, name, case):
     (data, roles), expected = study(name), OPTIMAL[name][case]

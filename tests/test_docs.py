@@ -18,6 +18,7 @@ BLOCK = re.compile(
 SPARK = ROOT / "docs" / "spark.md"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text()) and p != SPARK], ids=lambda p: p.name
 )
@@ -78,12 +79,14 @@ def test_the_readme_links_every_page():
     assert set(pages) <= {file for file, _ in links(readme)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["reference", "walkthrough"])
 def test_a_generated_page_is_current(name):
     made = subprocess.check_output([sys.executable, ROOT / "docs" / f"{name}.py"], text=True)
     assert made == (ROOT / "docs" / f"{name}.md").read_text(), "Run `make docs`."
 
 
+@pytest.mark.slow
 def test_the_demo_prints_what_the_readme_shows(tmp_path):
     command = [sys.executable, ROOT / "examples" / "fertility.py"]
     summary, report = subprocess.check_output(command, cwd=tmp_path, text=True).rsplit("\n\n", 1)

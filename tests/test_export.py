@@ -118,6 +118,7 @@ def test_a_bad_place_is_refused(tmp_path, monkeypatch, folder, format, message):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_the_commands_write_files(engine, tmp_path):
     result = match(engine)
     shown = cli("show", "m", "--db", engine.db, "--out", "out", "--json", cwd=tmp_path)

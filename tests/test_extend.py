@@ -57,6 +57,7 @@ DESIGNS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "options"), DESIGNS)
 def test_old_groups_stand_and_new_units_get_new_ones(engine, method, options):
     rows = people()
@@ -129,6 +130,7 @@ def test_rows_that_vanished_or_changed_are_reported(engine):
     assert list(result.extend().groups().group_id) == [1, 3, 5, 7]  # no number is used twice
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [
@@ -232,6 +234,7 @@ def test_what_cannot_be_frozen_is_refused(duck, method, options, remedy):
         stored(duck, people(100), method, **options).extend()
 
 
+@pytest.mark.slow
 def test_a_job_matches_at_first_and_then_extends(engine, tmp_path):
     rows, job = people(600), tmp_path / "job.toml"
     keys = f"""

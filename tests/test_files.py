@@ -336,6 +336,7 @@ def test_long_ids_stay_exact(engine, write):
         assert effect(result).estimate == 3
 
 
+@pytest.mark.slow
 def test_the_command_takes_the_file_options(write):
     path = write("x;treated;outcome\nNA;1;1,500\nNA;0;1,250\nÖ;0;9\n".encode("cp1252"))
     command = ["exact", path, "--covariates", "x", "--no-adjust", "--json"]

@@ -181,12 +181,14 @@ def test_each_format_gives_the_result_of_its_rows(engine, expected, name):
     check_stored(WRITERS[name](), engine.db, expected, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [delta, partitioned])
 def test_a_url_gives_the_result_of_its_rows(engine, expected, publish, write):
     name = write()
     check_stored(f"{publish()}/{name}", engine.db, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*WRITERS, "url"])
 def test_a_command_and_a_job_read_each_format(duck, expected, site, name):
     source = f"{site}/{parquet()}" if name == "url" else WRITERS[name]()
@@ -342,6 +344,7 @@ def test_a_later_call_notices_a_new_version():
 # URLs
 
 
+@pytest.mark.slow
 def test_an_iceberg_table_is_read_on_s3(engine, expected, bucket):
     check_stored(iceberg(f"{bucket}/t"), engine.db, expected)
     latest = max(fsspec.filesystem("s3").glob(f"{bucket}/t/metadata/*.json"))
@@ -350,6 +353,7 @@ def test_an_iceberg_table_is_read_on_s3(engine, expected, bucket):
         ame_sql.exact(f"{bucket}/t/data", **ROLES)
 
 
+@pytest.mark.slow
 def test_a_url_may_be_a_file_folder_or_glob(publish):
     os.makedirs("d/a b")
     SMALL[:2].to_csv("d/a b/1.csv", index=False)
@@ -385,6 +389,7 @@ def test_a_message_names_the_url_and_not_its_copy(publish):
         ids(f"{url}/s.zip")
 
 
+@pytest.mark.slow
 def test_a_change_on_the_server_is_seen(publish):
     os.mkdir("d")
     SMALL[:2].to_csv("d/1.csv", index=False)

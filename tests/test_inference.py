@@ -49,6 +49,7 @@ def outer_sum(parts):
     return np.array([sum(each) for each in itertools.product(*parts)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("estimand", "binary"), [("ATT", False), ("ATE", True), ("ATC", False)])
 def test_the_randomization_test_is_that_of_every_assignment(engine, estimand, binary):
     data = sets(binary=binary, seed=3)
@@ -235,6 +236,7 @@ def test_bad_input_names_the_option_and_the_remedy(engine):
             call()
 
 
+@pytest.mark.slow
 def test_outcomes_that_say_nothing_or_everything(duck):
     data = sets([(1, 1)] * 8)
     same = adopt(duck, data.assign(outcome=data.g))
@@ -316,6 +318,7 @@ def test_a_model_has_a_term_for_null_where_null_is_a_level(engine, covariates):
     assert list(table.estimate) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_commands_print_what_the_methods_give(engine):
     m = adopt(engine, sets([(1, 1)] * 300))
 

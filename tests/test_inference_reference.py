@@ -48,6 +48,7 @@ def check_balance(result, expected, when):
                 assert row[f"{ours}_{when}"] == pytest.approx(value, rel=1e-7, nan_ok=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BALANCE)
 def test_balance_and_its_tests(engine, name):
     (data, roles), expected = study(name), BALANCE[name]
@@ -97,6 +98,7 @@ def check_gee(result, expected, family):
         assert dict(table.std_error) == near(expected[key]["se_robust"], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INFERENCE)
 def test_inference_on_a_continuous_outcome(engine, name):
     (data, roles), expected = study(name), INFERENCE[name]
@@ -142,6 +144,7 @@ def test_inference_on_a_continuous_outcome(engine, name):
     assert few.test("wilcoxon").p_value == near(exact["wilcoxon_exact_p"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", INFERENCE)
 def test_inference_on_a_binary_outcome(engine, name):
     (data, roles), expected = study(name), INFERENCE[name]

@@ -18,6 +18,7 @@ def flags(engine):
     return "exact", "people", "--db", engine.db, "--covariates", "plan,device", "--into", "m"
 
 
+@pytest.mark.slow
 def test_a_job_answers_its_questions_and_appends_them(engine, flags, tmp_path):
     job = tmp_path / "job.toml"
     job.write_text(f"""

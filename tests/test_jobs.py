@@ -172,6 +172,7 @@ def test_a_dry_run_checks_columns_and_names(engine, job):
             invoke("run", job(db=engine.db, **keys), "--dry-run")
 
 
+@pytest.mark.slow
 def test_a_failed_gate_exits_3_and_keeps_the_previous_result(engine, job, tmp_path):
     engine.put("people", read())
     keys = {"db": engine.db, "into": "m", "out": "files", "method": "exact"}

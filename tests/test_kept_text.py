@@ -24,6 +24,7 @@ def study(tmp_path):
     return tmp_path / "s.csv", frame
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 @pytest.mark.parametrize("keep", [["fee", "days", "ended", "signed", "unclear"], ["fee"], []])
 def test_a_match_analyses_a_carried_column_by_its_meaning(engine, study, keep):

@@ -45,6 +45,7 @@ OPTIONS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["flame", "dame"])
 @settings(max_examples=25)
 @given(seed=SEEDS, options=OPTIONS, gaps=st.sampled_from([0, 0.1]), weighted=st.booleans())

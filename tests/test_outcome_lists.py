@@ -30,6 +30,7 @@ def att(table):
     return table[table.estimand == "ATT"].set_index("outcome")[FIGURES]
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 def test_each_outcome_is_estimated_and_stored(engine):
     source = engine.put("data", DATA)
@@ -56,6 +57,7 @@ def test_covariates_that_matter_to_any_outcome_are_kept():
     assert set().union(*dropped(separate)) == {"c", "d"}
 
 
+@pytest.mark.slow
 def test_other_analyses_take_the_first_outcome(tmp_path):
     both, first = (
         ame_sql.nearest(DATA, covariates=["a", "b"], outcome=o) for o in (OUTCOMES, "spend")

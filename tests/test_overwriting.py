@@ -61,11 +61,13 @@ def check_every_writer_refuses(source, db, match="among the files to match"):
 # Files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [FILE, "d/", "d/*.csv", "links/s.csv", "links/*.csv"])
 def test_a_file_is_not_replaced(engine, source):
     check_every_writer_refuses(source, engine.db)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [f"select * from '{FILE}'", "from 'links/*.csv'", "v", "w"])
 def test_a_file_behind_a_query_or_view_is_not_replaced(duck, source):
     duck.sql(f"CREATE VIEW v AS FROM read_csv('{FILE}'); CREATE VIEW w AS FROM v")
@@ -171,6 +173,7 @@ def test_a_lake_tables_files_are_refused_behind_a_query(duck, source):
 # Tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["t", "select * from t", "v", "w"])
 def test_a_table_is_not_replaced_by_its_matched_rows(engine, source):
     ame_sql.simulate(40, db=engine.db, into="t")
@@ -235,6 +238,7 @@ def test_a_source_with_unknown_inputs_replaces_no_other_runs_table(engine):
         result.matched_data(into="m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["csv", "parquet"])
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_a_nightly_job_replaces_its_own_outputs(engine, is_hidden, format):

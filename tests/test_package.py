@@ -31,6 +31,7 @@ UNADJUSTED_ERRORS_BY_PLAN = {
 }
 
 
+@pytest.mark.slow
 def test_a_wheel_runs_flame_outside_the_checkout(tmp_path):
     build = [
         sys.executable,

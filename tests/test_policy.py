@@ -63,6 +63,7 @@ def trial(data, effect):
     return data.assign(treated=treated, outcome=outcome, effect=effect, e=0.5, zero=0.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["policy_continuous", "policy_discrete"])
 def test_every_reward_equals_the_reference(engine, name):
     data = read(f"{name}.csv")
@@ -78,6 +79,7 @@ def test_every_reward_equals_the_reference(engine, name):
     assert earned.sum() == pytest.approx(policy.reward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_nulls_and_text_are_searched_exactly_and_routed_alike(engine, seed, monkeypatch):
     data, rewards = messy(60, seed, actions=3), ["r0", "r1", "r2"]
@@ -128,6 +130,7 @@ def test_the_value_is_held_out_and_not_the_training_reward():
     assert value.ci_low["rule"] < 0 < value.ci_high["rule"] < policy.reward / len(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["tree", "cart", "lasso"])
 def test_each_method_finds_the_rule_and_its_sql_is_its_prediction(engine, method):
     data = messy(400, 0)
@@ -226,6 +229,7 @@ def test_scores_and_rules_are_stored_loaded_and_dropped(engine):
     assert engine.tables() == {"data"}
 
 
+@pytest.mark.slow
 def test_commands_and_job_files(engine, tmp_path):
     data = trial(pd.DataFrame({"id": range(80), "x": np.arange(80) % 4}), np.arange(80) % 4 - 1.5)
     db, job = ["--db", engine.db], tmp_path / "job.toml"

@@ -90,6 +90,7 @@ def test_boosting_keeps_covariates_that_matter_only_together():
     assert result.iterations().pe[1] == pytest.approx(2, rel=0.1)
 
 
+@pytest.mark.slow
 def test_classes_are_scored_by_the_brier_score_or_by_misclassification():
     holdout = HOLDOUT.assign(outcome=CLASSES)
 

@@ -36,6 +36,7 @@ def att(table):
     return table[table.estimand == "ATT"].reset_index(drop=True)
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 def test_each_outcome_gets_the_row_that_a_match_on_it_would(engine):
     options = {"covariates": COVARIATES, "bins": {"size": 3}, "method": "exact"}
@@ -81,6 +82,7 @@ def test_a_ratio_has_the_delta_method_s_interval(engine):
     assert found.total.isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"replace": True}, {"method": "flame"}])
 def test_a_segment_keeps_its_treated_units_and_its_level_is_no_effect(engine, options):
     result = match(engine, DATA, **{"method": "nearest", "covariates": COVARIATES} | options)
@@ -98,6 +100,7 @@ def test_segments_cross_and_null_comes_last(engine):
     assert list(found.region.fillna("?")) == [*["north"] * 3, *["south"] * 3, *"???"]
 
 
+@pytest.mark.slow
 def test_later_outcomes_come_from_another_table(engine):
     result = match(engine, DATA, "exact", covariates=["a", "b"], into="m")
     later = DATA[DATA.id % 4 > 0][["id", "orders"]].rename(columns={"orders": "visits"})

@@ -10,6 +10,7 @@ from tests.support import COVARIATES, assert_same, match, printed, read
 OPTIONS = {"covariates": COVARIATES, "epsilon": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 @pytest.mark.parametrize(("method", "ratio"), [("flame", 1), ("dame", 2)])
 def test_a_group_keeps_so_many_controls_for_each_treated_unit(engine, method, ratio):

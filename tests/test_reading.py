@@ -59,6 +59,7 @@ def test_a_value_whose_square_overflows_is_refused(engine, method, column, optio
         run(method, engine.put("data", data), db=engine.db, **{"covariates": ["x"]} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"propensity": "e", "propensity_model": None}])
 @pytest.mark.parametrize("is_binary", [False, True])
 def test_trimmed_and_missing_units_cannot_move_aipw(engine, given, is_binary):
@@ -122,6 +123,7 @@ def test_a_treatment_of_one_value_and_null_is_sent_to_coalesce(engine, method, v
     assert "treated_value" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_most_covariates_stay_within_duckdbs_depth_limit():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(8, 1000))).add_prefix("x")
     bins = {name: [-9] for name in data}

@@ -152,6 +152,7 @@ def test_a_plot_that_does_not_apply_names_those_that_do(flame, data):
                 result.plot(kind)
 
 
+@pytest.mark.slow
 def test_the_report_gives_the_finding_and_whom_it_describes(engine, tmp_path):
     data, options = study("lalonde")
     match(
@@ -170,6 +171,7 @@ def test_the_report_gives_the_finding_and_whom_it_describes(engine, tmp_path):
     assert f"age{treated.age}{control.age} educ{treated.educ}{control.educ}" in page.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("outcome", "options", "expected"),
     [

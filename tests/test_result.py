@@ -14,6 +14,7 @@ DATA, HOLDOUT = read(), read("ame_holdout.csv")
 WITH_EXTRA = DATA.assign(half=DATA.id % 2)
 
 
+@pytest.mark.slow
 def test_a_stored_result_loads_as_it_was(engine):
     engine.sql("CREATE SCHEMA analytics")
     stored = match(engine, DATA, into="analytics.promo")
@@ -43,6 +44,7 @@ def test_load_refuses_what_it_cannot_read(engine):
         ame_sql.load("promo", db=engine.db)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [("flame", {"stratify": True}), ("exact", {}), ("nearest", {"replace": True})],
@@ -132,6 +134,7 @@ def test_matched_data_as_a_frame_a_table_and_a_view(engine):
         result.matched_data(into="data")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -160,6 +163,7 @@ def test_a_loaded_result_of_a_frame_needs_the_frame_again(engine):
     assert ame_sql.load("promo", db=engine.db, source=frame).matched_data().equals(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replace", [False, True])
 @pytest.mark.parametrize("by", ["region", "iteration"])
 def test_effects_by_what_groups_share_add_up_to_the_whole(engine, by, replace):

@@ -32,6 +32,7 @@ def followed():
     return data.assign(days=days, died=died), options
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "design",
     [
@@ -52,6 +53,7 @@ def test_a_run_in_the_order_of_nearest_has_its_figures(engine, design):
     assert engine.tables() == {"data"}
 
 
+@pytest.mark.slow
 def test_few_orders_are_each_run_once_and_agree_with_nearest():
     generator = np.random.default_rng(1)
     score = [0.40, 0.47, 0.55, 0.62, 0.44, 0.52, 0.31, 0.575, 0.9, 0.1]

@@ -159,6 +159,7 @@ def our_folders(temporary):
 # Crashes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "nth"),
     [("data/encode", 1), ("estimation/totals", 1), (None, 1), (None, len(LAYOUTS["match"].tables))],
@@ -175,6 +176,7 @@ def test_kill_9_leaves_the_previous_result_whole(engine, elsewhere, temporary, s
     assert our_folders(temporary) == []
 
 
+@pytest.mark.slow
 def test_kill_9_in_a_first_publish_leaves_no_table(engine, elsewhere):
     fill(engine)
     with elsewhere(partial(run, engine.db), "db/mark", 5):
@@ -182,6 +184,7 @@ def test_kill_9_in_a_first_publish_leaves_no_table(engine, elsewhere):
     assert engine.tables() == {"people"}
 
 
+@pytest.mark.slow
 def test_kill_9_just_after_the_commit_leaves_the_new_result_whole(duck, elsewhere):
     stored(duck)
     with elsewhere(partial(run, duck.db, **OTHER_COVARIATES), "engine.commit", 2):
@@ -213,6 +216,7 @@ def test_the_next_run_sweeps_a_dead_runs_files_and_no_others(postgres, elsewhere
     assert our_folders(temporary) == [temporary / "ame_sql_scratch_mine"]
 
 
+@pytest.mark.slow
 def test_what_duckdb_spills_is_swept_too(duck, elsewhere, temporary):
     fill(duck)
     wide = "SELECT people.*, repeat(md5(id::text), 8000) AS padding FROM people"
@@ -239,6 +243,7 @@ def test_a_terminated_backend_leaves_the_previous_result_whole(postgres, step):
     assert relations(postgres) == {"people", *STORED}
 
 
+@pytest.mark.slow
 def test_a_full_disk_under_duckdb_leaves_the_previous_result_whole(duck, elsewhere):
     before = stored(duck)
     fill(duck, 5000, "more")
@@ -312,6 +317,7 @@ def stuck_command(engine):
             child.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 def test_a_signal_cancels_the_running_statement(engine, number):
     before = stored(engine)
@@ -342,6 +348,7 @@ def test_an_interrupted_publish_is_undone(engine):
 # Other sessions and the source
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["people", "SELECT * FROM people"])
 def test_writers_to_the_source_are_neither_seen_nor_blocked(engine, source):
     fill(engine)
@@ -382,6 +389,7 @@ def test_a_run_without_into_does_not_touch_a_duckdb_file(duck):
     assert hashlib.sha256(Path(duck.db).read_bytes()).digest() == before
 
 
+@pytest.mark.slow
 def test_a_duckdb_file_locked_by_another_process_is_a_clear_error(duck, elsewhere):
     stored(duck)
     with elsewhere(partial(run, duck.db, **OTHER_COVARIATES), "data/counts") as resume:
@@ -392,6 +400,7 @@ def test_a_duckdb_file_locked_by_another_process_is_a_clear_error(duck, elsewher
     assert set(ame_sql.load("m", duck.db).balance().covariate) == {"x1", "x3"}
 
 
+@pytest.mark.slow
 def test_an_open_result_does_not_keep_writers_out_of_its_file(duck, elsewhere, temporary):
     fill(duck)
     with run(duck.db, into=None) as result:
@@ -447,6 +456,7 @@ def test_a_second_run_on_a_prefix_is_refused_and_one_on_another_is_not(postgres,
     assert_same(ame_sql.load("m", postgres.db), other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_run_that_is_overtaken_does_not_mix_with_the_other(engine, is_first):
     fill(engine) if is_first else stored(engine)
@@ -505,6 +515,7 @@ def test_a_read_without_a_snapshot_notices_a_rerun(postgres):
             loaded.units()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [

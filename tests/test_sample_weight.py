@@ -24,6 +24,7 @@ def mean(rows, column="outcome"):
     return np.average(rows[column], weights=rows.w)
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 @pytest.mark.parametrize("estimand", ["ATT", "ATE"])
 def test_exact_matching_weighs_cells_and_their_units(engine, estimand):
@@ -56,6 +57,7 @@ def test_exact_matching_weighs_cells_and_their_units(engine, estimand):
 CASES = [("flame", {}), ("flame", {"replace": True}), ("nearest", {"ratio": 2, "replace": True})]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "options"), CASES)
 def test_equal_weights_change_only_the_total(engine, method, options):
     run, source = getattr(ame_sql, method), engine.put("people", survey(600).assign(w=7))
@@ -72,6 +74,7 @@ def test_equal_weights_change_only_the_total(engine, method, options):
         pd.testing.assert_frame_equal(found[shared], wanted[shared], rtol=1e-5, atol=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [ame_sql.flame, ame_sql.nearest])
 @pytest.mark.parametrize("cluster", [False, "region_id"])
 def test_the_effect_is_the_population_s(method, cluster):

@@ -14,6 +14,7 @@ from tests.support import assert_same, dropped, effect, match, read
 DATA, HOLDOUT = read(), read("ame_holdout.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
@@ -56,6 +57,7 @@ def test_dame_does_not_query_sets_that_cannot_match(engine, caplog):
     assert sum(record.args[0].startswith("ame/") for record in caplog.records) < 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [
@@ -130,6 +132,7 @@ def test_the_summary_names_options_that_others_make_idle():
     )
 
 
+@pytest.mark.slow
 def test_flame_does_not_query_each_round_of_a_small_wide_table(caplog):
     caplog.set_level(logging.DEBUG, "ame_sql.sql")
     rounds = len(dropped(ame_sql.flame(ame_sql.simulate(1000, covariates=150), covariates="all")))

@@ -35,6 +35,7 @@ def match(engine, data, **options):
     return ame_sql.flame(engine.put("people", data), db=engine.db, into="m", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "options"),
     [((3_000, 8), {"missing": "level"}), ((9_000, 2_000), {"missing": "keep", "holdout": 0.4})],
@@ -58,6 +59,7 @@ def test_the_query_repeats_the_strata(engine, size, options):
     assert found.group_id.nunique() == len(found.groupby(["r1", "group_id"])) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.spark
 def test_the_query_repeats_a_score_on_a_weekday_and_a_ratio(engine):
     random, n = np.random.default_rng(1), 6_000

@@ -31,6 +31,7 @@ def test_the_command_averages_ties_or_picks_one(tmp_path):
     assert "ties had no effect" in invoke(*command[:-1], "--ties", "one").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_each_unit_is_compared_with_all_its_nearest(engine, seed):
     random, n = np.random.default_rng(seed), 48
@@ -85,6 +86,7 @@ def test_each_unit_is_compared_with_all_its_nearest(engine, seed):
     assert details["total_distance"] == pytest.approx(sum(counted), abs=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calipers", [None, {"age": 5}])
 @pytest.mark.parametrize("spread", [0, 1])
 def test_a_tie_is_stored_once_however_many_units_it_serves(engine, calipers, spread):
@@ -113,6 +115,7 @@ def aged(ages, scores):
     return Points(scores[:, None], ages[:, None], np.zeros_like(rows), rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ["all", "one", "closest", "in turn"])
 def test_tied_scores_under_a_caliper_are_not_searched_pair_by_pair(design):
     """At this size, a search through the tie for each unit takes minutes."""

@@ -40,6 +40,7 @@ CHANGES = [(design, "outcome", 1e15) for design in DESIGNS]
 CHANGES += [(design, "age", 999_999_999.0) for design in DESIGNS if design != "flame"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("design", "column", "value"), CHANGES)
 @settings(max_examples=2)
 @given(seed=st.integers(1, 10**6), is_treated=st.booleans())

@@ -204,7 +204,8 @@ def _spreads(
         batch = columns[start : start + _COLUMNS_AT_ONCE]
         rows: Name | Sql = nested(source.query([treatment, *batch]))
         if most:
-            rows = nested(db.sql("data/first_rows", rows=rows, treatment=treatment, most=most))
+            values: Record = {"treatment": treatment, "columns": batch, "most": most}
+            rows = nested(db.sql("data/first_rows", rows=rows, **values))
         found = db.records("data/clusters", rows=rows, treatment=treatment, columns=batch)
         for ordinal, column in enumerate(batch):
             yield _Spread(column, [row for row in found if row["ordinal"] == ordinal])
