@@ -5,9 +5,10 @@ levels of a many-level covariate are a random effect, whose variance is estimate
 spread into columns, so their number has no limit.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from ame_sql.data.sample import Floats, Sample
 from ame_sql.models.terms import Cells, Model, Term
 
 _MOST_COLUMNS = 1_500  # past this, the widest categories are treated as random effects too
+_MOST_CROSSED = 1_500  # levels of random effects, for their cross products to be kept
 _PRIOR_SHARE = 4.0  # the prior variance of all covariates' effects together, over the outcome's
 _LOGIT_PRIOR = 40.0  # the same, in squared log odds
 _CLEAR = 3.0  # standard errors, for a random effect to count as shown
@@ -43,6 +45,7 @@ class Matrix:
                 own *= term.multiplier(sample)
         self.levels = {term: term.index(sample) for term in self.random}
         self._latest: tuple[Floats, Floats] | None = None  # weights, and their Gram matrix
+        self._crossed: tuple[Floats, Floats, Any] | None = None  # the same for the levels
 
     @property
     def terms(self) -> list[Term]:
@@ -75,6 +78,27 @@ class Matrix:
             gram += part @ part.T
         self._latest = weights, gram
         return gram
+
+    def normal(self, weights: Floats) -> Callable[[Floats], Floats]:
+        """Multiplication by X'WX. With few levels, that needs no pass over the rows."""
+        size, rows = self.dense.shape
+        if self.width - size > _MOST_CROSSED:
+            return lambda vector: self.sums(weights * self.times(vector))
+        if not self._crossed or self._crossed[0] is not weights:
+            from scipy.sparse import csr_array
+
+            columns = np.column_stack(
+                [self.spans[t].start - size + at for t, at in self.levels.items()]
+            )
+            entries = np.ones(columns.size), columns.ravel(), np.arange(rows + 1) * len(self.levels)
+            levels = csr_array(entries, shape=(rows, self.width - size))
+            weighted = csr_array(levels.T * weights)
+            cross = np.array([weighted @ column for column in self.dense])
+            self._crossed = weights, cross, weighted @ levels
+        (_, cross, within), gram = self._crossed, self.gram(weights)
+        return lambda v: np.r_[
+            gram @ v[:size] + cross @ v[size:], v[:size] @ cross + within @ v[size:]
+        ]
 
     def model(self, coefficients: Floats) -> Model:
         tables = {term: coefficients[span] for term, span in self.spans.items()}
@@ -121,13 +145,12 @@ class System:
         if not is_used[size:].any():
             return guess(right)
         penalties, solution, left = np.where(is_used, self.penalties, 0), 0 * right, right.copy()
-        direction = guess(left)
+        direction, normal = guess(left), self.matrix.normal(self.weights)
         error = first = left @ direction
         for _ in range(200):
             if error <= 1e-14 * first:
                 break
-            image = self.matrix.sums(self.weights * self.matrix.times(direction))
-            image += penalties * direction
+            image = normal(direction) + penalties * direction
             step = error / (direction @ image)
             solution, left = solution + step * direction, left - step * image
             error, previous = left @ (turned := guess(left)), error
