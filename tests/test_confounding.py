@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ame_sql
-from benchmarks.ordinary import pilot
+from benchmarks.ordinary import eligibility, pilot
 from benchmarks.scenarios import weak_confounder
 from tests.support import assert_same, effect, invoke, match, printed
 
@@ -216,3 +216,11 @@ def test_one_plain_category_is_left_to_the_correction():
     row = effect(ame_sql.flame(data, covariates="all"))
     assert row.matched_share > 0.6
     assert abs(row.estimate - 2) < 3 * row.std_error
+
+
+@pytest.mark.parametrize("method", [ame_sql.flame, ame_sql.nearest])
+def test_the_sliver_on_the_edge_of_a_rule_gives_no_effect(method):
+    data, _, _ = eligibility(np.random.default_rng(1000))
+    result = method(data, covariates="all")
+    assert result.effects().empty
+    assert "do not overlap" in str(result)

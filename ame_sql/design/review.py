@@ -2,7 +2,7 @@
 of a covariate or in a product of covariates, and arms that do not overlap at all."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -14,7 +14,7 @@ from ame_sql.data.sample import Arrays, Floats, Sample, unpack
 from ame_sql.data.units import Arms
 from ame_sql.db.values import Record
 from ame_sql.design.balance import verdict
-from ame_sql.design.design import TARGETS, Design, DesignSpec
+from ame_sql.design.design import TARGETS, Design, DesignSpec, arms_of
 from ame_sql.models.interactions import fit_with_products
 from ame_sql.models.ridge import Fit, Matrix, fit_logistic, treated_share_terms
 from ame_sql.models.terms import Cells, Term, main_terms, rows_to_fit
@@ -27,7 +27,7 @@ _ROWS_PER_LEVEL = 10
 _ROWS_TO_SEARCH = 30_000
 _LEAST_TO_JUDGE = 30  # units in each arm, for the overlap
 _STRAYS = 2  # of an arm, which give the other no support
-_LEAST_SUPPORT = 0.1  # of the estimand's units
+_LEAST_SUPPORT, _SLIVER = 0.1, 0.05  # of the estimand's units
 
 
 @dataclass(frozen=True)
@@ -149,15 +149,23 @@ class Review:
             if gap
         ]
 
-    def separating(self, relevant: Callable[[], Collection[int]]) -> list[str]:
+    def separating(
+        self, relevant: Callable[[], Collection[int]], eligible: Sequence[int] | None
+    ) -> list[str]:
         """The covariates that put nearly all of the estimand's units beyond every unit that they
         are compared with, if any do. Only the strongest and the `relevant` count, since arms may
-        differ on what has no bearing on the outcome."""
+        differ on what has no bearing on the outcome. A sliver of the `eligible` units, such as
+        those on the edge of a rule, gets no benefit of the doubt."""
         if not self._arms or self._support(self._arms[0].model.predict(self.sample)) > 0.5:
             return []
         strongest = self._by_strength()
         counted = {strongest[0], *relevant()}
         ordinals = [ordinal for ordinal in strongest if ordinal in counted]
+        names = [self.spec.book.covariates[ordinal].name for ordinal in ordinals[:3]]
+        arms = arms_of(self.estimand)
+        matched = sum(self.totals[Arms._fields[arm]] for arm in arms)
+        if eligible and matched < _SLIVER * sum(eligible[arm] for arm in arms):
+            return names
         terms = [
             t
             for t in (*self.terms, *self.products)
@@ -171,7 +179,7 @@ class Review:
             fit = fit_logistic(Matrix(terms, self.sample[seen]), self.weights[seen])
             logits[held] = fit.model.predict(self.sample[held])
         is_apart = self._support(logits) < _LEAST_SUPPORT
-        return [self.spec.book.covariates[ordinal].name for ordinal in ordinals[:3]] * is_apart
+        return names * is_apart
 
     @cached_property
     def _arms(self) -> tuple[Fit, list[Term]] | None:

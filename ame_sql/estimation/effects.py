@@ -180,7 +180,7 @@ def estimate(
         review = review or Review.of(design, estimand)
         outcomes = tuple(map(review.centred, outcomes))
         correction = Correction(review, outcomes) if adjust and all(review.sample.sizes) else None
-        if apart := review.separating(correction.relevant if correction else frozenset):
+        if apart := review.separating(correction.relevant if correction else frozenset, eligible):
             return Estimate(outcomes, {}, withheld=_NO_OVERLAP.format(listing(apart)))
 
     columns = [(each, at) for each in outcomes for at in range(len(each.classes) or 1)]
