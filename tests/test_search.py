@@ -9,7 +9,7 @@ import pytest
 
 import ame_sql
 from ame_sql.methods.ame import blocks
-from tests.support import assert_same, dropped, effect, match, read
+from tests.support import assert_same, check_invariants, dropped, effect, match, read
 
 DATA, HOLDOUT = read(), read("ame_holdout.csv")
 
@@ -40,11 +40,12 @@ def test_each_stop_records_its_reason(engine, options, reason):
         )
 
 
-def test_a_lattice_too_large_to_finish_is_refused_early(caplog):
+def test_a_lattice_too_large_to_finish_is_left_to_flame_early(caplog):
     data = ame_sql.simulate(4000, covariates=40)
     caplog.set_level(logging.INFO, "ame_sql.progress")
-    with pytest.raises(ame_sql.InputError, match=r"flame_iterations.*max_iterations"):
-        ame_sql.dame(data, covariates="all")
+    result = check_invariants(ame_sql.dame(data, covariates="all"))
+    assert "so FLAME chose those after round" in result.run().stop_detail[0]
+    assert effect(result).matched_share > 0.5
     assert len(caplog.records) < 150
     assert len(dropped(ame_sql.dame(data, covariates="all", max_iterations=200))) == 200
 

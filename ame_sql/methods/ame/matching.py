@@ -22,7 +22,7 @@ from ame_sql.errors import listing
 from ame_sql.methods.ame.blocks import Dropped
 from ame_sql.methods.ame.pool import NOBODY, Pool, balancing_factor
 from ame_sql.methods.ame.ranking import Ranking
-from ame_sql.methods.ame.search import Choice, Search
+from ame_sql.methods.ame.search import MOST_SETS, Choice, Search
 from ame_sql.methods.ame.strata import stratify
 from ame_sql.models.impute import impute_units
 from ame_sql.settings import Dame, Flame, Settings
@@ -135,7 +135,14 @@ def _almost_exact(
         if choice is None or (stop := rules.before(choice)):
             break
         rounds.append(_play(pool, choice.dropped, choice.pe))
-    return rounds, stop or NO_SETS
+    stop = stop or NO_SETS
+    if last := search.last_dame_round:
+        handed_over = (
+            f"DAME would have tried over {MOST_SETS:,} sets, so FLAME chose those after round "
+            f"{last:,}. max_iterations keeps to DAME's order."
+        )
+        stop = stop._replace(detail=f"{stop.detail} {handed_over}")
+    return rounds, stop
 
 
 def _play(pool: Pool, dropped: Dropped, pe: float | None) -> Round:

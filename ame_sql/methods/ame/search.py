@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ame_sql.errors import InputError
 from ame_sql.methods.ame.blocks import Dropped
 from ame_sql.methods.ame.pool import Pool, balancing_factor
 from ame_sql.methods.ame.ranking import TIE, Ranking
@@ -28,11 +27,14 @@ class Search:
     def __init__(self, pool: Pool, ranking: Ranking, names: Sequence[str], exact: Dropped) -> None:
         self._pool, self._ranking = pool, ranking
         self._names, self._droppable = names, sorted(set(names) - exact)
+        self.last_dame_round: int | None = None  # if FLAME took over
 
-    def flame(self, c: float, most: int | None = None) -> Generator[Choice, None, Choice]:
+    def flame(
+        self, c: float, most: int | None = None, start: Choice | None = None
+    ) -> Generator[Choice, None, Choice]:
         """Drop, for good, the covariate that maximises C * BF - PE / s. Returns the last choice."""
         pool, ranking = self._pool, self._ranking
-        last = Choice(frozenset(), ranking.full)
+        last = start or Choice(frozenset(), ranking.full)
         while len(last.dropped) != most and (candidates := self._after(last.dropped)):
             best = min(choice.pe for choice in candidates)
             # BF is at most 2, so a set further behind than this cannot win.
@@ -48,18 +50,24 @@ class Search:
         return last
 
     def dame(self, c: float, flame_iterations: int, rounds: int | None) -> Iterator[Choice]:
-        """After FLAME's drops, every set in order of PE, each after all of its supersets."""
+        """After FLAME's drops, every set in order of PE, each after all of its supersets.
+        Where that would take too many rounds, FLAME finishes the search."""
         start = yield from self.flame(c, flame_iterations)
         order, done = self._lattice(start.dropped), 1 + len(start.dropped)
+        tried = set[Dropped]()
         # The order does not depend on the matches, so the pool can play many sets at once.
         while ahead := list(islice(order, min(_MOST_AHEAD, 3 + done, (rounds or 10**9) - done))):
             self._pool.expect([x.dropped for x in ahead if self._ranking.allows(x.pe)])
             yield from ahead
             done += len(ahead)
-            if rounds is None and done >= MOST_SETS + _MOST_AHEAD:
-                raise _too_large(f"over {MOST_SETS:,}")
-            if rounds is None and done - len(ahead) < len(start.dropped) + _GRACE <= done:
-                self._check_size(start)
+            tried |= {choice.dropped for choice in ahead}
+            is_due = done - len(ahead) < len(start.dropped) + _GRACE <= done
+            is_endless = done >= MOST_SETS + _MOST_AHEAD
+            if rounds is None and (is_endless or (is_due and self._size(start) > MOST_SETS)):
+                self.last_dame_round = done
+                later = self.flame(c, start=start)
+                yield from (choice for choice in later if choice.dropped not in tried)
+                return
 
     def _lattice(self, start: Dropped) -> Iterator[Choice]:
         """Ends with the first set that the PE rule refuses."""
@@ -97,7 +105,7 @@ class Search:
         errors = self._ranking.without_each(dropped, names)
         return [Choice(dropped | {name}, pe) for name, pe in zip(names, errors, strict=True)]
 
-    def _check_size(self, start: Choice) -> None:
+    def _size(self, start: Choice) -> float:
         """Count the sets that the PE rule would allow, if each covariate's cost added up."""
         steps = 1000
         budget = max(self._ranking.limit - start.pe, TIE * self._ranking.scale)
@@ -107,12 +115,4 @@ class Search:
             cost = round(max(0.0, choice.pe - start.pe) / budget * steps)
             if cost <= steps:
                 ways[cost:] += ways[: steps + 1 - cost].copy()
-        if ways.sum() > MOST_SETS:
-            raise _too_large(f"about {ways.sum():,.0f}" if ways.sum() < 1e12 else "over a trillion")
-
-
-def _too_large(sets: str) -> InputError:
-    return InputError(
-        f"DAME would try {sets} covariate sets before its PE rule stops it. Let FLAME drop "
-        "the least useful covariates first with flame_iterations, or set max_iterations."
-    )
+        return float(ways.sum())
