@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ame_sql.data.bins import DEFAULT_BINS
 from ame_sql.data.roles import Columns
-from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, nested
 from ame_sql.errors import InputError, listing
 from ame_sql.sources.source import Source
@@ -199,7 +198,7 @@ def _spreads(
     most: int | None = None,
 ) -> Iterator[_Spread]:
     """Over all rows, or about the `most` first."""
-    db: Database = source.db.local() if source.is_local and not source.is_copy else source.db
+    db = source.reader
     for start in range(0, len(columns), _COLUMNS_AT_ONCE):
         batch = columns[start : start + _COLUMNS_AT_ONCE]
         rows: Name | Sql = nested(source.query([treatment, *batch]))

@@ -174,9 +174,7 @@ def _outcome_names(source: Source, text: str | None) -> list[str]:
 
 
 def find_id(source: Source, name: str | None) -> Column:
-    if name:
-        return source.column(name, "id").unconverted()
-    if found := source.find("id") or (source.primary_key and source.find(source.primary_key)):
+    if found := source.id_column(name):
         return found.unconverted()
     if source.is_local:
         return ROW_NUMBER

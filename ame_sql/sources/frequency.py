@@ -18,8 +18,7 @@ def expanded(source: Source, roles: Roles) -> Source:
     db, frequency = source.db, source.column(roles.frequency, "frequency")
     if not frequency.is_number:
         raise InputError(f"frequency: {frequency.name!r} must hold numbers. Cast it in a query.")
-    id = source.column(roles.id, "id") if roles.id else source.find("id")
-    id = id or (source.find(source.primary_key) if source.primary_key else None)
+    id = source.id_column(roles.id)
     columns = [column for column in source.columns if column.ref != frequency.ref]
     order = [] if id else [ROW_NUMBER] if source.is_local else columns
     rows = replace(source, problems={}).select([*source.columns, *[ROW_NUMBER] * source.is_local])

@@ -74,6 +74,17 @@ class Source:
         hint = self.hint or suggestion(name, (column.name for column in self.columns))
         raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
 
+    def id_column(self, name: str | None) -> Column | None:
+        """The column of that name; without one, `id` or else the primary key."""
+        if name:
+            return self.column(name, "id")
+        return self.find("id") or (self.find(self.primary_key) if self.primary_key else None)
+
+    @property
+    def reader(self) -> Database:
+        """The database that can run `query`."""
+        return self.db.local() if self.is_local and not self.is_copy else self.db
+
     def select(self, columns: Iterable[Column]) -> Name | Sql:
         """These columns under their aliases, as a relation of `db` that can be scanned often."""
         columns = list(columns)
@@ -112,11 +123,10 @@ class Source:
         if self.is_remote:
             return self.db.sql("db/all", relation=self._fetch(columns))
         aliases = {column.ref: self.originals.get(column.ref) for column in columns}
-        reader = self.db.local() if self.is_local and not self.is_copy else self.db
         relation = self.relation
         if self.narrowed and not self.is_copy:
             relation = self.narrowed([column.name for column in aliases.values() if column])
-        return reader.sql("data/source", relation=relation, aliases=aliases)
+        return self.reader.sql("data/source", relation=relation, aliases=aliases)
 
     def __str__(self) -> str:
         return f"the {self.kind}" if self.kind in ("query", "frame") else self.label
