@@ -1,8 +1,8 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow test-spark lint linters docs bench coverage
+.PHONY: demo test test-slow test-spark lint docs bench coverage
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/fertility.py
@@ -17,11 +17,7 @@ test-slow: $(VENV)/.test
 test-spark: $(VENV)/.test-spark
 	$(BIN)/python -m pytest -n 2 --spark marked $(ARGS)
 
-# The linters have an environment of their own, since dbt holds back a package that mypy needs.
-lint:
-	$(MAKE) --no-print-directory VENV=$(VENV)/lint linters
-
-linters: $(VENV)/.lint
+lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

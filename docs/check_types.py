@@ -11,7 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 AS_A_SCRIPT = """
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-any-generics
-# mypy: disable-error-code=import-not-found
+# mypy: disable-error-code="import-not-found, import-untyped"
 """
 
 

@@ -1,6 +1,7 @@
 """Prints reference.md, the reference, from the package's declarations and docstrings."""
 
 import inspect
+from annotationlib import Format
 from collections import defaultdict
 from dataclasses import fields
 
@@ -88,7 +89,7 @@ def some_of(whole, names):
 def call(name, function):
     parameters = [
         each.replace(annotation=each.empty)
-        for each in inspect.signature(function).parameters.values()
+        for each in inspect.signature(function, annotation_format=Format.STRING).parameters.values()
         if each.name != "self"
     ]
     return f"`{name}{inspect.Signature(parameters)}`"
@@ -102,7 +103,7 @@ def functions():
     def row(name, function):
         if name not in DECLARATIONS:
             return call(name, function), prose(function)
-        first = next(iter(inspect.signature(function).parameters))
+        first = next(iter(inspect.signature(function, annotation_format=Format.STRING).parameters))
         return f"[`{name}({first}, ...)`](#{name})", inspect.getdoc(function).split("\n\n")[0]
 
     section("## Functions")

@@ -79,7 +79,7 @@ def main() -> None:
         _fail(f"Error: {error.format_message()} See ame-sql --help.", error.exit_code)
     except AmeError as error:
         _fail(f"Error: {error}", error.exit_status)
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         _fail("Error: The run was interrupted.", 1)
     except (OSError, MemoryError) as error:
         _fail(f"Error: {error or 'Out of memory. Set a lower memory_limit.'}", 1)

@@ -69,7 +69,7 @@ def _nodes(project: Path) -> list[dict[str, Any]]:
     try:
         manifest = json.loads(path.read_bytes())
         return [*manifest["nodes"].values(), *manifest["sources"].values()]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise InputError(
             f"dbt_project: there is no dbt manifest at {str(path.absolute())!r}. "
             "Name the project's folder, and run `dbt parse` or `dbt run` there."

@@ -1,7 +1,5 @@
 """What commands print to standard output."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import fields

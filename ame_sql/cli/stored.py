@@ -1,5 +1,6 @@
 """The commands that take the PREFIX of a stored result. Most call its method of the same name."""
 
+from annotationlib import Format
 from collections.abc import Callable
 from functools import partial
 from inspect import signature
@@ -61,7 +62,8 @@ def _method(
     def command(prefix: str, db: str | None, as_json: bool, **given: Any) -> None:
         asked = keywords(given)
         method = getattr((load or ame_sql.load)(prefix, db), name)
-        if unknown := asked.keys() - signature(method).parameters.keys():
+        taken = signature(method, annotation_format=Format.STRING).parameters
+        if unknown := asked.keys() - taken.keys():
             flag = min(unknown).replace("_", "-")
             raise InputError(f"--{flag} does not apply to what {prefix!r} holds. Leave it out.")
         (output or partial(print_frame, name))(method(**asked), as_json)

@@ -146,7 +146,7 @@ class RawColumn:
     def n_codes(self) -> int:
         return len(self.bins) + 1 if self.bins else 0 if self.values is None else len(self.values)
 
-    def as_measure(self) -> "RawColumn":
+    def as_measure(self) -> RawColumn:
         return self if self.is_category else replace(self, values=None)
 
 
@@ -155,7 +155,7 @@ def describe(
     rows: Name | Sql,
     columns: Sequence[Column],
     categorical: Collection[str],
-    held: "pd.DataFrame | None" = None,
+    held: pd.DataFrame | None = None,
     levels: int = limits.FEATURE_LEVELS,
 ) -> list[RawColumn]:
     """Rows that are `held` in Python already need no statement. A category may have so many

@@ -44,7 +44,7 @@ class Columns:
         given += [*self.further, *filter(None, [self.cluster, self.sample_weight])]
         return [c for c in [self.id, self.treatment, self.outcome, *self.carried, *given] if c]
 
-    def without(self, covariates: Collection[Column]) -> "Columns":
+    def without(self, covariates: Collection[Column]) -> Columns:
         return replace(
             self,
             covariates=[c for c in self.covariates if c not in covariates],

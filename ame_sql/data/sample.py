@@ -31,7 +31,7 @@ class Values:
     raw: dict[int, Floats]  # by the index of a covariate that is a number; NaN for NULL
 
     @classmethod
-    def of(cls, columns: Sequence[Floats], are_categories: Sequence[bool]) -> "Values":
+    def of(cls, columns: Sequence[Floats], are_categories: Sequence[bool]) -> Values:
         """From each category's codes and each number's values. NaN is NULL in either."""
         codes, raw = np.empty((len(columns), len(columns[0])), dtype=np.int32), {}
         for index, (column, is_category) in enumerate(zip(columns, are_categories, strict=True)):

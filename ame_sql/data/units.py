@@ -74,7 +74,7 @@ class Arms(NamedTuple):
     control: int
     treated: int
 
-    def less(self, other: "Arms") -> "Arms":
+    def less(self, other: Arms) -> Arms:
         return Arms(self.control - other.control, self.treated - other.treated)
 
 

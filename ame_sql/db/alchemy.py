@@ -171,15 +171,13 @@ class Alchemy:
         own = _INSTANT if is_instant else _TYPES.get(type(value), "VARCHAR")
         return _field(name, own, type(value))
 
-    def read(
-        self, relation: Name | Sql, fields: Sequence[Any], most: int | None
-    ) -> Generator[Sql, None, None]:
+    def read(self, relation: Name | Sql, fields: Sequence[Any], most: int | None) -> Generator[Sql]:
         columns: Any = (sa.column(f.name) if f.expression is None else f.expression for f in fields)
         select = _select(relation, *columns).limit(most).execution_options(stream_results=True)
         size, done = _BATCH_CELLS // len(fields), 0
         with self._connection.execute(select) as found:
             while rows := found.fetchmany(size):
-                arrays = list(map(self._array, fields, zip(*rows, strict=True)))
+                arrays = list(map(self._array, fields, zip(*rows, strict=True), strict=False))
                 batch = pa.table(arrays, names=[f"c{at}" for at in range(len(fields))])
                 with self._local.showing(batch) as shown:
                     yield self._local.sql("db/all", relation=shown)
@@ -197,7 +195,7 @@ class Alchemy:
             values = [v * math.inf if v and abs(v) == self.largest else v for v in values]
         try:
             return pa.array(values, _NUMBERS.get(field.holds))
-        except (OverflowError, pa.ArrowException):
+        except OverflowError, pa.ArrowException:
             raise InputError(
                 f"The column {field.name!r} has a value that {field.type} cannot hold. {remedy}"
             ) from None
@@ -442,7 +440,7 @@ def url_of(db: str | sa.URL) -> sa.URL:
     """Errors do not quote it. Part of a password with an @ could be taken for the host."""
     try:
         url = sa.make_url(db)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         url = None
     if url and url.get_backend_name() == "sqlite":
         is_path = url.database not in (None, "", ":memory:") and "uri" not in url.query

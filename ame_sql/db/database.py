@@ -1,7 +1,5 @@
 """What the algorithms ask of any engine: run a template, and keep scratch tables."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re
@@ -14,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from dataclasses import replace
 from decimal import Decimal
 from itertools import count
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 log = logging.getLogger("ame_sql.sql")
-T = TypeVar("T")
 
 MARK = "Made by ame_sql, which may replace it."
 # A table stored on its own may have the name of a result's table. Neither replaces the other.
@@ -78,7 +75,7 @@ class Database(ABC):
     def columns(self, relation: Name | Sql) -> list[Column]:
         return self._run("db/describe", {"relation": relation}, self._columns)
 
-    def _run(self, template: str, values: Mapping[str, Any], read: Callable[[Any], T]) -> T:
+    def _run[T](self, template: str, values: Mapping[str, Any], read: Callable[[Any], T]) -> T:
         statement = str(self.sql(template, **values))
         started = time.perf_counter()
         step = values.get("step", template)
@@ -305,7 +302,7 @@ class Database(ABC):
         """Give a stored table these rows and this mark. Views on it survive."""
 
     @abstractmethod
-    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+    def _send[T](self, statement: str, read: Callable[[Any], T]) -> T:
         """Run a statement, and read its cursor."""
 
     @abstractmethod

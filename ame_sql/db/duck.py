@@ -1,7 +1,5 @@
 """DuckDB: in memory, in a file, or on the caller's connection."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -20,7 +18,6 @@ from numpy.typing import NDArray
 
 from ame_sql.db.database import (
     Database,
-    T,
     check_no_added_columns,
     exact_numbers,
     own_columns,
@@ -414,7 +411,7 @@ class DuckDB(Database):
         side.execute("engine.set", setting=Name(setting), value=value)
         self._cleanup.callback(restore)
 
-    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+    def _send[T](self, statement: str, read: Callable[[Any], T]) -> T:
         def run() -> T:
             self.connection.execute(statement)
             return read(self.connection)

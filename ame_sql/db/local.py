@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import replace
 from typing import Any, Protocol, Self
 
-from ame_sql.db.database import MARK, T
+from ame_sql.db.database import MARK
 from ame_sql.db.duck import DuckDB
 from ame_sql.db.values import Column, Field, Inputs, Name, Record, Sql, Table
 from ame_sql.errors import InputError
@@ -37,7 +37,7 @@ class Warehouse(Protocol):
 
     def read(
         self, relation: Name | Sql, fields: Sequence[Field], most: int | None
-    ) -> Generator[Sql, None, None]:
+    ) -> Generator[Sql]:
         """Up to `most` rows, from one statement, as a query of the DuckDB for each batch."""
 
     def write(self, selects: Mapping[Name, Sql], mark: str) -> None:
@@ -148,7 +148,7 @@ class LocalDuckDB(DuckDB):
         type = f"DECIMAL({max(digits, 18)}, {shape['scale']})" if fits else "DOUBLE"
         self.execute("local/retype", table=table, column=column, type=Sql(type))
 
-    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+    def _send[T](self, statement: str, read: Callable[[Any], T]) -> T:
         self._copy_tables_of(statement)
         return super()._send(statement, read)
 

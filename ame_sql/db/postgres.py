@@ -1,7 +1,5 @@
 """Postgres, through psycopg 3."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import re
@@ -23,7 +21,6 @@ from psycopg.rows import tuple_row
 
 from ame_sql.db.database import (
     MARK,
-    T,
     check_no_added_columns,
     exact_numbers,
     own_columns,
@@ -469,7 +466,7 @@ class Postgres(Remote):
 
     def read(
         self, relation: Name | Sql, fields: Sequence[Field], most: int | None
-    ) -> Generator[Sql, None, None]:
+    ) -> Generator[Sql]:
         select = self.sql("engine.fields", relation=relation, fields=fields, most=most)
         types = {f"c{at}": f.type.replace("DECIMAL", "VARCHAR") for at, f in enumerate(fields)}
         with Folder() as folder:
@@ -562,7 +559,7 @@ class Postgres(Remote):
     def _drop_after_failure(self, tables: list[Table]) -> None:
         """The rollback has dropped them."""
 
-    def _run(self, template: str, values: Mapping[str, Any], read: Callable[[Any], T]) -> T:
+    def _run[T](self, template: str, values: Mapping[str, Any], read: Callable[[Any], T]) -> T:
         step = values.get("step", template)
         is_on_pool = step.startswith("ame/") and not self._limits.memory_limit
         if is_on_pool != self._is_on_pool and not step.startswith(("engine.", "db/")):
@@ -571,7 +568,7 @@ class Postgres(Remote):
             self.execute("engine.set", settings={"work_mem": memory})
         return super()._run(template, values, read)
 
-    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+    def _send[T](self, statement: str, read: Callable[[Any], T]) -> T:
         with (
             self._settings_for(statement),
             psycopg.Cursor(self.connection, row_factory=tuple_row) as cursor,

@@ -1,7 +1,5 @@
 """Spark SQL, in a session of the caller's or through Spark Connect."""
 
-from __future__ import annotations
-
 import re
 import secrets
 import threading
@@ -21,7 +19,7 @@ from numpy.typing import NDArray
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
-from ame_sql.db.database import MARK, T
+from ame_sql.db.database import MARK
 from ame_sql.db.remote import Remote
 from ame_sql.db.templates import Dialect
 from ame_sql.db.values import (
@@ -463,7 +461,7 @@ class Spark(Remote):
 
     # Statements
 
-    def _send(self, statement: str, read: Callable[[Any], T]) -> T:
+    def _send[T](self, statement: str, read: Callable[[Any], T]) -> T:
         timeout, timed_out = self._limits.statement_timeout, threading.Event()
 
         def interrupt_when_late() -> None:

@@ -84,7 +84,7 @@ class Column:
         """Is it read as another type: in seconds, as an amount, or in lower case?"""
         return self.kind in ("duration", "money", "caseless")
 
-    def unconverted(self) -> "Column":
+    def unconverted(self) -> Column:
         """Read by the text that it prints as, like an id."""
         return replace(self, kind="other") if self.is_converted else self
 
@@ -115,7 +115,7 @@ class Inputs:
     paths: frozenset[str] = frozenset()  # absolute paths of files and folders, and globs
     is_complete: bool = True  # False if it may read others, as through a function
 
-    def __or__(self, other: "Inputs") -> "Inputs":
+    def __or__(self, other: Inputs) -> Inputs:
         is_complete = self.is_complete and other.is_complete
         return Inputs(self.tables | other.tables, self.paths | other.paths, is_complete)
 

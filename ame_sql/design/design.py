@@ -46,7 +46,7 @@ class DesignSpec:
         *,
         overlapping: bool,
         estimands: Sequence[str] = tuple(TARGETS),
-    ) -> "DesignSpec":
+    ) -> DesignSpec:
         """`dropped` are the covariates that some group need not agree on."""
         assert units.columns.id
         inexact = dropped | {covariate.name for covariate in units.book.binned}

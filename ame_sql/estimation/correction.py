@@ -142,11 +142,11 @@ class Correction:
         d, leftover = self._pull(column, arm, subgroup)
         d, leftover = share * d, share**2 * leftover
         parts = d**2 * own.squares
-        change = parts.sum() + 2 * (u * own.squares) @ d
+        change = float(parts.sum() + 2 * (u * own.squares) @ d)
         if change < 0 and plain:  # as a share, so that the variance stays positive
             return Cost(factor * max(0.0, 1 + change * rate / plain), leftover, len(d))
         # With a rare or skewed outcome, a few rows carry all that is known of the noise.
-        freedom = parts.sum() ** 2 / (parts @ parts) if parts @ parts else 1.0
+        freedom = float(parts.sum() ** 2 / (parts @ parts)) if parts @ parts else 1.0
         return Cost(factor, max(change, 0.0) + leftover, max(1.0, freedom))
 
     def influence(

@@ -58,7 +58,7 @@ class Mean(NamedTuple):
     def variance(self) -> float:
         return sum(variance for variance, _ in self.variances)
 
-    def with_floor(self) -> "Mean":
+    def with_floor(self) -> Mean:
         """A share that never varied is not certain: allow one event and one non-event more, as
         Agresti and Caffo do."""
         (variance, freedom), *others = self.variances
@@ -249,8 +249,8 @@ def ratio(
     return replace(
         gap,
         outcome=Outcome(name, "continuous", variance=typical**2),
-        corrected=list(map(quotient, top.corrected, bottom.corrected, gap.corrected)),
-        plain=list(map(quotient, top.plain, bottom.plain, gap.plain)),
+        corrected=list(map(quotient, top.corrected, bottom.corrected, gap.corrected, strict=False)),
+        plain=list(map(quotient, top.plain, bottom.plain, gap.plain, strict=False)),
         raw=raw,
         size=None,
     )

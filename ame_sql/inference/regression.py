@@ -197,7 +197,7 @@ def _converging() -> Iterator[None]:
         warnings.simplefilter("error", RuntimeWarning)
         try:
             yield
-        except (ModelWarning, RuntimeWarning, np.linalg.LinAlgError):
+        except ModelWarning, RuntimeWarning, np.linalg.LinAlgError:
             raise _no_fit() from None
 
 

@@ -1,7 +1,5 @@
 """How much hidden bias it would take to explain a finding away."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -61,7 +61,7 @@ class Sets:
     cluster: str | None = None
     is_weighted: bool = False
     corrected: Record | None = None  # the estimate, once `units` holds corrected outcomes
-    uncorrected: "Sets | None" = None  # and then, these sets as they were
+    uncorrected: Sets | None = None  # and then, these sets as they were
 
     def __post_init__(self) -> None:
         if self.withheld:
@@ -106,7 +106,7 @@ class Sets:
         )
         return replace(self, units=units, corrected=effect, uncorrected=self)
 
-    def without_correction(self, why: str, instead: str) -> "Sets":
+    def without_correction(self, why: str, instead: str) -> Sets:
         """For an analysis that cannot take corrected outcomes. It may go without only if they
         hardly matter."""
         if self.uncorrected and self.is_notably_corrected:

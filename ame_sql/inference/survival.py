@@ -1,7 +1,5 @@
 """The survival analysis of a match."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

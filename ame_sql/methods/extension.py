@@ -71,7 +71,7 @@ class Extension:
     counts: Record
 
     @classmethod
-    def of(cls, db: Database, units: Units, stored: Stored, settings: Settings) -> "Extension":
+    def of(cls, db: Database, units: Units, stored: Stored, settings: Settings) -> Extension:
         before, strata, has_distance = stored.spec.book, stored.strata, settings.reads_numbers
         _check_comparable(units, stored, settings)
         rows = db.sql("db/all", relation=units.table)

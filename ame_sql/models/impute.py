@@ -51,6 +51,7 @@ def impute_units(db: Database, units: Units, seed: int) -> Units:
             [book] * len(imputer.codes),
             imputer.intercepts,
             imputer.coefficients,
+            strict=False,
         )
         table = db.create(
             "data/impute",

@@ -163,12 +163,12 @@ class Term:
         columns[self.index(sample), np.arange(len(sample))] = self.multiplier(sample)
         return columns
 
-    def shaped(self, values: Floats, sample: Values, prior: float) -> "Term":
+    def shaped(self, values: Floats, sample: Values, prior: float) -> Term:
         """One line in a value of each of this term's levels."""
         seen = values[self.index(sample)]
         return Term(self.cells, prior=prior, shape=(values - seen.mean()) / (seen.std() or 1))
 
-    def times(self, other: "Term") -> "Term":
+    def times(self, other: Term) -> Term:
         return Term(self.cells + other.cells, self.ramps + other.ramps)
 
     def name(self, book: Codebook) -> str:
@@ -390,7 +390,7 @@ class Model:
             total += table[term.index(sample)] * term.multiplier(sample)
         return total
 
-    def plus(self, other: "Model") -> "Model":
+    def plus(self, other: Model) -> Model:
         ours, theirs = self.coefficients, other.coefficients
         both = ours | theirs | {term: ours[term] + theirs[term] for term in ours if term in theirs}
         return Model(self.intercept + other.intercept, both)

@@ -1,7 +1,5 @@
 """Learn a rule from all the units, and value it on units that it did not see."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -94,7 +94,7 @@ class Coded:
     codes: Sequence[Ints]
 
     @classmethod
-    def of(cls, features: Sequence[RawColumn], found: Mapping[str, Ints]) -> "Coded":
+    def of(cls, features: Sequence[RawColumn], found: Mapping[str, Ints]) -> Coded:
         """From fetched columns f0, f1, ... A measure is coded by the values among them."""
         known, codes = [], []
         for index, feature in enumerate(features):

@@ -26,8 +26,8 @@ class Test:
 @dataclass(frozen=True)
 class Branch:
     test: Test
-    yes: "Tree"
-    no: "Tree"
+    yes: Tree
+    no: Tree
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class ReportData:
             is_plain = re.match(r"(?!(yes|no|true|false)$)[^\W\d_].", text, re.IGNORECASE)
             return text if is_plain or len(row["segment"]) == 1 else f"{self.label(name)}: {text}"
 
-        return ", ".join(map(spelled, self.asked.by or (), row["segment"]))
+        return ", ".join(map(spelled, self.asked.by or (), row["segment"], strict=False))
 
     @property
     def segmented_by(self) -> str:

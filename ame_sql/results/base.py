@@ -1,7 +1,5 @@
 """What every result shares: its run, its small tables, and the ways out as frames and files."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -9,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record, Sql, free_names
@@ -20,7 +18,8 @@ from ame_sql.settings.common import FileFormat
 from ame_sql.sources.guard import Guard
 from ame_sql.store import export
 from ame_sql.store.format import LAYOUTS, as_record, select_rows, write_run
-from ame_sql.store.tables import Finished, R
+from ame_sql.store.record import Run
+from ame_sql.store.tables import Finished
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +33,7 @@ class _OtherKindError(InputError, AttributeError):
     """Something was asked of a result that only another kind of result has."""
 
 
-class BaseResult(ABC, Generic[R]):
+class BaseResult[R: Run](ABC):
     def __init__(self, finished: Finished[R]) -> None:
         self._finished, self._run = finished, finished.run
         self._layout = LAYOUTS[finished.run.kind]

@@ -1,7 +1,5 @@
 """The objects that `aipw`, `policy_tree` and `.policy` return."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, overload

@@ -1,7 +1,5 @@
 """The object that every matching method returns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime

@@ -1,7 +1,5 @@
 """The object that `event_study` returns."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

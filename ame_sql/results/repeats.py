@@ -1,7 +1,5 @@
 """The objects that `shuffle` and `compare` return."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Synthetic tables with a known effect."""
 
-from __future__ import annotations
-
 import math
 import os
 from pathlib import Path

@@ -71,7 +71,7 @@ DB_HELP = (
 def _is_encoding(name: Any) -> bool:
     try:
         "a".encode(name)
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return False
     return True
 

@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import re
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import MISSING, Field, dataclass, field, fields
@@ -16,10 +17,8 @@ from typing import (
     ClassVar,
     Concatenate,
     Literal,
-    ParamSpec,
     Protocol,
     Self,
-    TypeVar,
     cast,
     dataclass_transform,
     get_args,
@@ -29,15 +28,8 @@ from typing import (
 from ame_sql.errors import InputError
 from ame_sql.settings.hints import hint
 
-P = ParamSpec("P")
-R = TypeVar("R")
-S = TypeVar("S", bound="Options")
-T = TypeVar("T")
-Given = TypeVar("Given", contravariant=True)
-Kept = TypeVar("Kept", covariant=True)
 
-
-class Cleaned(Protocol[Given, Kept]):
+class Cleaned[Given, Kept](Protocol):
     """Annotates an option that users pass as `Given`, and that its check turns into `Kept`.
 
     Type checkers read a field's two types from these methods, which never run.
@@ -53,7 +45,7 @@ class Estimator(Protocol):
     def fit(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
-class ByColumn(Protocol[Kept]):
+class ByColumn[Kept](Protocol):
     """A mapping or a pandas Series, keyed by column name."""
 
     def items(self) -> Iterable[tuple[Any, Kept]]: ...
@@ -117,7 +109,7 @@ def option(kind: Kind, help: str, *, default: Any = MISSING, kw_only: bool = Tru
     return field(default=default, metadata=metadata, repr=False, kw_only=kw_only)
 
 
-def shared(owner: type["Options"], name: str, help: str | None = None) -> Any:
+def shared(owner: type[Options], name: str, help: str | None = None) -> Any:
     """Declare an optional keyword as another class does, perhaps with its own help."""
     known = owner.__dataclass_fields__[name]
     return option(known.metadata["kind"], help or known.metadata["help"], default=known.default)
@@ -172,7 +164,9 @@ def _leaves(annotation: Any) -> list[Any]:
     return [leaf for part in get_args(annotation) for leaf in _leaves(part)] or [annotation]
 
 
-def as_function(options: Callable[P, S], action: Callable[[S], R], name: str) -> Callable[P, R]:
+def as_function[**P, S: Options, R](
+    options: Callable[P, S], action: Callable[[S], R], name: str
+) -> Callable[P, R]:
     """A public function whose signature and help are those that `options` declares."""
     kind = cast(type[S], options)
 
@@ -184,7 +178,7 @@ def as_function(options: Callable[P, S], action: Callable[[S], R], name: str) ->
     return function
 
 
-def as_method(
+def as_method[**P, S: Options, T, R](
     options: Callable[P, S], action: Callable[[T, S], R]
 ) -> Callable[Concatenate[T, P], R]:
     """Likewise a method. It has the name of `action`, less the underscore, and its docstring."""
@@ -199,7 +193,9 @@ def as_method(
     return method
 
 
-def _bind(kind: type[S], name: str, values: Sequence[Any], keywords: dict[str, Any]) -> S:
+def _bind[S: Options](
+    kind: type[S], name: str, values: Sequence[Any], keywords: dict[str, Any]
+) -> S:
     positional = [each.name for each in fields(kind) if not each.kw_only]
     given = dict(zip(positional, values, strict=False))
     if len(values) > len(given) or given.keys() & keywords.keys():
@@ -213,7 +209,7 @@ def _parameters(kind: type[Options]) -> list[Parameter]:
         each.replace(annotation=get_args(each.annotation)[0])
         if get_origin(each.annotation) is Cleaned
         else each
-        for each in signature(kind).parameters.values()
+        for each in signature(kind, annotation_format=Format.FORWARDREF).parameters.values()
     ]
 
 
@@ -228,7 +224,8 @@ def _describe(
     lines = "\n".join(f"{each.name}: {each.help}" for each in kind.declared())
     function.__doc__ = f"{cleandoc(summary or '')}\n\n{lines}".strip()
     function.__name__ = function.__qualname__ = name
-    vars(function)["__signature__"] = signature(action).replace(parameters=parameters)
+    returning = signature(action, annotation_format=Format.STRING)
+    vars(function)["__signature__"] = returning.replace(parameters=parameters)
 
 
 def is_number(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self
 
 from ame_sql.errors import InputError
 from ame_sql.settings.common import Compute, Estimand, Limits, Roles, Settings
@@ -34,8 +34,7 @@ from ame_sql.settings.options import (
     withheld,
 )
 
-T = TypeVar("T")
-Axis: TypeAlias = T | Collection[T]
+type Axis[T] = T | Collection[T]
 
 MOST_RUNS = 100_000
 MOST_DESIGNS = 500

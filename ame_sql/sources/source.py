@@ -48,7 +48,7 @@ class Source:
     problems: Mapping[Name, str] = field(default_factory=dict)  # why a column is unusable
     hint: str = ""  # why a file's column may not be found under its name
     meanings: Mapping[Name, Record] = field(default_factory=dict)  # see `cells.interpreted`
-    as_written: "Source | None" = None  # a file, with its columns of no role left uninterpreted
+    as_written: Source | None = None  # a file, with its columns of no role left uninterpreted
     narrowed: Callable[[Sequence[str]], Name] | None = None  # `relation`, with just some columns
 
     @property
@@ -97,7 +97,7 @@ class Source:
             return nested(query)
         return self.db.ingest(query) if self.is_local else self.db.create("db/copy", select=query)
 
-    def settled(self) -> "Source":
+    def settled(self) -> Source:
         """This source as rows of `db` that do not change between statements.
 
         It is for passing rows on: a file's columns that have no role are as written."""
@@ -110,7 +110,7 @@ class Source:
         whole = replace(self, problems={})  # a column in doubt is carried along as text
         return replace(whole, relation=whole.select(columns), originals=copies, is_copy=True)
 
-    def first_rows(self, columns: Sequence[Column], most: int) -> "Source":
+    def first_rows(self, columns: Sequence[Column], most: int) -> Source:
         """Of a remote source."""
         copies = {column.ref: column.ref for column in columns}
         return replace(self, relation=self._fetch(columns, most), originals=copies, is_copy=True)

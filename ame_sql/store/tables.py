@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from ame_sql.db import store
 from ame_sql.db.connect import locally, opened, storage_of
@@ -15,8 +15,6 @@ from ame_sql.settings import Limits
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.store.format import LAYOUTS, Layout, read_rounds, read_run
 from ame_sql.store.record import FORMAT_VERSION, Run, Summaries
-
-R = TypeVar("R", bound=Run, covariant=True)
 
 _ORDER = {
     "units": ["unit_id"],
@@ -93,7 +91,7 @@ class DraftTables(ResultTables):
 
 
 @dataclass(frozen=True)
-class Finished(Generic[R]):
+class Finished[R: Run]:
     """A run with its tables. A policy that was not stored has none in any database."""
 
     run: R

@@ -93,7 +93,7 @@ class Planner:
         while parts := [part for part in parts if len(part) >= fewest or self._room(part) > 0]:
             unions = [self._widened(frozenset().union(*part), expendable) for part in parts]
             too_large = []
-            for block in map(Block, unions, parts, self._sizes(unions)):
+            for block in map(Block, unions, parts, self._sizes(unions), strict=False):
                 if block.pairs <= self._pass * _most_pairs(len(block.sets)):
                     blocks.append(block)
                 elif len(block.sets) > 1:

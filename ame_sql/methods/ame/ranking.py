@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from ame_sql.sources.source import ordinals_of
 TIE = 1e-9  # sets this close, in units of the scale, are equal
 _LEAST_SCALE = 0.1  # of an outcome's PE, so that one of pure noise cannot drown the others
 _WIDE = 150  # levels in all; with more, the arms' linear algebra repays a thread each
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 class Predictor(Protocol):
@@ -125,7 +122,7 @@ class Ranking:
         total = sum(self._each(lambda p: p.error(kept), self._predictors))
         return max(total / self._copies, self._floor)
 
-    def _each(self, work: Callable[[A], B], arms: Sequence[A]) -> list[B]:
+    def _each[A, B](self, work: Callable[[A], B], arms: Sequence[A]) -> list[B]:
         if not self._in_threads:
             return [work(arm) for arm in arms]
         with ThreadPoolExecutor(2) as threads:

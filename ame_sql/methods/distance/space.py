@@ -37,7 +37,7 @@ class Constraints:
         return [word for word, mask in enumerate(self.masks) if mask]
 
     @classmethod
-    def of(cls, units: Units, calipers: Mapping[str, float]) -> "Constraints":
+    def of(cls, units: Units, calipers: Mapping[str, float]) -> Constraints:
         book, exact = units.book, units.columns.exact
         needed, widths = book.where(lambda c: c.name in exact and c.has_gaps), []
         for name, width in calipers.items():

@@ -45,7 +45,7 @@ def best_tree(
     if not ranks.shape[1] == len(rewards) == len(counts) or ranks.min(initial=0) < 0:
         raise ValueError("Every cell needs rewards, a count, and ranks from 0.")
     point = FixedPoint.fitting([(rewards, counts)])
-    starts = first_cuts(ranks.max(axis=1, initial=0) + 1)
+    starts = first_cuts(ranks.max(axis=1, initial=0).astype(np.int64) + 1)
     cells = Cells(ranks, point.sums(rewards, counts), starts, threads)
     tree, value = _Search(starts, min_leaf, point.tolerance).grow(cells, depth)
     return Found(tree, point.reward(value, rewards))

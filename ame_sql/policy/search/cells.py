@@ -31,7 +31,7 @@ class FixedPoint:
     tolerance: int  # values this close tie
 
     @classmethod
-    def fitting(cls, partitions: Iterable[tuple[Floats, Floats | Integers]]) -> "FixedPoint":
+    def fitting(cls, partitions: Iterable[tuple[Floats, Floats | Integers]]) -> FixedPoint:
         """For the (rewards, counts) of one or more ways to divide the same units into cells."""
         size = rounding = 0.0
         cells = 0
@@ -99,11 +99,11 @@ class Cells:
         left: Mask = self.ranks[feature] <= threshold
         return left
 
-    def where(self, kept: Mask) -> "Cells":
+    def where(self, kept: Mask) -> Cells:
         rows = np.flatnonzero(kept)
         return replace(self, ranks=self.ranks.take(rows, axis=1), sums=self.sums.take(rows, axis=0))
 
-    def sides(self, cut: int) -> tuple["Cells", "Cells"]:
+    def sides(self, cut: int) -> tuple[Cells, Cells]:
         left = self.goes_left(cut)
         return self.where(left), self.where(~left)
 
@@ -155,12 +155,12 @@ class Pairs:
     table: Integers  # [slot, cut, cut]
 
     @classmethod
-    def of(cls, cells: Cells) -> "Pairs":
+    def of(cls, cells: Cells) -> Pairs:
         table = _tabulate(np.ascontiguousarray(cells.ranks.T), cells.sums, cells.starts)
         return cls(cells.sums.sum(axis=0), _accumulate(table, cells.starts))
 
     @classmethod
-    def of_grids(cls, grids: Mapping[tuple[int, int], Integers], starts: Integers) -> "Pairs":
+    def of_grids(cls, grids: Mapping[tuple[int, int], Integers], starts: Integers) -> Pairs:
         """From the sums at every two levels of features j <= k."""
         total = grids[0, 0].sum(axis=(0, 1))
         table = np.zeros((starts[-1], starts[-1], len(total)), np.int64)
@@ -169,10 +169,10 @@ class Pairs:
                 table[starts[j] : starts[j + 1], starts[k] : starts[k + 1]] = grids[j, k][1:, 1:]
         return cls(total, _accumulate(table, starts))
 
-    def __add__(self, other: "Pairs") -> "Pairs":
+    def __add__(self, other: Pairs) -> Pairs:
         return Pairs(self.total + other.total, self.table + other.table)
 
-    def __sub__(self, other: "Pairs") -> "Pairs":
+    def __sub__(self, other: Pairs) -> Pairs:
         return Pairs(self.total - other.total, self.table - other.table)
 
     @property

@@ -8,7 +8,7 @@ import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
@@ -26,8 +26,6 @@ SUM, HIGHEST, LOWEST = range(3)
 CACHED_HEIGHT = 12  # nodes further from the root than this are fetched AHEAD cells early
 AHEAD = 6
 ONE = np.uint64(1)  # unsigned indices spare numba's check for negative ones
-
-Result = TypeVar("Result")
 
 
 def swept_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
@@ -147,7 +145,7 @@ def _slack(cells: Cells) -> Integers:
     return slack
 
 
-def _for_each_root(work: Callable[[int], Result], cells: Cells) -> list[Result]:
+def _for_each_root[Result](work: Callable[[int], Result], cells: Cells) -> list[Result]:
     roots = range(len(cells.ranks))
     threads = min(cells.threads or os.cpu_count() or 1, MAX_THREADS)
     if threads == 1 or len(cells.sums) < ROWS_FOR_THREADS:

@@ -1,7 +1,5 @@
 """The plots of a result, and which results each applies to."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 

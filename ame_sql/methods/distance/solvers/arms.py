@@ -35,7 +35,7 @@ class Arm(NamedTuple):
     def units(self) -> Ints:
         return np.arange(len(self.row), dtype=np.int32)
 
-    def take(self, units: Ints | Flags) -> "Arm":
+    def take(self, units: Ints | Flags) -> Arm:
         """Some of the units, still by stratum."""
         if units.dtype == bool and units.all():
             return self

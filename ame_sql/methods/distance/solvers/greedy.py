@@ -172,7 +172,7 @@ def with_ties(problem: Problem, *, ratio: int) -> Groups:
     order = np.lexsort([distance, key])
     edges = order[changes(key[order])]
     sizes = size[whom[edges]]
-    _check_ties(sizes.sum(), most)
+    _check_ties(int(sizes.sum()), most)
     starts = np.cumsum(size)[whom[edges]] - np.cumsum(sizes)
     units = grouped(others.units, point_of)[starts.repeat(sizes) + np.arange(sizes.sum())]
     edges, centre_row = edges.repeat(sizes), focal.row[seekers[centre]]
