@@ -21,7 +21,14 @@ FROM {{ rows }}"""
 
 def dense(terms, sample):
     """[row, column], with the intercept first."""
-    return np.vstack([np.ones(len(sample)), *(term.columns(sample) for term in terms)]).T
+    cells = (np.eye(t.size)[t.index(sample)].T * t.multiplier(sample) for t in terms)
+    return np.vstack([np.ones(len(sample)), *cells]).T
+
+
+def penalties_of(fit):
+    """For the columns of `dense`."""
+    matrix, penalties = fit.system.matrix, fit.system.penalties
+    return np.r_[0, *([penalties[matrix.spans[t].start]] * t.size for t in matrix.terms)]
 
 
 def kind(term):
@@ -97,27 +104,33 @@ def test_the_solver_gives_the_dense_ridge_fit_with_two_random_effects():
     matrix, y, weights = two_random_effects()
     fit, sample = fit_linear(matrix, y, weights), matrix.sample
     assert fit.shown == set(matrix.random)
-    design, penalties = dense(matrix.terms, sample), fit.system.penalties
+    design, penalties = dense(matrix.terms, sample), penalties_of(fit)
     normal = design.T @ (weights[:, None] * design) + np.diag(penalties)
     expected = np.linalg.solve(normal, design.T @ (weights * y))
-    np.testing.assert_allclose(fit.coefficients, expected, atol=1e-4)
+
+    def by_cell(coefficients):
+        model = matrix.model(coefficients)
+        return np.r_[model.intercept, *(model.coefficients[term] for term in matrix.terms)]
+
+    np.testing.assert_allclose(by_cell(fit.coefficients), expected, atol=1e-4)
     np.testing.assert_allclose(fit.model.predict(sample), design @ expected, atol=1e-5)
     np.testing.assert_allclose(fit.residuals, y - design @ expected, atol=1e-5)
-    right = design.T @ np.cos(y)
-    np.testing.assert_allclose(fit.system.solve(right), np.linalg.solve(normal, right), atol=1e-5)
+    solved = by_cell(fit.system.solve(matrix.sums(np.cos(y))))
+    np.testing.assert_allclose(solved, np.linalg.solve(normal, design.T @ np.cos(y)), atol=1e-5)
 
 
 def test_the_noise_is_what_two_random_effects_leave():
     assert fit_linear(*two_random_effects()).noise == pytest.approx(1, abs=0.3)
 
 
-@pytest.mark.parametrize("shift", [0.1, 1])
-def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, shift):
+@pytest.mark.parametrize(("shift", "n_unseen"), [(0.1, 0), (1, 0), (0.1, 12)])
+def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, shift, n_unseen):
     random, n = np.random.default_rng(0), 900
     data = pd.DataFrame({"id": range(n), "treated": np.arange(n) % 3 == 0})
     data["set"] = np.where(data.id < 360, data.id // 6, 100 + random.integers(8, size=n))
     data["x"] = random.normal(size=n) + shift * data.treated
     data["g"] = random.choice(list("abc"), n)
+    data.loc[data.index[data.treated][:n_unseen], "g"] = "only treated"
     data["outcome"] = 2 * data.x + (data.g == "a") + data.treated + random.normal(size=n)
     with corrections() as made:
         row = effect(match(engine, data, "from_groups", group="set"))
@@ -130,9 +143,9 @@ def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, 
     def regress(arm, y):
         """Only the terms, the penalties and the noise are the product's."""
         fit, own = fits[arm].fit, sample.treated == arm
-        used, w = np.isfinite(fit.system.penalties), compared[own] / compared[own].mean()
+        used, w = np.isfinite(penalties_of(fit)), compared[own] / compared[own].mean()
         x = dense(fit.system.matrix.terms, sample)[:, used]
-        penalties = np.diag(fit.system.penalties[used])
+        penalties = np.diag(penalties_of(fit)[used])
         inverse = np.linalg.inv(x[own].T @ (w[:, None] * x[own]) + penalties)
         smoother = inverse @ x[own].T * w
         fitted = x @ smoother @ y[own]
@@ -151,5 +164,6 @@ def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, 
     implied = treated @ sample.y[sample.treated] - control @ sample.y[~sample.treated]
     assert row.estimate == pytest.approx(implied, rel=1e-7)
     assert row.std_error == pytest.approx((control_variance + treated_variance) ** 0.5, rel=1e-4)
-    # The noise has variance 1.
-    assert row.std_error == pytest.approx((control @ control + treated @ treated) ** 0.5, rel=0.1)
+    if not n_unseen:  # the noise has variance 1
+        plain = (control @ control + treated @ treated) ** 0.5
+        assert row.std_error == pytest.approx(plain, rel=0.1)

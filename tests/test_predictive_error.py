@@ -150,3 +150,21 @@ def test_a_wide_fit_is_updated_to_what_a_fresh_one_gives():
         assert list(model.errors_without(kept, [kept[0], kept[-1]])) == pytest.approx(
             expected, rel=1e-10
         )
+
+
+@pytest.mark.parametrize("classes", [(), ("a", "b", "c")])
+def test_a_fit_on_fewer_rows_than_columns_gives_the_errors_of_the_gram_matrices(classes):
+    random = np.random.default_rng(0)
+    codes = np.array([random.integers(1, 2 + j % 4, 42) for j in range(70)], dtype=np.int32)
+    y = (codes[1] + random.integers(2, size=42)) % 3.0
+    outcome = Outcome("y", "categorical" if classes else "continuous", classes=classes)
+    arm = Sample(codes, {}, np.ones(42, bool), y, [], outcome)
+    wide, kept = least_squares.LeastSquares(arm, ridge=True), list(range(70))
+    assert wide._is_wide(kept)
+    for place in random.permutation(70)[:35]:
+        kept.remove(place)
+        fit = least_squares.LinearFit(*wide._cut(kept, wide._penalty), wide._penalty)
+        expected = fit.losses_without(kept)
+        assert wide.error(kept) * 42 == pytest.approx(fit.loss, rel=1e-9)
+        found = dict(zip(kept, wide.errors_without(kept, kept) * 42, strict=True))
+        assert found == pytest.approx(expected, rel=1e-9)

@@ -58,7 +58,9 @@ class Sample(Values):
     def __getitem__(self, rows: Any) -> Self:
         return replace(
             self,
-            codes=self.codes.take(np.arange(len(self))[rows], axis=1),
+            codes=self.codes[:, rows]
+            if isinstance(rows, slice) and not rows.step
+            else self.codes.take(np.arange(len(self))[rows], axis=1),
             raw={index: values[rows] for index, values in self.raw.items()},
             treated=self.treated[rows],
             y=self.y[rows],

@@ -29,7 +29,7 @@ from ame_sql.design.review import Review
 from ame_sql.estimation.clusters import Influence, noise_left
 from ame_sql.models.interactions import Search
 from ame_sql.models.ridge import Fit, fit_linear
-from ame_sql.models.terms import Ints, Model, Term
+from ame_sql.models.terms import Model, Term
 
 
 class Cost(NamedTuple):
@@ -51,14 +51,14 @@ class _Arm:
     """One arm of the sample, with all that its fits to several outcomes share."""
 
     def __init__(self, review: Review, arm: int) -> None:
-        self._review, self.rows = review, review.sample.treated == arm
+        self._review, self.rows = review, np.flatnonzero(review.sample.treated == arm)
         self.sample = review.sample[self.rows]
         compared = review.columns["comparison_weight"][self.rows]
         self.weights = np.ones(len(self.sample))  # for an arm that stands in for no unit
         if any(TARGETS[name][1 - arm] for name in review.spec.estimands) and compared.any():
             self.weights = compared / compared[compared > 0].mean()
         self._searches: dict[tuple[Term, ...], Search] = {}
-        self._indices: dict[Term, tuple[Ints, Floats]] = {}
+        self.weights_in = lru_cache(4)(self._find_weights)
 
     def fit(self, terms: tuple[Term, ...], y: Floats, base: Model) -> tuple[_ArmFit, list[Term]]:
         """What `y` has beyond the `base` model; and the products that this needed."""
@@ -66,32 +66,18 @@ class _Arm:
             covariates = self._review.spec.book.covariates if self._review.inexact else []
             self._searches = dict(list(self._searches.items())[:1])  # the plain terms recur
             self._searches[terms] = Search(terms, covariates, self.sample)
-        left = y[self.rows] - base.intercept
-        for term, table in base.coefficients.items():
-            index, multiplier = self._evaluated(term)
-            left = left - table[index] * multiplier
+        search = self._searches[terms]
+        left = y[self.rows] - (search.matrix.predict(base) if base.coefficients else base.intercept)
         fit = partial(fit_linear, y=left, weights=self.weights)
-        found, products = self._searches[terms].fit(fit, self.weights)
+        found, products = search.fit(fit, self.weights)
         squares = found.residuals**2 / (1 - found.system.leverages())
         return _ArmFit(base.plus(found.model), found, squares), products
 
-    def weights_in(self, subgroup: int) -> list[Floats]:
+    def means(self, terms: Sequence[Term], weights: Floats) -> dict[Term, Floats]:
+        return next(iter(self._searches.values())).matrix.cell_means(terms, weights)
+
+    def _find_weights(self, subgroup: int) -> list[Floats]:
         return [weights[self.rows] for weights in self._review.weights_in(subgroup)]
-
-    def means(self, terms: Sequence[Term], weights: Floats) -> Floats:
-        """Each column's weighted mean, as `Matrix` lays them out."""
-        rows = np.flatnonzero(weights)
-        weights = weights[rows]
-        sums = [
-            np.bincount(index[rows], weights * multiplier[rows], term.size)
-            for term, (index, multiplier) in zip(terms, map(self._evaluated, terms), strict=True)
-        ]
-        return np.asarray(np.concatenate([[weights.sum()], *sums]) / weights.sum())
-
-    def _evaluated(self, term: Term) -> tuple[Ints, Floats]:
-        if term not in self._indices:
-            self._indices[term] = term.index(self.sample), term.multiplier(self.sample)
-        return self._indices[term]
 
 
 class Correction:
@@ -177,17 +163,22 @@ class Correction:
         """d and the last term of the variance, for a share of 1."""
         fit = self._fits[column][arm].fit
         matrix, penalties = fit.system.matrix, fit.system.penalties
-        gap = self._gap(tuple(matrix.terms), arm, subgroup) * matrix.involving(self.review.inexact)
-        pull, is_used = fit.system.solve(gap), np.isfinite(penalties)
-        leftover = fit.noise * float(penalties[is_used] @ pull[is_used] ** 2)
-        return fit.system.weights * matrix.times(pull), leftover
+        inexact = tuple(term for term in matrix.terms if term.ordinals & self.review.inexact)
+        gaps = self._gap(inexact, arm, subgroup)
+        pull, is_used = fit.system.solve(matrix.by_column(gaps)), np.isfinite(penalties)
+        leftover = penalties[is_used] @ pull[is_used] ** 2 + sum(
+            matrix.unseen(term, gap) / penalties[matrix.spans[term].start]
+            for term, gap in gaps.items()
+        )
+        return fit.system.weights * matrix.times(pull), fit.noise * float(leftover)
 
-    def _find_gap(self, terms: tuple[Term, ...], arm: int, subgroup: int) -> Floats:
+    def _find_gap(self, terms: tuple[Term, ...], arm: int, subgroup: int) -> dict[Term, Floats]:
         own, other = self._arms[arm], self._arms[1 - arm]
         (_, compared), (matched, _) = own.weights_in(subgroup), other.weights_in(subgroup)
         if not (compared.any() and matched.any()):  # the sample has missed a small subgroup
-            return np.zeros(1)
-        return np.asarray(other.means(terms, matched) - own.means(terms, compared))
+            return {}
+        theirs, ours = other.means(terms, matched), own.means(terms, compared)
+        return {term: theirs[term] - ours[term] for term in terms}
 
     def _every_fit(self) -> list[Fit]:
         return [arm.fit for arms in self._fits for arm in arms.values()]

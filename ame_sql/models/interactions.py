@@ -10,6 +10,7 @@ import numpy as np
 
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.sample import Floats, Sample
+from ame_sql.models.algebra import blocks
 from ame_sql.models.ridge import Fit, Matrix
 from ame_sql.models.terms import Ints, Term, factors, ratios
 
@@ -27,7 +28,7 @@ class Search:
     def __init__(
         self, terms: Sequence[Term], covariates: Sequence[Covariate], sample: Sample
     ) -> None:
-        self._terms, self._sample, self._matrix = terms, sample, Matrix(terms, sample)
+        self._terms, self._sample, self.matrix = terms, sample, Matrix(terms, sample)
         shared = sample.cluster_level()  # too few independent values to show a product
         covariates = [covariate for covariate in covariates if covariate.ordinal not in shared]
         parts = list(factors(covariates, sample))
@@ -40,7 +41,7 @@ class Search:
 
     def fit(self, fit: Callable[[Matrix], Fit], weights: Floats) -> tuple[Fit, list[Term]]:
         """The fit of the terms and of the products that it needs; and those products."""
-        fitted, products, singles = fit(self._matrix), list[Term](), self._singles
+        fitted, products, singles = fit(self.matrix), list[Term](), self._singles
         for _ in range(_ROUNDS):
             if not singles or not fitted.residuals.any():
                 break
@@ -68,20 +69,56 @@ def fit_with_products(
 
 
 class _Columns:
-    """The columns of some terms that occur in a sample, in single precision."""
+    """The cells of some terms that occur in a sample, in single precision.
+
+    Cells that are `centred` are stored as plain indicators, and without each term's commonest.
+    Sums over the columns themselves follow from sums over those.
+    """
 
     def __init__(self, terms: Sequence[Term], sample: Sample, *, centred: bool) -> None:
-        blocks = []
+        stored = np.empty((1 + sum(term.size for term in terms), len(sample)), dtype=np.float32)
+        stored[0], ends, means, is_short = 1, [1], list[float](), []
         for term in terms:
-            block = term.columns(sample)
-            block = block[block.any(axis=1)] if block.any() else block[:1]
-            block = block[1:] if centred and len(block) == 2 else block  # one mirrors the other
-            blocks.append(block - block.mean(axis=1, keepdims=True) * centred)
-        self.terms, self.values = terms, np.concatenate(blocks)
-        self.squares = self.values**2
-        self.sizes = np.array([len(block) for block in blocks])
+            index = term.index(sample).astype(np.min_scalar_type(term.size))
+            values = term.multiplier(sample) if term.is_slope else None
+            counts = np.bincount(index if values is None else index[values != 0], minlength=1)
+            cells = np.flatnonzero(counts)
+            if has_levels := centred and values is None:
+                cells = cells[cells != counts.argmax()]
+            cells = cells if len(cells) else np.array([term.size])  # a column of zeros
+            own = stored[ends[-1] : ends[-1] + len(cells)]
+            own[:] = index == cells.astype(index.dtype)[:, None]
+            if values is not None:
+                own *= values - centred * values.mean()
+            ends.append(ends[-1] + len(cells))
+            is_short.append(has_levels and len(cells) > 1)  # of two, one mirrors the other
+            shares = np.append(counts, 0).take(cells, mode="clip") * has_levels / len(sample)
+            means += [1 - shares.sum()] * is_short[-1] + shares.tolist()
+        self.terms, self.values, self._means = terms, stored[: ends[-1]], np.c_[means]
+        self.squares = self.values**2 if any(term.is_slope for term in terms) else self.values
+        self._firsts, self._is_short = np.array(ends[:-1]), np.array(is_short)
+        self.sizes = np.diff(ends) + self._is_short
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.freedom = np.maximum(self.sizes - centred, 1)
+
+    def completed(self, sums: Floats, *, squared: bool) -> Floats:
+        """From [stored column, anything] to [column, anything]."""
+        short, means = self._is_short, self._means
+        commonest = sums[0] - np.add.reduceat(sums, self._firsts)[short]
+        each = np.insert(sums[1:], self._firsts[short] - 1, commonest, axis=0)
+        return (1 - 2 * means) * each + means**2 * sums[0] if squared else each - means * sums[0]
+
+
+def _crossed(first: _Columns, second: _Columns, weights: Floats, *, squared: bool) -> Floats:
+    """The weighted sum of each product of two columns, or of their squares."""
+    left, right = (each.squares if squared else each.values for each in (first, second))
+    sums = np.zeros((len(right), len(left)))
+    for rows in blocks(len(weights)):
+        if squared and first is second:  # a symmetric product takes half the time
+            sums += (part := left[:, rows] * np.sqrt(weights[rows])) @ part.T
+        else:
+            sums += right[:, rows] @ (left[:, rows] * weights[rows]).T
+    return first.completed(second.completed(sums, squared=squared).T.copy(), squared=squared)
 
 
 def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[float, Term]]:
@@ -90,8 +127,8 @@ def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[flo
 
     scores = (scores / (np.abs(scores).max() or 1)).astype(np.float32)
     variances = (scores**2 + np.mean(scores**2)) / 2  # a cell without events still has some
-    sums = (first.values * scores) @ second.values.T
-    squares = sums**2 / ((first.squares * variances) @ second.squares.T + 1e-20)
+    sums = _crossed(first, second, scores, squared=False)
+    squares = sums**2 / np.maximum(_crossed(first, second, variances, squared=True), 1e-20)
     totals = np.add.reduceat(np.add.reduceat(squares, first.starts, 0), second.starts, 1)
     freedom = np.outer(first.freedom, second.freedom)
     statistics = totals * freedom / np.outer(first.sizes, second.sizes)

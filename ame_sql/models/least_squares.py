@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ame_sql.data.sample import Floats, Sample
+from ame_sql.models.algebra import contrasts
 
 FOLDS = 5
 _PENALTIES = (1e-4, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 1e2, 3e2, 1e3, 3e3, 1e4)
@@ -36,9 +37,7 @@ class LinearFit:
     def __init__(
         self, train: Floats, test: Floats, sizes: Mapping[int, int], penalty: float
     ) -> None:
-        ends = 1 + np.cumsum([0, *sizes.values()])
-        self.columns = {index: np.arange(*ends[at : at + 2]) for at, index in enumerate(sizes)}
-        self.width = int(ends[-1])
+        self.columns, self.width = _laid_out(sizes), 1 + sum(sizes.values())
         x, y = slice(self.width), slice(self.width, None)
         self._inverse = np.linalg.inv(_penalised(train[:, x, x], penalty))
         self._gram, self._beta = test[:, x, x], self._inverse @ train[:, x, y]
@@ -50,12 +49,8 @@ class LinearFit:
         return np.asarray(self._inverse @ self._gram @ self._inverse)
 
     def losses_without(self, each: Sequence[int]) -> dict[int, float]:
-        by_size = defaultdict(list)
-        for index in each:
-            by_size[len(self.columns[index])].append(index)
         losses: dict[int, float] = {}
-        for indices in by_size.values():
-            own = np.array([self.columns[index] for index in indices])
+        for indices, own in _by_size(self.columns, each):
             block = (slice(None), own[:, :, None], own[:, None, :])
             step = np.linalg.solve(self._inverse[block], self._beta[:, own])
             change = step * (self._curvature[block] @ step - 2 * self._pull[:, own])
@@ -76,6 +71,71 @@ class LinearFit:
         for fold in range(len(rows)):  # one at a time, to stay in the cache
             self._inverse[fold] -= rows[fold].T @ share[fold]
             curvature[fold] -= left[fold].T @ right[fold]
+
+
+class WideFit:
+    """The same from the rows themselves, which is less work where they are fewer than the columns.
+
+    `values` is [column, row]. Each fold keeps what the fit leaves of every column, the outcome's
+    included.
+    """
+
+    def __init__(self, values: Floats, sizes: Mapping[int, int], penalty: float) -> None:
+        self.columns, self.width = _laid_out(sizes), 1 + sum(sizes.values())
+        folds = np.arange(values.shape[1]) % FOLDS
+        self._is_test = (folds == np.arange(FOLDS)[:, None])[:, None]  # [fold, 1, row]
+        self._values, self._weights = values, ~self._is_test / penalty
+        self._left = np.empty((FOLDS, *values.shape))
+        for fold, left in enumerate(self._left):
+            train, test = (values.compress((folds == fold) == is_test, 1) for is_test in (0, 1))
+            train, test = train - (means := train.mean(axis=1, keepdims=True)), test - means
+            x = train[: self.width]
+            dual = train @ np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1]))
+            left[:, folds != fold] = penalty * dual
+            left[:, folds == fold] = test - dual @ (x.T @ test[: self.width])
+
+    @property
+    def loss(self) -> float:
+        return float(np.sum(self._left[:, self.width :] ** 2 * self._is_test))
+
+    def losses_without(self, each: Sequence[int]) -> dict[int, float]:
+        losses: dict[int, float] = {}
+        residuals = self._left[:, self.width :]
+        beta = self._values @ (residuals * self._weights).mT
+        for indices, own in _by_size(self.columns, each):
+            left = self._left.take(own, axis=1)  # [fold, covariate, column, row]
+            step = np.linalg.solve(self._spare(own, left), beta[:, own])
+            errors = (residuals[:, None] + step.mT @ left) ** 2
+            totals = (errors @ self._is_test[..., None].astype(float)).sum(axis=(0, 2, 3))
+            losses |= zip(indices, totals.tolist(), strict=True)
+        return losses
+
+    def leave_out(self, index: int) -> None:
+        own = self.columns.pop(index)
+        left = self._left[:, own]
+        share = np.linalg.solve(self._spare(own[None], left[:, None])[:, 0], left)
+        self._left += self._left @ (self._values[own] * self._weights).mT @ share
+
+    def _spare(self, own: NDArray[np.intp], left: Floats) -> Floats:
+        """The share of each covariate's coefficients that the penalty takes."""
+        fitted = (left * self._weights[:, None]) @ self._values[own].mT
+        return np.asarray(np.eye(own.shape[1]) - fitted)
+
+
+def _laid_out(sizes: Mapping[int, int]) -> dict[int, NDArray[np.intp]]:
+    """Each covariate's columns, after the intercept."""
+    ends = 1 + np.cumsum([0, *sizes.values()])
+    return {index: np.arange(*ends[at : at + 2]) for at, index in enumerate(sizes)}
+
+
+def _by_size(
+    columns: Mapping[int, NDArray[np.intp]], each: Sequence[int]
+) -> Iterator[tuple[list[int], NDArray[np.intp]]]:
+    """Covariates with equally many columns, and those columns as [covariate, column]."""
+    by_size = defaultdict(list)
+    for index in each:
+        by_size[len(columns[index])].append(index)
+    return ((own, np.array([columns[index] for index in own])) for own in by_size.values())
 
 
 def loss_of(train: Floats, test: Floats, width: int, penalty: float) -> float:
@@ -105,17 +165,12 @@ class LeastSquares:
             [slice(fold, None, FOLDS) for fold in range(FOLDS)] if ridge else [slice(None)]
         )
 
-        ends = 1 + np.cumsum([self._levels[index] - 1 for index in self._dense], dtype=int)
-        self._columns = {
-            index: np.arange(end - self._levels[index] + 1, end)
-            for index, end in zip(self._dense, ends, strict=True)
-        }
-        self._contrasts = self._contrast_matrix()
-        self._grams = np.array([self._gram(fold) for fold in self._folds])
+        self._columns = _laid_out({index: self._levels[index] - 1 for index in self._dense})
+        self._width = 1 + sum(map(len, self._columns.values())) + self._targets.shape[1]
         self._system = lru_cache(maxsize=8)(self._absorb)
         self._products = lru_cache(maxsize=2)(self._sparse_products)
         self._crosses = lru_cache(maxsize=None)(self._cross)
-        self._latest: tuple[set[int], LinearFit] | None = None
+        self._latest: tuple[set[int], LinearFit | WideFit] | None = None
         # Least squares has a trace of penalty: it keeps collinear covariates solvable, and
         # moves PE only by its square.
         self._penalty = self._best_penalty() if ridge else NO_PENALTY * self._rows
@@ -143,7 +198,7 @@ class LeastSquares:
                 at += step
         return _PENALTIES[at]
 
-    def _reused(self, kept: Sequence[int]) -> LinearFit:
+    def _reused(self, kept: Sequence[int]) -> LinearFit | WideFit:
         """FLAME leaves out one covariate after another, so a large fit is updated, not redone."""
         before, fit = self._latest or (set(), None)
         gone = list(before - set(kept))
@@ -154,23 +209,39 @@ class LeastSquares:
             and sum(map(len, fit.columns.values())) > max(_LARGE, 0.7 * fit.width)
         ):
             fit.leave_out(gone[0])
+        elif self._is_wide(kept):
+            fit = self._wide_fit(kept, self._penalty)
         else:
             fit = LinearFit(*self._cut(kept, self._penalty), self._penalty)
         self._latest = set(kept), fit
         return fit
 
     def _loss(self, kept: Sequence[int], penalty: float) -> float:
+        if self._is_wide(kept):
+            return self._wide_fit(kept, penalty).loss
         train, test, sizes = self._cut(kept, penalty)
         return loss_of(train, test, 1 + sum(sizes.values()), penalty)
 
+    def _is_wide(self, kept: Sequence[int]) -> bool:
+        if not self._ridge or self._rows < FOLDS or not self._columns.keys() >= set(kept):
+            return False
+        return sum(len(self._columns[index]) for index in kept) > max(_LARGE, 1.5 * self._rows)
+
+    def _wide_fit(self, kept: Sequence[int], penalty: float) -> WideFit:
+        used, sizes = self._used(kept)
+        return WideFit(self._values[used], sizes, penalty)
+
     def _cut(self, kept: Sequence[int], penalty: float) -> tuple[Floats, Floats, dict[int, int]]:
-        """The training and test Gram matrices of a set, and each dense covariate's columns."""
+        """The training and test Gram matrices of a set, and each dense covariate's size."""
         grams = self._system(tuple(p for p in kept if p not in self._columns), penalty)
-        dense = {index: self._columns[index] for index in kept if index in self._columns}
-        outcome = np.arange(-self._targets.shape[1], 0)
-        used = np.concatenate([[0], *dense.values(), outcome])
+        used, sizes = self._used(kept)
         train, test = (gram.take(used, 1).take(used, 2) for gram in grams)
-        return train, test, {index: len(own) for index, own in dense.items()}
+        return train, test, sizes
+
+    def _used(self, kept: Sequence[int]) -> tuple[NDArray[np.intp], dict[int, int]]:
+        dense = {index: self._columns[index] for index in kept if index in self._columns}
+        used = np.concatenate([[0], *dense.values(), np.arange(-self._targets.shape[1], 0)])
+        return used, {index: len(own) for index, own in dense.items()}
 
     def _training(self, by_fold: Sequence[Any]) -> list[Any]:
         """Ridge trains on the other folds; least squares on its one fold."""
@@ -179,10 +250,9 @@ class LeastSquares:
 
     def _absorb(self, sparse: tuple[int, ...], penalty: float) -> tuple[Floats, Floats]:
         """Each fold's training and test Gram matrix, once the `sparse` covariates are fitted."""
-        train, test = np.array(self._training(list(self._grams))), self._grams
         if not sparse:
-            return train, test
-        test = test.copy()
+            return self._grams
+        train, test = (grams.copy() for grams in self._grams)
         for fold, (train_products, test_products) in enumerate(self._products(sparse)):
             fitted = _solve_sparse(train_products[0], train_products[1], penalty)
             for gram, (inner, cross), extra in (
@@ -213,38 +283,27 @@ class LeastSquares:
     def _cross(self, index: int) -> list[Floats]:
         """For each fold, a sparse covariate's levels against the dense columns."""
         hot = self._one_hot(index)
-        return [
-            sum(hot[rows].T @ block.T for rows, block in self._blocks(fold)) @ self._contrasts
-            for fold in self._folds
-        ]
+        return [sum(hot[rows].T @ b.T for rows, b in self._blocks(fold)) for fold in self._folds]
 
-    def _gram(self, fold: slice) -> Floats:
-        gram = np.zeros((len(self._contrasts),) * 2)
-        for _, block in self._blocks(fold):
-            gram += block @ block.T
-        return self._contrasts.T @ gram @ self._contrasts
+    @cached_property
+    def _grams(self) -> tuple[Floats, Floats]:
+        """Each fold's training and test Gram matrix of the dense columns."""
+        test = [sum(b @ b.T for _, b in self._blocks(fold)) for fold in self._folds]
+        return np.array(self._training(test)), np.array(test)
+
+    @cached_property
+    def _values(self) -> Floats:
+        return np.hstack([block for _, block in self._blocks(slice(None))])
 
     def _blocks(self, fold: slice) -> Iterator[tuple[NDArray[np.intp], Floats]]:
-        """Ones, indicators of all levels but the first, and the outcome, as [column, row]."""
-        everyone, width = np.arange(self._rows)[fold], len(self._contrasts)
-        step = max(256, _BLOCK_CELLS // width)
-        for rows in (everyone[start : start + step] for start in range(0, len(everyone), step)):
-            block = np.ones((width, len(rows)))
+        """Ones, the dense covariates' contrasts, and the outcome, as [column, row]."""
+        everyone, step = np.arange(self._rows)[fold], max(256, _BLOCK_CELLS // self._width)
+        for rows in np.array_split(everyone, 1 + len(everyone) // step):
+            block = np.ones((self._width, len(rows)))
             for index, columns in self._columns.items():
-                block[columns] = self._codes[index][rows] == np.arange(1, len(columns) + 1)[:, None]
-            block[width - self._targets.shape[1] :] = self._targets[rows].T
+                block[columns] = contrasts(len(columns) + 1).T.take(self._codes[index][rows], 1)
+            block[self._width - self._targets.shape[1] :] = self._targets[rows].T
             yield rows, block
-
-    def _contrast_matrix(self) -> Floats:
-        """Turns the columns of `_blocks` into contrasts."""
-        width = 1 + sum(map(len, self._columns.values())) + self._targets.shape[1]
-        matrix = np.eye(width)
-        for columns in self._columns.values():
-            levels = len(columns) + 1
-            basis = np.linalg.qr(np.c_[np.ones(levels), np.eye(levels)[:, 1:]])[0][:, 1:]
-            matrix[0, columns] = basis[0]
-            matrix[np.ix_(columns, columns)] = basis[1:] - basis[0]
-        return matrix
 
 
 def _dense_indices(levels: Sequence[int]) -> list[int]:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ame_sql.data.codebook import Codebook, Covariate
-from ame_sql.data.sample import Sample, sample_of
+from ame_sql.data.sample import Floats, Sample, sample_of
 from ame_sql.data.units import Units
 from ame_sql.db.database import Database
 from ame_sql.db.values import Record
@@ -63,18 +63,19 @@ class Propensity:
         of a many-level covariate are left out."""
         matrix, beta = self.fit.system.matrix, self.fit.coefficients
 
-        def row(term: str, columns: list[int], factors: list[float], shift: float = 0) -> Record:
-            variance = float(factors @ self.fit.system.inverse[np.ix_(columns, columns)] @ factors)
-            value = float(beta[columns] @ factors) + shift
-            return {"term": term, "coefficient": value, "std_error": max(variance, 0) ** 0.5}
+        def row(term: str, span: slice, factors: Floats, shift: float = 0) -> Record:
+            error = float(np.linalg.norm(self.fit.system.root[:, span] @ factors))
+            return {
+                "term": term,
+                "coefficient": float(beta[span] @ factors) + shift,
+                "std_error": error,
+            }
 
         means = matrix.dense.mean(axis=1)
-        yield row("(mean log odds)", list(range(len(means))), means.tolist(), self.shift)
+        yield row("(mean log odds)", slice(len(means)), means, self.shift)
         for term in sorted(matrix.fixed, key=lambda t: (len(t.ordinals), min(t.ordinals))):
-            start, scale = matrix.spans[term].start, 1 / math.prod(r.spread for r in term.ramps)
-            is_slope = term.ramps or term.shape is not None
             cells = np.unique(term.index(self.sample)).tolist()
-            for cell in cells if is_slope else ():
-                yield row(term.label(book, cell), [start + cell], [scale])
-            for cell in () if is_slope else cells[1:]:
-                yield row(term.label(book, cell), [start + cells[0], start + cell], [-1, 1])
+            basis = matrix.bases[term] / math.prod(r.spread for r in term.ramps)
+            baseline = 0 if term.is_slope else basis[cells.pop(0)]
+            for cell in cells:
+                yield row(term.label(book, cell), matrix.spans[term], basis[cell] - baseline)

@@ -5,15 +5,17 @@ levels of a many-level covariate are a random effect, whose variance is estimate
 spread into columns, so their number has no limit.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ame_sql.data.sample import Floats, Sample
-from ame_sql.models.terms import Cells, Model, Term
+from ame_sql.models.algebra import blocks, contrasts, inverse_root
+from ame_sql.models.terms import Cells, Ints, Model, Term
 
 _MOST_COLUMNS = 1_500  # past this, the widest categories are treated as random effects too
 _MOST_CROSSED = 1_500  # levels of random effects, for their cross products to be kept
@@ -25,25 +27,36 @@ _SLACK = 1e-6  # in the log likelihood, for rounding
 
 
 class Matrix:
-    """A sample's columns: the intercept and the ordinary terms, then the random effects' levels."""
+    """A sample's columns: the intercept and the ordinary terms, then the random effects' levels.
+
+    An ordinary term has no column for an empty cell, and its levels are orthonormal contrasts.
+    That gives the fit of one column for each cell, from fewer columns.
+    """
 
     def __init__(self, terms: Sequence[Term], sample: Sample) -> None:
-        self.sample, width, self.fixed, self.random = sample, 0, list[Term](), list[Term]()
+        self.sample, self.levels = sample, dict[Term, Ints]()
+        self.bases: dict[Term, Floats] = {}  # [cell, column]
+        self._even: dict[Term, Floats] = {}  # equal shares of cells, which the intercept stands for
+        columns = np.empty((1 + sum(t.size for t in terms if not t.is_random), len(sample)))
+        columns[0], width, self.spans = 1, 1, dict[Term, slice]()
         for term in sorted(terms, key=lambda term: term.size):
-            is_category = len(term.cells) == 1 and not term.ramps
-            is_random = term.is_random or (is_category and width + term.size > _MOST_COLUMNS)
-            (self.random if is_random else self.fixed).append(term)
-            width += term.size * (not is_random)
-        ends = np.cumsum([1, *(term.size for term in self.terms)])
-        self.spans = {term: slice(*ends[at : at + 2]) for at, term in enumerate(self.terms)}
-        self.dense, self.width = np.zeros((1 + width, len(sample))), int(ends[-1])
-        self.dense[0] = 1
-        for term in self.fixed:
-            own = self.dense[self.spans[term]]
-            own[:] = np.equal.outer(np.arange(term.size), term.index(sample))
-            if term.ramps or term.shape is not None:
-                own *= term.multiplier(sample)
-        self.levels = {term: term.index(sample) for term in self.random}
+            index, is_category = term.index(sample), len(term.cells) == 1 and not term.ramps
+            if term.is_random or (is_category and width + term.size > _MOST_COLUMNS):
+                self.levels[term] = index
+                continue
+            is_seen = np.zeros(term.size, dtype=bool)
+            is_seen[index if term.size > 1 else 0] = True
+            basis = self.bases[term] = _basis(tuple(is_seen.tolist()), term.is_slope)
+            span = self.spans[term] = slice(width, width := width + basis.shape[1])
+            basis.T.take(index, axis=1, out=columns[span], mode="clip")
+            if term.is_slope:
+                columns[span] *= term.multiplier(sample)
+            else:
+                self._even[term] = is_seen / is_seen.sum()
+        self.dense, self.fixed, self.random = columns[:width], list(self.bases), list(self.levels)
+        for term in self.random:
+            self.spans[term] = slice(width, width := width + term.size)
+        self.width = width
         self._latest: tuple[Floats, Floats] | None = None  # weights, and their Gram matrix
         self._crossed: tuple[Floats, Floats, Any] | None = None  # the same for the levels
 
@@ -73,8 +86,8 @@ class Matrix:
         if self._latest and self._latest[0] is weights:
             return self._latest[1]
         gram = np.zeros((len(self.dense),) * 2)
-        for start in range(0, len(weights), 4096):
-            part = self.dense[:, start : start + 4096] * np.sqrt(weights[start : start + 4096])
+        for rows in blocks(len(weights)):
+            part = self.dense[:, rows] * np.sqrt(weights[rows])
             gram += part @ part.T
         self._latest = weights, gram
         return gram
@@ -100,11 +113,57 @@ class Matrix:
             gram @ v[:size] + cross @ v[size:], v[:size] @ cross + within @ v[size:]
         ]
 
+    def predict(self, model: Model) -> Floats:
+        """As `model.predict` on the sample, for a model of this matrix's terms."""
+        coefficients = self.by_column(model.coefficients)
+        coefficients[0] = model.intercept + sum(
+            self._even[term] @ table
+            for term, table in model.coefficients.items()
+            if term in self._even
+        )
+        return self.times(coefficients)
+
+    def by_column(self, tables: Mapping[Term, Floats]) -> Floats:
+        """From a value for each cell of some terms."""
+        values = np.zeros(self.width)
+        for term, table in tables.items():
+            values[self.spans[term]] = table @ self.bases[term] if term in self.bases else table
+        return values
+
+    def cell_means(self, terms: Sequence[Term], weights: Floats) -> dict[Term, Floats]:
+        """The weighted mean of each cell of these terms, which need not be the matrix's own."""
+        weights = weights / weights.sum()
+        sums, sample = self.dense @ weights, self.sample
+        return {
+            term: self.bases[term] @ sums[self.spans[term]] + self._even.get(term, 0)
+            if term in self.bases
+            else np.bincount(term.index(sample), weights * term.multiplier(sample), term.size)
+            for term in terms
+        }
+
+    def unseen(self, term: Term, gap: Floats) -> float:
+        """The squared length of what a gap in a term's cell means has outside its columns."""
+        if term not in self.bases:
+            return 0.0
+        outside = gap - self.bases[term] @ (gap @ self.bases[term])
+        return float(outside @ outside)
+
     def model(self, coefficients: Floats) -> Model:
         tables = {term: coefficients[span] for term, span in self.spans.items()}
+        tables |= {term: basis @ tables[term] for term, basis in self.bases.items()}
         return Model(
             float(coefficients[0]), {t: table for t, table in tables.items() if table.any()}
         )
+
+
+@lru_cache(256)
+def _basis(is_seen: tuple[bool, ...], is_slope: bool) -> Floats:
+    """[cell, column]: each cell that is seen, or else their contrasts. One column may be zero."""
+    seen = np.flatnonzero(is_seen)
+    own = np.eye(len(seen)) if is_slope else contrasts(len(seen))
+    basis = np.zeros((len(is_seen), max(1, own.shape[1])))
+    basis[seen, : own.shape[1]] = own
+    return basis
 
 
 @dataclass(frozen=True)
@@ -117,14 +176,23 @@ class System:
     penalties: Floats
 
     @cached_property
-    def inverse(self) -> Floats:
+    def root(self) -> Floats:
+        """R, such that R'R is the inverse for the dense columns."""
         penalties = self.penalties[: len(self.gram)]
-        used = np.flatnonzero(np.isfinite(penalties))
-        own = self.gram[np.ix_(used, used)] + np.diag(penalties[used])
-        scale = np.outer(*[np.diag(own) ** -0.5] * 2)
-        inverse = np.zeros_like(self.gram)
-        inverse[np.ix_(used, used)] = scale * np.linalg.inv(own * scale + 1e-11 * np.eye(len(own)))
-        return inverse
+        is_used = np.isfinite(penalties)
+        scale = np.where(is_used, self.gram.diagonal() + penalties, np.inf) ** -0.5
+        own = self.gram * scale * scale[:, None]
+        np.fill_diagonal(own, 1 + 1e-11)
+        return np.asarray(inverse_root(own) * scale)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        return self.root.T @ self.root
+
+    @cached_property
+    def variances(self) -> Floats:
+        """The diagonal of the inverse."""
+        return np.asarray(np.einsum("ij,ij->j", self.root, self.root))
 
     @cached_property
     def _by_level(self) -> Floats:
@@ -140,7 +208,9 @@ class System:
         size, is_used = len(self.gram), np.isfinite(self.penalties)
 
         def guess(left: Floats) -> Floats:
-            return np.concatenate([self.inverse @ left[:size], self._by_level * left[size:]])
+            return np.concatenate(
+                [self.root @ left[:size] @ self.root, self._by_level * left[size:]]
+            )
 
         if not is_used[size:].any():
             return guess(right)
@@ -159,8 +229,10 @@ class System:
 
     def leverages(self) -> Floats:
         """How much of each row's own noise its fitted value takes up."""
-        matrix = self.matrix
-        spare = 1 - self.weights * np.einsum("ij,ij->j", self.inverse @ matrix.dense, matrix.dense)
+        matrix, spare = self.matrix, np.ones(len(self.weights))
+        for rows in blocks(len(spare)):
+            whitened = self.root @ matrix.dense[:, rows]
+            spare[rows] -= self.weights[rows] * np.einsum("ij,ij->j", whitened, whitened)
         for term, levels in matrix.levels.items():
             spare *= (
                 1
@@ -170,8 +242,9 @@ class System:
 
     def freedom(self) -> Floats:
         """The degrees of freedom that each column uses."""
-        by_level = self._by_level * self._level_weights
-        return np.concatenate([np.sum(self.inverse * self.gram, axis=0), by_level])
+        penalties, variances = self.penalties[: len(self.gram)], self.variances
+        dense = (variances > 0) - np.where(variances > 0, penalties, 0) * variances
+        return np.concatenate([dense, self._by_level * self._level_weights])
 
 
 @dataclass(frozen=True)
@@ -192,23 +265,25 @@ class Fit:
 
     def significant(self, level: float) -> set[frozenset[int]]:
         """The covariates, and the products of covariates, that Wald's test finds at this level."""
+        found = {ordinals for ordinals, chance in self._p_values.items() if chance < level}
+        return found | {term.ordinals for term in self.shown}
+
+    @cached_property
+    def _p_values(self) -> dict[frozenset[int], float]:
         from scipy.special import chdtrc
 
-        system, matrix, found = self.system, self.system.matrix, {t.ordinals for t in self.shown}
-        for ordinals in {term.ordinals for term in matrix.fixed}:
-            spans = (matrix.spans[term] for term in matrix.fixed if term.ordinals == ordinals)
-            own = np.r_[tuple(spans)]
-            own = own[np.isfinite(system.penalties[own])]
-            inverse, beta = system.inverse[np.ix_(own, own)], self.coefficients[own]
-            freedom = max(1.0, len(own) - np.diag(inverse) @ system.penalties[own])
-            statistic = beta @ np.linalg.lstsq(inverse, beta, rcond=1e-14)[0] if len(own) else 0
-            if (
-                statistic > 0
-                and chdtrc(freedom, statistic / max(self.noise * self.design_effect, 1e-300))
-                < level
-            ):
-                found.add(ordinals)
-        return found
+        system, matrix, p_values = self.system, self.system.matrix, {}
+        columns = defaultdict[frozenset[int], list[int]](list)
+        for term in matrix.fixed:
+            if system.variances[(span := matrix.spans[term]).start]:
+                columns[term.ordinals] += range(span.start, span.stop)
+        for ordinals, own in columns.items():
+            root, beta = system.root[:, own], self.coefficients[own]
+            freedom = max(1.0, len(own) - system.variances[own] @ system.penalties[own])
+            statistic = max(0, beta @ np.linalg.lstsq(root.T @ root, beta, rcond=1e-14)[0])
+            scale = max(self.noise * self.design_effect, 1e-300)
+            p_values[ordinals] = float(chdtrc(freedom, statistic / scale))
+        return p_values
 
 
 def fit_linear(matrix: Matrix, y: Floats, weights: Floats) -> Fit:

@@ -44,7 +44,7 @@ class Cells:
     merged: Ints | None = None
 
     def of(self, sample: Values) -> Ints:
-        codes = np.minimum(sample.codes[self.ordinal], len(self) - 1).astype(np.intp)
+        codes = sample.codes[self.ordinal].clip(0, len(self) - 1).astype(np.intp)
         return np.asarray(codes if self.merged is None else self.merged[codes])
 
     def __len__(self) -> int:
@@ -138,7 +138,7 @@ class Term:
         divisors = (f.divisor for f in self.cells if isinstance(f, Steps) and f.divisor)
         return frozenset(f.ordinal for f in (*self.cells, *self.ramps, *divisors))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(factor.size for factor in self.cells) if self.shape is None else 1
 
@@ -146,9 +146,15 @@ class Term:
     def is_random(self) -> bool:
         return len(self.cells) == 1 and not self.ramps and self.size > MANY_LEVELS + 1
 
+    @property
+    def is_slope(self) -> bool:
+        return bool(self.ramps) or self.shape is not None
+
     def index(self, sample: Values) -> Ints:
-        index = np.zeros(len(sample), dtype=np.intp)
-        for factor in self.cells if self.shape is None else ():
+        if not self.cells or self.shape is not None:
+            return np.zeros(len(sample), dtype=np.intp)
+        index = self.cells[0].of(sample)
+        for factor in self.cells[1:]:
             index = index * factor.size + factor.of(sample)
         return index
 
@@ -156,12 +162,6 @@ class Term:
         if self.shape is not None:
             return self.shape.take(self.cells[0].of(sample))
         return np.asarray(math.prod((r.of(sample) for r in self.ramps), start=np.ones(len(sample))))
-
-    def columns(self, sample: Values) -> Floats:
-        """[cell, row], in single precision."""
-        columns = np.zeros((self.size, len(sample)), dtype=np.float32)
-        columns[self.index(sample), np.arange(len(sample))] = self.multiplier(sample)
-        return columns
 
     def shaped(self, values: Floats, sample: Values, prior: float) -> Term:
         """One line in a value of each of this term's levels."""
@@ -387,7 +387,8 @@ class Model:
     def predict(self, sample: Values) -> Floats:
         total = np.full(len(sample), self.intercept)
         for term, table in self.coefficients.items():
-            total += table[term.index(sample)] * term.multiplier(sample)
+            values = table.take(term.index(sample)) if term.size > 1 else table[0]
+            total += values * term.multiplier(sample) if term.is_slope else values
         return total
 
     def plus(self, other: Model) -> Model:
