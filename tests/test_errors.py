@@ -95,7 +95,6 @@ def test_bad_data_is_refused_and_leaves_nothing(engine, case):
         ("dta", "no table or view 'dta'. Did you mean 'data'"),
         ("SELECT nothing FROM data", "Could not read the query.*nothing"),
         ("SELECT * FROM data WHERE id < 0", "has no rows"),
-        ("SELECT plan, treated, outcome FROM data", "Name a unique, non-null column with id"),
     ],
 )
 def test_a_bad_source_is_named(engine, source, message):

@@ -15,7 +15,8 @@ from ame_sql.db.duck import DuckDB
 from ame_sql.db.values import Sql
 from ame_sql.errors import InputError
 from ame_sql.settings import Exact
-from ame_sql.sources.source import ROW_NUMBER, open_source
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import open_source
 from tests.support import DATA, assert_same, cli, effect, read
 
 CLEAN = "zip,city,treated,outcome\n01234,Köln,1,2.5\n1234,Bonn,0,-1\n01234,Köln,0,1.25\n"

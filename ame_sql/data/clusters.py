@@ -106,9 +106,7 @@ def _searchable(source: Source, columns: Columns) -> Source:
     if source.rescans or source.kind == "file" or is_in_memory:
         return source
     needed = [*columns.used, *([] if columns.cluster else _candidates(source, columns))]
-    copied = list({column.ref: column for column in needed}.values())
-    aliases = {column.ref: column.ref for column in copied}
-    return replace(source, relation=source.select(copied), originals=aliases, is_copy=True)
+    return source.copied(needed)
 
 
 def _with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:

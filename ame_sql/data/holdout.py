@@ -12,7 +12,8 @@ from ame_sql.data.units import Arms, Units, bins_of, count_levels, encode_units,
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Flame
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.sources.keys import ROW_NUMBER, parts_of
+from ame_sql.sources.source import Source
 
 
 def default_size(rows: int) -> int:
@@ -64,9 +65,10 @@ def holdout_columns(source: Source, data: Columns, names: list[str], settings: F
     own = data.outcome.name if data.outcome else None
     outcome = settings.holdout_outcome or own or "outcome"
     further = () if settings.holdout_outcome else data.further
-    id = source.find(data.id.name) if data.id and data.id != ROW_NUMBER else None
+    has_id = data.id and all(source.find(part.name) for part in parts_of(data.id))
+    id = source.id_column(data.id.name) if data.id and has_id and data.id != ROW_NUMBER else None
     return Columns(
-        id and id.unconverted(),
+        id,
         source.column(data.treatment.name, "holdout").unconverted(),
         find_outcome(source, outcome, "holdout_outcome"),
         [source.column(name, "holdout") for name in names],

@@ -8,9 +8,9 @@ from ame_sql.data import limits
 from ame_sql.db.values import Column, Name
 from ame_sql.errors import InputError, listing
 from ame_sql.settings import Flame, Roles, Settings
-from ame_sql.settings.common import split_outcomes
 from ame_sql.settings.policy import Aipw, Learning, PolicyTree
-from ame_sql.sources.source import ROW_NUMBER, Source, check_file_options
+from ame_sql.sources.keys import parts_of
+from ame_sql.sources.source import Source, check_file_options
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     def named(option: str, names: Iterable[str]) -> list[Column]:
         return [source.column(name, option) for name in names]
 
-    names = _outcome_names(source, roles.outcome)
+    names = source.names_in(roles.outcome) if roles.outcome else []
     first = names[0] if names else None
     id_column, treatment, outcome, taken = _main_roles(source, replace(roles, outcome=first))
     further = [find_outcome(source, name, "outcome") for name in names[1:]]
@@ -92,7 +92,7 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
     }
     keep = named("keep", roles.keep)
     ranked_by = roles.holdout_outcome if isinstance(roles, Flame) else None
-    others = [*keep, *extras.values(), cluster, weight]
+    others = [*keep, *extras.values(), cluster, weight, *parts_of(id_column)]
     others += [source.find(ranked_by) if ranked_by else None]
     listed = named("covariates", _expand_all(source, roles.covariates, taken, others))
     if weight and _adjusts_for_weight(roles):
@@ -166,24 +166,6 @@ def _named_cluster(source: Source, roles: Roles | Aipw, taken: Mapping[Name, str
     return cluster
 
 
-def _outcome_names(source: Source, text: str | None) -> list[str]:
-    if not text:
-        return []
-    names = [] if source.find(text) else split_outcomes(text)
-    return names if len(names) > 1 and all(names) else [text]
-
-
-def find_id(source: Source, name: str | None) -> Column:
-    if found := source.id_column(name):
-        return found.unconverted()
-    if source.is_local:
-        return ROW_NUMBER
-    raise InputError(
-        f"There is no column 'id' or one-column primary key in {source}. "
-        "Name a unique, non-null column with id."
-    )
-
-
 def find_outcome(source: Source, name: str, option: str) -> Column:
     """Its classes keep their case, by which `positive` names one."""
     column = source.column(name, option)
@@ -197,7 +179,7 @@ def score_columns(source: Source, settings: Aipw) -> Columns:
     predictions = number_columns(source, "predictions", settings.predictions)
     keep = named(source, "keep", settings.keep)
     cluster = _named_cluster(source, settings, taken)
-    others = [*keep, *propensity, *predictions, cluster]
+    others = [*keep, *propensity, *predictions, cluster, *parts_of(id)]
     names = _expand_all(source, settings.covariates, taken, others)
     covariates = _chosen(source, "covariates", names, settings, taken)
     carried = list(dict.fromkeys([*covariates, *keep]))
@@ -219,12 +201,11 @@ class RewardColumns(NamedTuple):
 
 
 def reward_columns(source: Source, settings: PolicyTree) -> RewardColumns:
-    """The columns of `policy_tree`. Even a table may lack an id; its rows are then numbered."""
-    has_id = settings.id or source.find("id") or source.primary_key
-    id = find_id(source, settings.id) if has_id else ROW_NUMBER
+    """The columns of `policy_tree`."""
+    id = source.id_column(settings.id)
     rewards = number_columns(source, "rewards", settings.rewards)
     taken = {id.ref: "id"} | {column.ref: "reward" for column in rewards}
-    names = _expand_all(source, settings.features, taken, [])
+    names = _expand_all(source, settings.features, taken, parts_of(id))
     features = _chosen(source, "features", names, settings, taken)
     return RewardColumns(id, features, _categorical(source, settings, features), rewards)
 
@@ -246,7 +227,7 @@ def _main_roles(
     source: Source, roles: Roles | Aipw
 ) -> tuple[Column, Column, Column | None, dict[Name, str]]:
     """The id, treatment and outcome, and the role that each of those columns has taken."""
-    id = find_id(source, roles.id)
+    id = source.id_column(roles.id)
     treatment = source.column(roles.treatment, "treatment").unconverted()
     outcome = find_outcome(source, roles.outcome, "outcome") if roles.outcome else None
     taken: dict[Name, str] = {}

@@ -42,7 +42,8 @@ from ame_sql.db.values import Column, Name, Record, Sql, Table
 from ame_sql.errors import DatabaseError, InputError
 from ame_sql.settings import Roles, Settings
 from ame_sql.settings.common import check_outcomes
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import Source
 
 _BINS_STREAM = 7_919  # of draws, apart from the holdout's
 CLUSTER_STREAM = 7_927

@@ -93,7 +93,7 @@ class Alchemy:
             "name": found,
             "is_table": is_table,
             "comment": self._comment(found) if is_table else None,
-            "primary_key": key[0] if len(key) == 1 else None,
+            "primary_key": key,
         }
 
     def _schema(self, name: Name) -> str | None:

@@ -233,7 +233,9 @@ class Database(ABC):
 
     @abstractmethod
     def find(self, name: Name) -> Record | None:
-        """A table or view as `name`, `is_table`, `comment` and `primary_key`, if it exists."""
+        """A table or view as `name`, `is_table`, `comment` and `primary_key`, if it exists.
+
+        The key is a list of column names, or None."""
 
     @abstractmethod
     def claim(self, name: Name) -> Name:

@@ -15,7 +15,8 @@ from ame_sql.errors import InputError
 from ame_sql.estimation.clusters import noise_left
 from ame_sql.estimation.intervals import ESTIMATE, estimate, interval
 from ame_sql.settings.policy import Aipw
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import Source
 
 _MOST_LEFT_OUT = 0.01  # of the units that an estimand describes
 _LEAST_OVERLAP = 0.1  # the share of some arm's units that must overlap

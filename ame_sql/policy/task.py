@@ -16,7 +16,7 @@ from ame_sql.db.values import Column, Kind, Name, Record, Sql, nested
 from ame_sql.errors import InputError
 from ame_sql.policy.rules import Decision
 from ame_sql.settings.policy import PolicyTree, RuleOptions
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.sources.source import Source
 
 NO_FOLD = -1
 
@@ -70,12 +70,8 @@ class Fitted:
 def read_rewards(source: Source, settings: PolicyTree) -> Rewards:
     db, (id, features, categorical, rewards) = source.db, reward_columns(source, settings)
     used = [*features, *rewards]
-    rows: Name | Sql
-    if id == ROW_NUMBER:
-        rows = db.create("policy/numbered", rows=source.select(used), columns=used, id=id)
-    else:
-        rows = source.select([id, *used])
-        check_ids(db, rows, id, id.ref)
+    rows = replace(source, numbered_by=used).select([id, *used])
+    check_ids(db, rows, id, id.ref)
     actions, names = range(len(rewards)), [column.name for column in rewards]
     return Rewards(
         rows, id, features, categorical, rewards, actions, names, settings.folds, settings.seed

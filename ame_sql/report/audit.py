@@ -14,7 +14,8 @@ from ame_sql.errors import DatabaseError, InputError
 from ame_sql.methods.ame.matching import RATIO_STREAM
 from ame_sql.report.dbt import JINJA, verbatim
 from ame_sql.runner.life_cycle import check_engine
-from ame_sql.sources.source import ROW_NUMBER, kind_of, open_source
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import kind_of, open_source
 from ame_sql.store.format import read_rounds
 from ame_sql.store.reading import StoredMatch
 from ame_sql.store.record import MatchRun
@@ -85,6 +86,8 @@ def _check_repeatable(run: MatchRun, source: Any) -> None:
         raise InputError(
             "The units were known by row number, which a table does not keep. Match with an id."
         )
+    if columns.id and columns.id not in columns.types:
+        raise InputError("sql needs an id of one column. Derive one in a view, and match that.")
 
 
 def _is_relation(source: Any) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, overload
 
-from ame_sql.data.roles import find_id
 from ame_sql.db.connect import locate, opened
 from ame_sql.db.duck import DuckDialect
 from ame_sql.db.values import Column, Name, Record
@@ -21,6 +20,7 @@ from ame_sql.settings import Roles
 from ame_sql.settings.options import NAME, as_method
 from ame_sql.settings.policy import COLUMNS, Rule, RuleOptions
 from ame_sql.sources.guard import Guard
+from ame_sql.sources.keys import ROW_NUMBER
 from ame_sql.sources.source import Source, kind_of, open_source
 from ame_sql.store import export
 from ame_sql.store.record import PolicyRun, ScoresRun
@@ -82,9 +82,11 @@ class Policy(BaseResult[PolicyRun]):
             if path:
                 Guard.of(rows, source).check_file(path, "out")
             usual = self._details["id"]
-            name = id or (usual if usual and rows.find(usual) else None)
+            name = id or (usual if usual and all(map(rows.find, rows.names_in(usual))) else None)
             by_id = id or path or not rows.is_local
-            select = self._rule.predictions(rows, find_id(rows, name) if by_id else None)
+            if (key := rows.id_column(name) if by_id else None) == ROW_NUMBER and not rows.is_local:
+                raise InputError(f"Nothing in {rows} says whose an action is. Name its id.")
+            select = self._rule.predictions(rows, key)
             if path:
                 export.write(rows.db, {path: select})
                 return None

@@ -40,6 +40,7 @@ from ame_sql.settings.options import as_method, choice, whole
 from ame_sql.settings.policy import Rule
 from ame_sql.settings.report import Plotting, Presentation, Report
 from ame_sql.sources.guard import Guard
+from ame_sql.sources.keys import key_text
 from ame_sql.sources.source import ordinals_of
 from ame_sql.store import export
 from ame_sql.store.format import select_rows
@@ -405,6 +406,7 @@ class Result(BaseResult[MatchRun]):
 
 def _find_unit(db: Database, units: Name, kind: Kind, id: object) -> tuple[str, Record]:
     """The id as text that a column of this kind can be compared with, and the unit's row."""
+    id = key_text(id) if isinstance(id, tuple | list) else id
     text = str(id)
     if kind in ("integer", "float", "decimal"):
         text = _as_number(spelling(id), is_whole=kind == "integer")

@@ -14,7 +14,7 @@ from ame_sql.progress import showing_progress
 from ame_sql.runner import matching
 from ame_sql.runner.life_cycle import UNWATCHED, Watcher, begin, finish, pass_gates
 from ame_sql.settings import METHODS, Limits, Settings
-from ame_sql.settings.common import split_outcomes
+from ame_sql.settings.common import split_names
 from ame_sql.store.format import read_rounds
 from ame_sql.store.record import MatchRun, describe
 from ame_sql.store.tables import Finished
@@ -58,7 +58,7 @@ def check_same(stored: Finished[Any], settings: Settings) -> None:
     """Refuse to extend, on a job's behalf, a match that was made with other options."""
     run, asked = _extensible(stored), describe(settings)
     then = {o.name: run.settings.get(o.name, o.default) for o in settings.declared()}
-    if settings.outcome and split_outcomes(settings.outcome) == run.outcome_names:
+    if settings.outcome and split_names(settings.outcome) == run.outcome_names:
         then["outcome"] = settings.outcome  # a run records a list's first apart from the rest
     elif run.columns.further:
         then["outcome"] = run.outcome_names

@@ -16,7 +16,8 @@ from ame_sql.settings import Limits
 from ame_sql.settings.policy import FOLDS, Aipw, PolicyTree, Rule
 from ame_sql.settings.registry import REGISTRY
 from ame_sql.sources.files.cells import interpreted
-from ame_sql.sources.source import ROW_NUMBER, Source, ordinals_of
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import Source, ordinals_of
 from ame_sql.store.reading import StoredMatch
 from ame_sql.store.record import (
     Deferred,

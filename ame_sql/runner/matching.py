@@ -15,7 +15,8 @@ from ame_sql.estimation.effects import Estimate, estimate, with_adjusted_p
 from ame_sql.settings import Settings
 from ame_sql.settings.common import missing_notes
 from ame_sql.settings.registry import REGISTRY
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import Source
 from ame_sql.store.format import UNIT_COLUMNS, write_rounds
 from ame_sql.store.record import ColumnsRead, MatchRun, Product, Run
 

@@ -150,7 +150,7 @@ def _read(
             covariates=[first, *rest],
         )
         source = open_source(db, asked.source, roles)
-        id, guard = source.column(run.columns.id, "source"), Guard.of(source, asked.source)
+        id, guard = source.id_column(run.columns.id, "source"), Guard.of(source, asked.source)
         columns = [source.column(name, "outcomes") for name in wanted]
         rows = source.select([id, *columns])
         check_ids(db, rows, id, id.ref)

@@ -96,22 +96,30 @@ CLUSTER = Kind(
 )
 
 
-def _join_outcomes(given: str | Collection[str]) -> str:
+def join_names(given: str | Collection[str]) -> str:
     """One text, as on the command line: only the source can say if a comma is part of a name."""
     names = NAMES.clean(given)
     return ",".join('"' + n.replace('"', '""') + '"' for n in names) if names[1:] else str(names[0])
 
 
-def split_outcomes(text: str) -> list[str]:
+def split_names(text: str) -> list[str]:
     return next(csv.reader(text.splitlines(keepends=True), skipinitialspace=True))
 
 
 OUTCOMES = Kind(
     "a name, or a list of names",
     lambda v: NAMES.accepts(v) and len(v) > 0 and all(as_list(v)),
-    _join_outcomes,
+    join_names,
     metavar="NAME,...",
 )
+KEY = Kind(
+    "a name, a list of names, None or False",
+    lambda v: v is False or OUTCOMES.accepts(v),
+    lambda v: v and join_names(v),
+    CLUSTER.parse,
+    "NAME,...|false",
+)
+Id = Cleaned[str | Collection[str] | Literal[False] | None, str | Literal[False] | None]
 
 
 class Limits(Options):
@@ -138,10 +146,10 @@ class Roles(Options):
     covariates: Names = option(
         NAMES, "The pre-treatment columns to match on, or 'all' for every other column."
     )
-    id: str | None = option(
-        NAME,
-        "A unique, non-null column. Default: `id`, else the primary key, else a file's or "
-        "frame's row number.",
+    id: Id = option(
+        KEY,
+        "A unique, non-null column, or several that are so together; False numbers the rows. "
+        "Default: `id`, else the primary key, else the row number.",
         default=None,
     )
     treatment: str = option(NAME, "A boolean, 0/1, yes/no or true/false column.", default="treated")
@@ -200,6 +208,11 @@ class Roles(Options):
     column_names: OptionalNames = option(
         NAMES, "The names of all the columns of a CSV file that has no header.", default=None
     )
+
+    @property
+    def id_names(self) -> list[str]:
+        """Every name that a column of the id may have."""
+        return [self.id, *split_names(self.id)] if self.id else ["id"]
 
     @property
     def bins_by_column(self) -> Mapping[str, Any]:

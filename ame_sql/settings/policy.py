@@ -11,6 +11,7 @@ from ame_sql.settings.common import (
     SOURCE_HELP,
     Compute,
     DecimalMark,
+    Id,
     Limits,
     MissingOutcome,
     Roles,
@@ -72,7 +73,7 @@ class Learning(Limits):
     method: ClassVar[str]
 
     source: Any = option(SOURCE, SOURCE_HELP, kw_only=False)
-    id: str | None = shared(Roles, "id")
+    id: Id = shared(Roles, "id")
     exclude: Names = shared(Roles, "exclude", "Columns to leave out of 'all'.")
     categorical: Names = shared(Roles, "categorical")
     folds: int = option(whole(2, 20), "The folds of cross-fitting.", default=FOLDS)

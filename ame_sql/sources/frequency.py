@@ -5,7 +5,8 @@ from dataclasses import replace
 from ame_sql.db.values import Column, nested
 from ame_sql.errors import InputError
 from ame_sql.settings import Roles
-from ame_sql.sources.source import ROW_NUMBER, Source
+from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.sources.source import Source
 
 MOST_UNITS = 1_000_000_000
 
@@ -20,8 +21,9 @@ def expanded(source: Source, roles: Roles) -> Source:
         raise InputError(f"frequency: {frequency.name!r} must hold numbers. Cast it in a query.")
     id = source.id_column(roles.id)
     columns = [column for column in source.columns if column.ref != frequency.ref]
-    order = [] if id else [ROW_NUMBER] if source.is_local else columns
-    rows = replace(source, problems={}).select([*source.columns, *[ROW_NUMBER] * source.is_local])
+    order = [] if source.is_local else [*columns, frequency]
+    made = [] if id.ref in source.originals else [id]
+    rows = replace(source, problems={}, numbered_by=order).select([*source.columns, *made])
 
     found = db.record("data/frequencies", rows=rows, frequency=frequency)
     if found["n_invalid"]:
@@ -33,13 +35,13 @@ def expanded(source: Source, roles: Roles) -> Source:
         raise InputError(
             f"frequency: {frequency.name!r} adds up to over {MOST_UNITS:,} units. Match a part."
         )
-    values = {"rows": rows, "columns": columns, "frequency": frequency, "id": id, "order": order}
+    given = [*columns, *made]
+    values = {"rows": rows, "columns": given, "frequency": frequency, "id": id}
     return replace(
         source,
-        relation=nested(db.sql("data/expanded", **values)),
-        columns=[Column(c.name, "text", c.ref) if id and c.ref == id.ref else c for c in columns],
-        originals={column.ref: column.ref for column in [*columns, ROW_NUMBER]},
-        is_local=source.is_local or not id,
+        relation=nested(db.sql("data/expanded", is_numbered=id == ROW_NUMBER, **values)),
+        columns=[Column(c.name, "text", c.ref) if c.ref == id.ref else c for c in columns],
+        originals={column.ref: column.ref for column in given},
         is_copy=True,
         is_expanded=True,
         as_written=source.as_written and expanded(source.as_written, roles),

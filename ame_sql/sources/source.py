@@ -12,15 +12,15 @@ from ame_sql.db.local import LocalDuckDB
 from ame_sql.db.values import Column, Name, Record, Sql, nested, parse_name
 from ame_sql.errors import DatabaseError, InputError, listing, refuse_credentials, suggestion
 from ame_sql.settings import Roles, Settings
-from ame_sql.settings.common import hide_secrets
+from ame_sql.settings.common import hide_secrets, join_names, split_names
 from ame_sql.sources.files import labelled, open_files
 from ame_sql.sources.files.cells import Usage
 from ame_sql.sources.files.paths import find_files, looks_like_file, parquet_for_cluster
 from ame_sql.sources.files.remote import find_remote, is_url
 from ame_sql.sources.frames import readable
+from ame_sql.sources.keys import ROW_NUMBER, Key, parts_of
 
 SourceKind = Literal["table", "query", "file", "frame"]
-ROW_NUMBER = Column("row number", "integer", Name("row_number"))
 _FILE_OPTIONS = {
     "encoding": ("CSV", "JSON", *labelled.FORMATS),
     "decimal": ("CSV", "JSON", "xlsx"),
@@ -41,7 +41,8 @@ class Source:
     columns: Sequence[Column]  # each `ref` is an alias, so users' names appear in one place
     originals: Mapping[Name, Name]  # from alias to the relation's own column
     rescans: bool  # is a second scan cheap, and sure to give the same rows?
-    primary_key: str | None = None
+    primary_key: Sequence[str] = ()
+    numbered_by: Sequence[Column] = ()  # whose values order the row numbers; else as rows come
     is_copy: bool = False
     is_expanded: bool = False  # are its rows repeated, by `frequency`?
     categories: frozenset[Name] = frozenset()  # the columns whose own type says so
@@ -74,11 +75,23 @@ class Source:
         hint = self.hint or suggestion(name, (column.name for column in self.columns))
         raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
 
-    def id_column(self, name: str | None) -> Column | None:
-        """The column of that name; without one, `id` or else the primary key."""
-        if name:
-            return self.column(name, "id")
-        return self.find("id") or (self.find(self.primary_key) if self.primary_key else None)
+    def names_in(self, text: str) -> list[str]:
+        """An option's one name, or its several if no column is called by the whole text."""
+        names = [] if self.find(text) else split_names(text)
+        return names if len(names) > 1 and all(names) else [text]
+
+    def id_column(self, asked: str | Literal[False] | None, option: str = "id") -> Column:
+        """What tells the rows apart. By default `id`, else the primary key, else their number."""
+        names = self.names_in(asked) if asked else []
+        if asked is None:
+            names = ["id"] if self.find("id") else list(self.primary_key)
+        parts = [self.column(name, option).unconverted() for name in names]
+        if len(parts) < 2:
+            return parts[0] if parts else ROW_NUMBER
+        name = ",".join(names)
+        if self.names_in(name) != names:
+            name = join_names(names)
+        return Key(name, "text", Name("row_key"), tuple(parts))
 
     @property
     def reader(self) -> Database:
@@ -88,14 +101,27 @@ class Source:
     def select(self, columns: Iterable[Column]) -> Name | Sql:
         """These columns under their aliases, as a relation of `db` that can be scanned often."""
         columns = list(columns)
-        if problems := [self.problems[c.ref] for c in columns if c.ref in self.problems]:
+        refs = [part.ref for column in columns for part in parts_of(column)]
+        if problems := [self.problems[ref] for ref in refs if ref in self.problems]:
             raise InputError("\n".join([f"In {self}:", *dict.fromkeys(problems)]))
-        if self.is_remote:
+        if self.is_remote and all(column.ref in self.originals for column in columns):
             return self._fetch(columns)
         query = self.query(columns)
-        if self._is_steady:
+        if self._is_steady and not self._order(columns):
             return nested(query)
-        return self.db.ingest(query) if self.is_local else self.db.create("db/copy", select=query)
+        if self.is_local and not self.is_copy:
+            return self.db.ingest(query)
+        return self.db.create("db/copy", select=query)
+
+    def copied(self, columns: Iterable[Column]) -> Source:
+        """With just these columns, as rows of `db` that do not change between statements."""
+        columns = list({column.ref: column for column in columns}.values())
+        return self._as_copy(self.select(columns), columns)
+
+    def _as_copy(self, relation: Name | Sql, columns: Iterable[Column]) -> Source:
+        aliases = {column.ref: column.ref for column in columns}
+        order = [column for column in self.numbered_by if column.ref in aliases]
+        return replace(self, relation=relation, originals=aliases, numbered_by=order, is_copy=True)
 
     def settled(self) -> Source:
         """This source as rows of `db` that do not change between statements.
@@ -105,28 +131,42 @@ class Source:
             return self.as_written.settled()
         if self._is_steady:
             return self
-        columns = [*self.columns, *[ROW_NUMBER] * self.is_local]
-        copies = {column.ref: column.ref for column in columns}
         whole = replace(self, problems={})  # a column in doubt is carried along as text
-        return replace(whole, relation=whole.select(columns), originals=copies, is_copy=True)
+        return whole.copied([*self.columns, *[ROW_NUMBER] * self.is_local])
 
     def first_rows(self, columns: Sequence[Column], most: int) -> Source:
         """Of a remote source."""
-        copies = {column.ref: column.ref for column in columns}
-        return replace(self, relation=self._fetch(columns, most), originals=copies, is_copy=True)
+        return self._as_copy(self._fetch(columns, most), columns)
 
     def _fetch(self, columns: Iterable[Column], most: int | None = None) -> Name:
         assert isinstance(self.db, LocalDuckDB)
         return self.db.fetch(self.relation, {c.ref: self.originals[c.ref] for c in columns}, most)
 
     def query(self, columns: Iterable[Column]) -> Sql:
+        columns = list(columns)
+        order, own = self._order(columns), self.originals
+        read = [part for c in columns for part in ([c] if c.ref in own else parts_of(c))]
+        read = list({c.ref: c for c in [*read, *order] if c.ref in own}.values())
         if self.is_remote:
-            return self.db.sql("db/all", relation=self._fetch(columns))
-        aliases = {column.ref: self.originals.get(column.ref) for column in columns}
+            return self._as_copy(self._fetch(read), read).query(columns)
         relation = self.relation
         if self.narrowed and not self.is_copy:
-            relation = self.narrowed([column.name for column in aliases.values() if column])
-        return self.reader.sql("data/source", relation=relation, aliases=aliases)
+            relation = self.narrowed([own[column.ref].name for column in read])
+
+        def as_stored(columns: Iterable[Column]) -> list[Column]:
+            return [replace(column, ref=own[column.ref]) for column in columns]
+
+        aliases = {
+            c.ref: own.get(c.ref) or (as_stored(c.parts) if isinstance(c, Key) else None)
+            for c in columns
+        }
+        values: Record = {"relation": relation, "aliases": aliases, "order": as_stored(order)}
+        return self.reader.sql("data/source", **values)
+
+    def _order(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """What the rows must be sorted by, to give these columns."""
+        is_needed = ROW_NUMBER in columns and ROW_NUMBER.ref not in self.originals
+        return self.numbered_by if is_needed else ()
 
     def __str__(self) -> str:
         return f"the {self.kind}" if self.kind in ("query", "frame") else self.label
@@ -181,7 +221,7 @@ def open_source(
     table = find_table(db, source)
     rescans = table["is_table"] and not isinstance(db, LocalDuckDB)
     opened = _describe(db, kind, str(table["name"]), table["name"], rescans=rescans)
-    return replace(opened, primary_key=table["primary_key"])
+    return replace(opened, primary_key=table["primary_key"] or ())
 
 
 def find_table(db: Database, text: str) -> Record:
@@ -263,6 +303,8 @@ def _describe(
     ]
     originals = {alias.ref: column.ref for alias, column in zip(columns, own, strict=True)}
     problems = {columns[at].ref: field.problem for at, field in enumerate(fields) if field.problem}
-    return Source(
-        db, kind, label, relation, is_local, columns, originals, rescans, problems=problems
-    )
+    source = Source(db, kind, label, relation, is_local, columns, originals, rescans)
+    # Engines print arrays and the like each in its own way, so those only break ties.
+    order = [] if is_local else sorted(columns, key=lambda column: column.kind == "other")
+    exact = [column if column.is_number else column.unconverted() for column in order]
+    return replace(source, problems=problems, numbered_by=exact)

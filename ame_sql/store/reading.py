@@ -66,7 +66,7 @@ class StoredMatch:
         roles = {f.name: run.settings[f.name] for f in fields(Roles) if f.name in run.settings}
         roles |= {
             "covariates": run.columns.covariates,
-            "id": run.columns.id,
+            "id": run.columns.id or False,
             "exclude": (),
             "keep": (),
             "outcome": run.outcome_names or None,
@@ -110,6 +110,10 @@ class StoredMatch:
     def matched_rows(self, *, view: bool = False, in_order: bool = False) -> Sql:
         if view:
             self.run.refuse_frequency("A view", "Make a table.")
+            if self.run.columns.id is None:
+                raise InputError(
+                    "A view needs an id, since row numbers change with the rows. Make a table."
+                )
         source, roles = self.reopen()
         if not view:  # one copy, so that the rows returned are the rows checked
             source = source.settled()

@@ -1,20 +1,19 @@
-{# Each row, once for each unit that it stands for. Without an id, the units are numbered in `order`. #}
+{# Each row, once for each unit that it stands for, with an id for each. #}
 {% import "macros/values.sql" as values %}
 SELECT
 {% for c in columns %}
-    {%+ if id and c.ref == id.ref %}{{ values.as_text(values.comparable(c.ref, c.kind)) }} || '#' || CAST(repetition AS {{ engine.text }}) AS {% endif %}{{ c.ref }},
+    {%+ if c.ref != id.ref %}{{ c.ref }}
+    {%- elif is_numbered %}units_before + repetition AS {{ c.ref }}
+    {%- else %}{{ values.as_text(values.comparable(c.ref, c.kind)) }} || '#' || CAST(repetition AS {{ engine.text }}) AS {{ c.ref }}
+    {%- endif %}{% if not loop.last %},{% endif +%}
 {% endfor %}
-    units_before + repetition AS row_number
 FROM (
-    SELECT *, CAST({{ frequency.ref }} AS bigint) AS n_units,
-{% if order %}
-        CAST(sum(CAST({{ frequency.ref }} AS bigint)) OVER (
-            ORDER BY {% for c in order %}{{ values.sortable(c.ref, c.kind) }} NULLS LAST, {% endfor %}{{ frequency.ref }}
-            ROWS UNBOUNDED PRECEDING
-        ) - {{ frequency.ref }} AS bigint) AS units_before
-{% else %}
-        0 AS units_before
+    SELECT *,
+{% if is_numbered %}
+        CAST(sum(CAST({{ frequency.ref }} AS bigint)) OVER (ORDER BY {{ id.ref }} ROWS UNBOUNDED PRECEDING)
+            - {{ frequency.ref }} AS bigint) AS units_before,
 {% endif %}
+        CAST({{ frequency.ref }} AS bigint) AS n_units
     FROM {{ rows }} AS source
     WHERE {{ frequency.ref }} > 0
 ) AS counted

@@ -93,9 +93,9 @@ WITH relations AS (
     SELECT database_name, schema_name, view_name, comment, FALSE FROM duckdb_views()
 ),
 primary_keys AS (
-    SELECT database_name, schema_name, table_name, constraint_column_names[1] AS primary_key
+    SELECT database_name, schema_name, table_name, constraint_column_names AS primary_key
     FROM duckdb_constraints()
-    WHERE constraint_type = 'PRIMARY KEY' AND len(constraint_column_names) = 1
+    WHERE constraint_type = 'PRIMARY KEY'
 )
 SELECT database_name AS catalog, schema_name AS schema, table_name AS name,
     current_database() AS current, is_table, comment, primary_key

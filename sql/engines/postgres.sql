@@ -74,10 +74,11 @@ SELECT n.nspname AS schema, c.relname AS name,
     row_security_active(c.oid) AS hides_rows,
     pg_has_role(c.relowner, 'USAGE') AS is_owner,
     (
-        SELECT attname FROM pg_attribute
-        WHERE attrelid = c.oid AND has_column_privilege(c.oid, attnum, 'SELECT') AND ARRAY[attnum] = (
-            SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'
-        )
+        SELECT array_agg(CAST(attname AS text) ORDER BY array_position(conkey, attnum))
+        FROM pg_constraint
+        JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+        WHERE conrelid = c.oid AND contype = 'p'
+        HAVING bool_and(has_column_privilege(c.oid, attnum, 'SELECT'))
     ) AS primary_key
 FROM pg_class AS c
 JOIN pg_namespace AS n ON n.oid = c.relnamespace

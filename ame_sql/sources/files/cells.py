@@ -50,11 +50,10 @@ class Usage:
     is_format_1: bool = False  # such runs interpreted ids, and took $100 for a category
 
     def of(self, name: str, header: Sequence[str]) -> Use:
-        roles, id = self.roles, self.roles.id or "id"
-        ids = [id]
+        roles, ids = self.roles, self.roles.id_names
         if self.is_members:
             others = ["group_id", "group", "is_main", getattr(roles, "group", None)]
-            ids = [each for each in header if is_among(each, [id, "id", "unit_id"])]
+            ids = [each for each in header if is_among(each, [*ids, "id", "unit_id"])]
             ids = ids or [each for each in header if not is_among(each, others)]
         elif is_among(name, [roles.frequency, roles.sample_weight]):
             return "value"

@@ -77,4 +77,4 @@ def _reads_labels(name: str, labels: Mapping[Any, str], roles: Roles) -> bool:
     if is_among(name, [roles.treatment, roles.outcome]):
         # As numbers, 1 for yes and 2 for no would turn the effect's sign.
         return len(labels) == 2 and labels.keys() != {0, 1}
-    return not is_among(name, [roles.id or "id", *roles.bins_by_column])
+    return not is_among(name, [*roles.id_names, *roles.bins_by_column])

@@ -58,7 +58,7 @@ class Header(NamedTuple):
 
 def _find_header(rows: Iterable[Sequence[str]], roles: Roles) -> Header:
     """The first of the rows that fit best."""
-    asked = [roles.id or "id", roles.treatment, roles.outcome, *roles.covariates, *roles.exact]
+    asked = [*roles.id_names, roles.treatment, roles.outcome, *roles.covariates, *roles.exact]
     wanted = {folded(name) for name in asked if name and name != "all"}
     candidates = (
         Header(len(wanted & {*map(folded, cells)}), index, cells)
