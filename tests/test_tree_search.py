@@ -110,6 +110,7 @@ def test_bounds_and_threads_lose_nothing_on_larger_inputs(monkeypatch):
     monkeypatch.setattr(best, "table_is_quicker", lambda *_: False)
     monkeypatch.setattr(sweep, "ROWS_FOR_BOUNDS", 0)
     monkeypatch.setattr(sweep, "ROWS_FOR_THREADS", 200)
+    monkeypatch.setattr(sweep, "ROWS_FOR_RUNS", 20)
     for seed in range(100):
         *cells, min_leaf = draw(seed, rows=400)
         expected = best_tree_from_pairs(pair_sums(*cells), 2, min_leaf)

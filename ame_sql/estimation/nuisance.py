@@ -4,7 +4,8 @@ The models are fitted on a bounded sample of each arm, and every unit is then sc
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +25,7 @@ from ame_sql.models.flexible import Predictor, outcome_model, propensity_model
 from ame_sql.models.ridge import treated_share_terms
 from ame_sql.models.terms import Term, main_terms, rows_to_fit
 from ame_sql.settings.policy import Aipw
+from ame_sql.threads import in_threads
 
 log = logging.getLogger("ame_sql.progress")
 
@@ -32,6 +34,7 @@ BATCH_NUMBERS = 5_000_000
 _SAMPLE_NUMBERS = 20_000_000
 _DEFAULT_UNITS = 50_000  # over all arms, for the default models
 _MANY_UNITS = 20_000  # with fewer, threads slow a model down
+_ROWS_AT_ONCE = 50_000  # to predict, so that they stay in the cache
 _SHARE_PRIOR = 2.0  # wide, since an arm's own residuals hardly show these lines
 _LEAST_TO_FIT = 10  # units of each arm, outside any fold
 
@@ -57,7 +60,9 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
     for term in main_terms(covariates, sample) if fits_outcomes else ():
         if term.is_random:
             shares += _shares(db, rows, features[term.cells[0].ordinal], term, sample)
-    learner = _Learner(settings, covariates, shares, Features.of_raw(features, sample))
+    # The user's models have threads of their own, and may not be safe beside each other.
+    threads = 1 if has_own or len(sample) < _MANY_UNITS else settings.threads
+    learner = _Learner(settings, covariates, shares, Features.of_raw(features, sample), threads)
 
     def batches(models: Sequence[_Models]) -> Iterator[Arrays]:
         step = BATCH_NUMBERS // (width + 2 * n_arms)
@@ -65,7 +70,7 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
         starts = range(0, units.table.rows, step)
         for done, found in enumerate(in_runs(db, everyone, "row_index", starts)):
             log.info("Scoring the units", extra={"share": done * step / units.table.rows})
-            predicted = _predict(models, _sample(features, found), found["fold"])
+            predicted = _predict(models, _sample(features, found), found["fold"], threads)
             yield {"row_index": found["row_index"], **predicted}
 
     with threadpool_limits(1 if len(sample) < _MANY_UNITS else settings.threads, "openmp"):
@@ -115,6 +120,7 @@ class _Learner:
     covariates: Sequence[Covariate]
     shares: Sequence[Term]
     features: Features  # of the user's models
+    threads: int | None  # for the folds
 
     def matrix(self, rows: Sample) -> Floats:
         return self.features.matrix(rows, as_given=True)
@@ -170,14 +176,23 @@ class _Learner:
 _Models = dict[str, Predictor]  # one fold's, by the prefix of their columns
 
 
-def _predict(models: Sequence[_Models], sample: Sample, folds: Floats) -> Arrays:
-    columns: dict[str, Floats] = {}
-    for fold in np.unique(folds):
-        rows = np.flatnonzero(folds == fold)
-        own = sample[rows]
-        for prefix, model in models[fold].items():
-            for arm, values in enumerate(model(own)):
-                columns.setdefault(f"{prefix}{arm}", np.empty(len(sample)))[rows] = values
+def _predict(
+    models: Sequence[_Models], sample: Sample, folds: Floats, threads: int | None
+) -> Arrays:
+    def predict(run: tuple[int, Floats]) -> dict[str, Floats]:
+        own, fitted = sample[run[1]], models[run[0]].items()
+        return {f"{name}{arm}": v for name, model in fitted for arm, v in enumerate(model(own))}
+
+    runs = [
+        (fold, rows)
+        for fold in range(len(models))
+        if len(own := np.flatnonzero(folds == fold))
+        for rows in np.array_split(own, 1 + len(own) // _ROWS_AT_ONCE)
+    ]
+    columns = defaultdict[str, Floats](lambda: np.empty(len(sample)))
+    for (_, rows), predicted in zip(runs, in_threads(predict, runs, threads), strict=True):
+        for name, values in predicted.items():
+            columns[name][rows] = values
     return columns
 
 
@@ -188,8 +203,14 @@ def _fit(units: RawUnits, learner: _Learner, sample: Sample, drawn: Arrays) -> l
     # Arms that were sampled at different rates have their odds shifted by the rates' ratio.
     shift = np.array(units.sizes) / np.bincount(arms)
     models: list[_Models] = [{} for _ in outside]
-    for fold, rows in enumerate(outside):
-        log.info("Fitting the models", extra={"share": fold / settings.folds / 2})
+
+    def fit(prefix: str, model: Callable[[Floats], Predictor], done: float) -> None:
+        log.info("Fitting the models", extra={"share": done})
+        for fold, fitted in enumerate(in_threads(model, outside, learner.threads)):
+            log.info("Fitting the models", extra={"share": done + (fold + 1) / settings.folds / 2})
+            models[fold][prefix] = fitted
+
+    for rows in outside:
         counts = np.bincount(arms[rows], minlength=n_arms)
         if counts.min() < _LEAST_TO_FIT:
             raise InputError(
@@ -197,22 +218,22 @@ def _fit(units: RawUnits, learner: _Learner, sample: Sample, drawn: Arrays) -> l
                 f"{counts.min()} unit(s) outside one of the folds, and a model needs "
                 f"{_LEAST_TO_FIT}. Use more folds, merge or leave out that arm, or match instead."
             )
-        if not settings.propensity:
-            models[fold]["e"] = learner.propensity(sample[rows], arms[rows], shift)
+    if not settings.propensity:
+        fit("e", lambda rows: learner.propensity(sample[rows], arms[rows], shift), 0)
     if settings.predictions:
         return models
 
     kept, is_binary = np.ones(len(sample), dtype=bool), units.is_binary
     if settings.overlap in ("trim", "withhold"):
-        chances = drawn if settings.propensity else _predict(models, sample, drawn["fold"])
+        chances = drawn if settings.propensity else _predict(models, sample, drawn["fold"], 1)
         floors = enumerate(settings.floors(units.sizes))
         is_open = np.array([chances[f"e{arm}"] >= floor for arm, floor in floors])
         # A unit counts if it is in some comparison of its own arm with another.
         needed = n_arms if settings.overlap == "trim" else 2
         kept = is_open[arms, np.arange(len(arms))] & (is_open.sum(axis=0) >= needed)
         is_binary = bool(np.isin(sample.y[kept], (0, 1)).all())
-    for fold, rows in enumerate(outside):
-        log.info("Fitting the models", extra={"share": 0.5 + fold / settings.folds / 2})
+
+    def outcomes(rows: Floats) -> Predictor:
         by_arm = [sample[rows & kept & (arms == arm)] for arm in range(n_arms)]
         if min(map(len, by_arm)) < _LEAST_TO_FIT:
             raise InputError(
@@ -220,7 +241,9 @@ def _fit(units: RawUnits, learner: _Learner, sample: Sample, drawn: Arrays) -> l
                 "either, too few of some arm to fit a model on. Look for a covariate that gives "
                 "away the treatment, or for a very rare arm lower min_propensity."
             )
-        models[fold]["mu"] = learner.outcomes(by_arm, is_binary)
+        return learner.outcomes(by_arm, is_binary)
+
+    fit("mu", outcomes, 0.5)
     return models
 
 

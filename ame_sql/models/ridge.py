@@ -105,9 +105,11 @@ class Matrix:
             )
             entries = np.ones(columns.size), columns.ravel(), np.arange(rows + 1) * len(self.levels)
             levels = csr_array(entries, shape=(rows, self.width - size))
-            weighted = csr_array(levels.T * weights)
-            cross = np.array([weighted @ column for column in self.dense])
-            self._crossed = weights, cross, weighted @ levels
+            weighted = (levels.T * weights).tocsc()
+            cross = sum(weighted[:, own] @ self.dense[:, own].T for own in blocks(rows)).T
+            within = weighted @ levels
+            is_full = within.nnz > within.shape[0] ** 2 / 8
+            self._crossed = weights, cross, within.toarray() if is_full else within
         (_, cross, within), gram = self._crossed, self.gram(weights)
         return lambda v: np.r_[
             gram @ v[:size] + cross @ v[size:], v[:size] @ cross + within @ v[size:]

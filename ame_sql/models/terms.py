@@ -81,7 +81,12 @@ class Steps:
 
     def of(self, sample: Values) -> Ints:
         values = self.values(sample)
-        return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.cuts, values, side="right"))
+        if len(self.cuts) > _FINE_STEPS:
+            return np.where(np.isnan(values), 0, 1 + np.searchsorted(self.cuts, values, "right"))
+        cells = np.logical_not(np.isnan(values)).view(np.uint8)
+        for cut in self.cuts:  # for so few, quicker than a search
+            cells += (values >= cut).view(np.uint8)
+        return cells.astype(np.intp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +120,10 @@ class Ramp:
 
     def at(self, values: Floats) -> Floats:
         held = np.clip(values, self.low, self.high)
-        return np.asarray(np.nan_to_num((held - self.center) / self.spread))
+        held -= self.center
+        held /= self.spread
+        held[np.isnan(held)] = 0
+        return held
 
     def of(self, sample: Values) -> Floats:
         if self.by_code is None:
@@ -161,7 +169,8 @@ class Term:
     def multiplier(self, sample: Values) -> Floats:
         if self.shape is not None:
             return self.shape.take(self.cells[0].of(sample))
-        return np.asarray(math.prod((r.of(sample) for r in self.ramps), start=np.ones(len(sample))))
+        first, *others = [ramp.of(sample) for ramp in self.ramps] or [np.ones(len(sample))]
+        return math.prod(others, start=first)
 
     def shaped(self, values: Floats, sample: Values, prior: float) -> Term:
         """One line in a value of each of this term's levels."""

@@ -18,6 +18,7 @@ from ame_sql.policy.rules import Decision, RuleDetails
 from ame_sql.policy.task import NO_FOLD, Fitted, Rewards, Task, aliased, make_task
 from ame_sql.settings import Limits
 from ame_sql.settings.policy import RuleOptions
+from ame_sql.threads import in_threads
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -130,10 +131,11 @@ def value_of(
     db: Database, task: Task, fitted: Fitted, columns: Mapping[str, Column], names: Sequence[str]
 ) -> list[Record]:
     """Held-out values: the rule's, then each action's for everyone, with the rule's gain on it."""
-    held_out = []
-    for fold in range(task.folds):
-        log.info("Valuing the rule", extra={"share": fold / task.folds})
-        held_out.append(fitted.without(fold))
+    held_out, threads = [], task.threads if fitted.suits_threads else 1
+    log.info("Valuing the rule", extra={"share": 0})
+    for rule in in_threads(fitted.without, range(task.folds), threads):
+        held_out.append(rule)
+        log.info("Valuing the rule", extra={"share": len(held_out) / task.folds})
     found = db.record("policy/value", task=task, held_out=held_out, columns=columns)
 
     def row(policy: str, level: str, gain: Record) -> Record:

@@ -6,7 +6,6 @@ Each sum is kept by fold, so the rule and its cross-fitted copies all come from 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import combinations, combinations_with_replacement
 
 import numpy as np
@@ -17,11 +16,11 @@ from ame_sql.data.raw import RawColumn, with_bins
 from ame_sql.data.sample import Arrays, Floats, download
 from ame_sql.db.database import Database
 from ame_sql.errors import InputError
-from ame_sql.policy.orders import Coded, Ints, as_tree, orders_of
+from ame_sql.policy.orders import Coded, as_tree, orders_of
 from ame_sql.policy.rules import Tree
 from ame_sql.policy.search.best import best_tree, best_tree_from_pairs
-from ame_sql.policy.search.tree import Leaf, Split, estimated_seconds
-from ame_sql.policy.task import Fitted, Task, check_folds
+from ame_sql.policy.search.tree import estimated_seconds
+from ame_sql.policy.task import NO_FOLD, Fitted, Task, check_folds
 
 log = logging.getLogger("ame_sql.progress")
 
@@ -70,12 +69,18 @@ def _from_cells(task: Task, features: Sequence[RawColumn], found: Arrays, depth:
     folds = found["fold"]
     check_folds(folds)
 
-    def best(rows: Ints, ranks: Ints) -> Leaf | Split:
-        gains, counts = np.ascontiguousarray(totals[rows, :-1]), totals[rows, -1].astype(np.int64)
+    def without(fold: int) -> Tree:
+        rows = np.flatnonzero(folds != fold)
+        gains, counts = totals[:, :-1].take(rows, axis=0), totals[rows, -1].astype(np.int64)
         least = task.least_leaf(counts.sum())
-        return best_tree(ranks, gains, counts, depth, least, task.threads).tree
+        threads = task.threads if in_turn or fold == NO_FOLD else 1
+        return coded.tree(
+            rows, lambda ranks: best_tree(ranks, gains, counts, depth, least, threads).tree
+        )
 
-    return _fitted(lambda fold: coded.tree(folds != fold, partial(best, folds != fold)), features)
+    # Between them, the folds' searches must not hold much more than the largest reduction.
+    in_turn = totals.size + len(totals) * len(features) > MOST_NUMBERS // 4
+    return replace(_fitted(without, features), suits_threads=not in_turn)
 
 
 def _check_time(task: Task, features: Sequence[RawColumn], cells: int, depth: int) -> None:

@@ -108,7 +108,7 @@ class Coded:
             codes.append(column.astype(np.int32))
         return cls(known, codes)
 
-    def tree(self, rows: NDArray[np.bool_], search: Callable[[Ints], Leaf | Split]) -> Tree:
+    def tree(self, rows: Ints, search: Callable[[Ints], Leaf | Split]) -> Tree:
         """The tree that `search` finds on the ranks of some rows."""
         codes, orders = [column[rows] for column in self.codes], orders_of(self.features)
         seen = [

@@ -65,6 +65,7 @@ class Fitted:
     notes: Sequence[str] = ()
     binned: Sequence[str] = ()
     is_quick: bool = False  # to learn again, beside bringing the units into Python
+    suits_threads: bool = False  # each fold may have its own
 
 
 def read_rewards(source: Source, settings: PolicyTree) -> Rewards:

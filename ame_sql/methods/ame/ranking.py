@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -17,6 +16,7 @@ from ame_sql.models.impute import impute_sample
 from ame_sql.models.least_squares import LeastSquares
 from ame_sql.settings import Flame
 from ame_sql.sources.source import ordinals_of
+from ame_sql.threads import in_threads
 
 TIE = 1e-9  # sets this close, in units of the scale, are equal
 _LEAST_SCALE = 0.1  # of an outcome's PE, so that one of pure noise cannot drown the others
@@ -67,7 +67,7 @@ class Ranking:
         self._floor, self._copies, self.is_flat = 0.0, 1, False
         self._predictors: Sequence[Predictor]
         is_wide = sum(len(covariate.labels) for covariate in units.book) > _WIDE
-        self._in_threads = is_wide and _is_linear(settings) and settings.threads != 1
+        self._threads = settings.threads if is_wide and _is_linear(settings) else 1
         if settings.weights is not None or holdout is None:
             self._predictors = [_Weights(_shares(units, settings.weights or {}))]
             self.full, self.scale, self.limit = 0.0, 1.0, settings.epsilon
@@ -123,10 +123,7 @@ class Ranking:
         return max(total / self._copies, self._floor)
 
     def _each[A, B](self, work: Callable[[A], B], arms: Sequence[A]) -> list[B]:
-        if not self._in_threads:
-            return [work(arm) for arm in arms]
-        with ThreadPoolExecutor(2) as threads:
-            return list(threads.map(work, arms))
+        return list(in_threads(work, arms, self._threads))
 
 
 def _is_linear(settings: Flame) -> bool:

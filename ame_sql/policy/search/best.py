@@ -95,9 +95,9 @@ class _Search:
         if depth >= 2 and not isinstance(node, Margins):
             choices.append(two_level_values(node, self.min_leaf, self.tolerance))
         if depth >= 3 and isinstance(node, Cells):
-            shallower = int(np.concatenate(choices).max())
+            shallower = _highest(choices)
             choices.append(three_level_values(node, self.min_leaf, self.tolerance, shallower))
-        enough = np.concatenate(choices).max() - self.tolerance
+        enough = _highest(choices) - self.tolerance
         depth = next(depth for depth, values in enumerate(choices) if (values >= enough).any())
         choice = int(np.argmax(choices[depth] >= enough))
         if depth == 0:
@@ -109,6 +109,10 @@ class _Search:
         if isinstance(left, Leaf) and left == right:  # each side gained less than the tolerance
             return left, left_value + right_value
         return Split(*locate(choice, self.starts), left, right), left_value + right_value
+
+
+def _highest(choices: list[Integers]) -> int:
+    return max(int(values.max(initial=IMPOSSIBLE)) for values in choices)
 
 
 def _sides(node: Node, margins: Margins, cut: int, depth: int) -> tuple[Node, Node]:

@@ -54,7 +54,8 @@ class FixedPoint:
 
     def reward(self, value: int, rewards: Floats) -> float:
         """A tree's value in the units of these cells' rewards."""
-        return math.fsum([*rewards[..., 0].ravel().tolist(), math.ldexp(value, -self.exponent)])
+        first = rewards[..., 0]
+        return math.fsum([*first[first != 0].tolist(), math.ldexp(value, -self.exponent)])
 
 
 def _gains(rewards: Floats) -> Floats:
@@ -70,7 +71,7 @@ class Margins:
 
     def values(self, min_leaf: int) -> Integers:
         """The value of each cut with a leaf on either side."""
-        return leaf_values(self.total - self.right, min_leaf) + leaf_values(self.right, min_leaf)
+        return _split_values(self.total, self.right, min_leaf)
 
 
 @dataclass(frozen=True)
@@ -90,9 +91,14 @@ class Cells:
     def levels(self) -> list[int]:
         return [int(cuts) + 1 for cuts in np.diff(self.starts)]
 
+    @property
+    def total(self) -> Integers:
+        return np.array([column.sum() for column in self.sums.T])
+
     @cached_property
     def margins(self) -> Margins:
-        return Margins(self.sums.sum(axis=0), _right_sums(self.ranks, self.sums, self.starts))
+        right = np.zeros((self.starts[-1], self.actions + 1), np.int64)  # numpy's pages are huge
+        return Margins(self.total, _right_sums(self.ranks, self.sums, self.starts, right))
 
     def goes_left(self, cut: int) -> Mask:
         feature, threshold = locate(cut, self.starts)
@@ -131,9 +137,21 @@ def leaf_values(sums: Integers, min_leaf: int) -> Integers:
 
 
 @kernel
-def _right_sums(ranks: Ranks, sums: Integers, starts: Integers) -> Integers:
+def _split_values(total: Integers, right: Integers, min_leaf: int) -> Integers:
+    values = np.full(len(right), IMPOSSIBLE)
+    for cut in range(len(right)):
+        if min_leaf <= right[cut, -1] <= total[-1] - min_leaf:
+            on_left = on_right = IMPOSSIBLE
+            for action in range(len(total) - 1):
+                on_left = max(on_left, total[action] - right[cut, action])
+                on_right = max(on_right, right[cut, action])
+            values[cut] = on_left + on_right
+    return values
+
+
+@kernel
+def _right_sums(ranks: Ranks, sums: Integers, starts: Integers, right: Integers) -> Integers:
     slots = sums.shape[1]
-    right = np.zeros((starts[-1], slots), np.int64)
     for feature in range(len(ranks)):
         start = starts[feature]
         for row in range(len(sums)):
@@ -157,7 +175,7 @@ class Pairs:
     @classmethod
     def of(cls, cells: Cells) -> Pairs:
         table = _tabulate(np.ascontiguousarray(cells.ranks.T), cells.sums, cells.starts)
-        return cls(cells.sums.sum(axis=0), _accumulate(table, cells.starts))
+        return cls(cells.total, _accumulate(table, cells.starts))
 
     @classmethod
     def of_grids(cls, grids: Mapping[tuple[int, int], Integers], starts: Integers) -> Pairs:

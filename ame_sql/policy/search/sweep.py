@@ -1,13 +1,11 @@
 """Depth 2 in n log n, for features with many values.
 
 As the root's cut moves, cells join a side one at a time, and a segment tree for each feature gives
-the side's best split. A first pass over blocks of ranks shows which of that work cannot matter.
+the side's best split. Bounds on blocks of ranks first show which of that work cannot matter.
 """
 
 import itertools
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -16,11 +14,14 @@ from numba import types
 from numba.extending import intrinsic
 
 from ame_sql.compiled import kernel
+from ame_sql.policy.search.bounds import Blocks, Root
 from ame_sql.policy.search.cells import IMPOSSIBLE, Cells, Integers, Mask, Ranks, leaf_values
+from ame_sql.threads import in_threads
 
 ROWS_FOR_BOUNDS = 1_000
 ROWS_FOR_THREADS = 10_000
-MAX_THREADS = 8  # each holds a copy of the cells
+ROWS_FOR_RUNS = 10_000
+GROWTH = 8  # of a side, from one run of blocks to the next
 
 SUM, HIGHEST, LOWEST = range(3)
 CACHED_HEIGHT = 12  # nodes further from the root than this are fetched AHEAD cells early
@@ -33,125 +34,110 @@ def swept_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
 
     Cuts that do not tie for the best may be given less than their value.
     """
-    wanted = _wanted(cells, min_leaf, tolerance) if len(cells.sums) >= ROWS_FOR_BOUNDS else None
+    features = range(len(cells.ranks))
+    threads = cells.threads if len(cells.sums) >= ROWS_FOR_THREADS else 1
 
-    def values(root: int) -> Integers:
-        left, right = (
-            side.values(min_leaf, None if wanted is None else wanted[root][index])
-            for index, side in enumerate(_sides(cells, root))
-        )
-        return left + right[::-1]
+    def unbounded(feature: int) -> Integers:
+        root = Root.of(cells, feature)
+        left, right = _sides(cells, root, min_leaf)
+        for ranks, levels in zip(cells.ranks.take(root.order, axis=1), cells.levels, strict=True):
+            left.improve(slice(None), ranks, range(levels))
+            right.improve(slice(None), ranks[::-1].copy(), range(levels))
+        return left.best + right.best[::-1]
 
-    return np.concatenate(_for_each_root(values, cells))
+    if len(cells.sums) < ROWS_FOR_BOUNDS:
+        return np.concatenate([unbounded(feature) for feature in features])
+    blocks = Blocks(cells, min_leaf)
+    surveys = list(in_threads(blocks.survey, features, threads))
+    enough = max(survey.reached for survey in surveys) - tolerance
+
+    def bounded(feature: int) -> Integers:
+        if not (children := surveys[feature].children(enough)):
+            return np.full(cells.levels[feature] - 1, IMPOSSIBLE)
+        root = blocks.root(feature)
+        left, right = _sides(cells, root, min_leaf)
+        for child in children:
+            if child == feature:
+                for side in (left, right):
+                    _split_again(side.totals, min_leaf, side.best)
+                continue
+            ranks = cells.ranks[child].take(root.order)
+            wanted = blocks.wanted(root, child, ranks, surveys[feature], enough)
+            for side, own, step in zip((left, right), wanted, (1, -1), strict=True):
+                for cuts, is_open in _runs(blocks, feature, own, step):
+                    joined = np.ascontiguousarray(ranks[::step][: side.ends[cuts][-1]])
+                    for window in _windows(is_open, blocks.shifts[child]):
+                        side.improve(cuts, joined, window)
+        return left.best + right.best[::-1]
+
+    return np.concatenate(list(in_threads(bounded, features, threads)))
 
 
 class _Side:
     """One side of a root feature's cuts, which are numbered here in the order that it grows."""
 
-    def __init__(self, cells: Cells, order: Integers, ends: Integers, totals: Integers) -> None:
-        self.cells, self.order, self.ends, self.totals = cells, order, ends, totals
-        self.sums = cells.sums.take(order, axis=0)
-        self.space = workspace(max(cells.levels), len(order))
+    def __init__(self, sums: Integers, ends: Integers, totals: Integers, min_leaf: int) -> None:
+        self.sums, self.ends, self.totals, self.min_leaf = sums, ends, totals, min_leaf
+        self.best, self._space = leaf_values(totals, min_leaf), np.empty(0, np.int64)
 
-    def values(self, min_leaf: int, wanted: Mask | None) -> Integers:
-        """The best value at each cut, over the child features that are `wanted` there."""
-        best = leaf_values(self.totals, min_leaf)
-        for child in range(len(self.cells.ranks)):
-            cuts = np.arange(len(best)) if wanted is None else np.flatnonzero(wanted[child])
-            best[cuts] = self.improve(best[cuts], cuts, child, 0, min_leaf)
-        return best
-
-    def coarse_values(self, cuts: Integers, min_leaf: int) -> Integers:
-        """The best value [child, cut] when children split only between blocks."""
-        leaves = leaf_values(self.totals[cuts], min_leaf)
-        return np.array(
-            [
-                self.improve(leaves.copy(), cuts, child, shift, min_leaf)
-                for child, shift in enumerate(_shifts(self.cells))
-            ]
-        )
-
-    def improve(
-        self, best: Integers, cuts: Integers, child: int, shift: int, min_leaf: int
-    ) -> Integers:
-        if len(cuts):
-            ends, levels = self.ends[cuts], self.cells.levels[child]
-            ranks = self.cells.ranks[child].take(self.order[: ends[-1]])
-            for a, b in itertools.combinations(range(self.cells.actions), 2):
-                sweep(ranks, levels, shift, self.sums, a, b, ends, min_leaf, best, self.space)
-        return best
+    def improve(self, cuts: slice, ranks: Ranks, window: range) -> None:
+        """At these cuts, try a split after each of a child feature's ranks in the window."""
+        if len(window) > GROWTH * len(ranks):  # most of them are absent
+            present, dense = np.unique(ranks, return_inverse=True)
+            ranks, window = dense.astype(np.int32), range(len(present))
+        if len(self._space) < (size := 16 * (len(window) + 2) + len(ranks)):
+            self._space = np.empty(size, np.int64)  # fresh pages would cost more than a sweep
+        ends, best, span = self.ends[cuts], self.best[cuts], (window.start, window.stop)
+        for a, b in itertools.combinations(range(self.sums.shape[1] - 1), 2):
+            sweep(ranks, span, self.sums, a, b, ends, self.min_leaf, best, self._space)
 
 
-def _sides(cells: Cells, root: int) -> tuple[_Side, _Side]:
-    order = np.argsort(cells.ranks[root])
-    ends = np.bincount(cells.ranks[root], minlength=cells.levels[root]).cumsum()[:-1]
-    right = cells.margins.right[cells.starts[root] : cells.starts[root + 1]]
+def _sides(cells: Cells, root: Root, min_leaf: int) -> tuple[_Side, _Side]:
+    ends, margins = root.ends[:-1], cells.margins
+    right = margins.right[cells.starts[root.feature] : cells.starts[root.feature + 1]]
+    flipped = [each.take(np.arange(len(each))[::-1], axis=0) for each in (root.sums, right)]
     return (
-        _Side(cells, order, ends, cells.margins.total - right),
-        _Side(cells, order[::-1].copy(), len(order) - ends[::-1], right[::-1].copy()),
+        _Side(root.sums, ends, margins.total - right, min_leaf),
+        _Side(flipped[0], len(root.order) - ends[::-1], flipped[1], min_leaf),
     )
 
 
-def _wanted(cells: Cells, min_leaf: int, tolerance: int) -> list[tuple[Mask, Mask]]:
-    """For each root and side, the [child, cut] that may belong to a best tree.
+def _runs(blocks: Blocks, feature: int, wanted: Mask, step: int) -> Iterator[tuple[slice, Mask]]:
+    """Runs of a side's cuts, each with the child's blocks that any of them wants to split in.
 
-    A side's regret, its shortfall from giving every cell its best action, cannot fall as cells
-    join it, so its regret at the start of a block of cuts bounds the whole block.
+    Bounds say little while a side is small, so its first blocks have runs to themselves.
     """
-    shifts, ideal = _shifts(cells), leaf_values(cells.sums, 0)
-    slack = _slack(cells)
-
-    def survey(root: int) -> tuple[int, Integers, Integers]:
-        count, step = cells.levels[root] - 1, 1 << shifts[root]
-        edges = np.arange(step - 1, count, step)
-        reached, regrets = [], []
-        for side, cuts in zip(_sides(cells, root), (edges, count - 1 - edges[::-1]), strict=True):
-            free = side.coarse_values(cuts, 1)
-            reached.append((free if min_leaf == 1 else side.coarse_values(cuts, min_leaf)).max(0))
-            ceilings = np.concatenate([[0], ideal.take(side.order).cumsum()])[side.ends[cuts]]
-            # An empty side has no leaf, and no regret.
-            regret = np.where(side.totals[cuts, -1] > 0, ceilings - free - slack[:, None], 0)
-            regrets.append(np.column_stack([np.zeros_like(slack), regret]))
-        best = (reached[0] + reached[1][::-1]).max(initial=cells.margins.total[:-1].max())
-        return int(best), regrets[0], regrets[1][:, ::-1]
-
-    surveys = _for_each_root(survey, cells)
-    allowed = int(ideal.sum()) - max(best for best, _, _ in surveys) + tolerance
-    wanted = []
-    for (_, left, right), shift, levels in zip(surveys, shifts, cells.levels, strict=True):
-        on_left, on_right = (
-            (own + other.min(axis=0) <= allowed).repeat(1 << shift, axis=1)[:, : levels - 1]
-            for own, other in ((left, right), (right, left))
-        )
-        wanted.append((on_left, on_right[:, ::-1]))
-    return wanted
+    last, shift = blocks.cells.levels[feature] - 1, blocks.shifts[feature]
+    live, stop = np.flatnonzero(wanted.any(axis=1)[::step]), len(wanted)
+    while len(live):
+        stop = stop // GROWTH if stop << shift > ROWS_FOR_RUNS else 0
+        live, own = live[live < stop], live[live >= stop]
+        if len(own):
+            low, high = sorted(range(len(wanted))[::step][at] for at in own[[0, -1]])
+            if (start := low << shift) < (end := min((high + 1) << shift, last)):
+                cuts = slice(start, end) if step > 0 else slice(last - end, last - start)
+                yield cuts, wanted[low : high + 1].any(axis=0)
 
 
-def _shifts(cells: Cells) -> list[int]:
-    """Bits to drop from each feature's ranks, to leave at most about sqrt(rows) blocks."""
-    kept = len(cells.sums).bit_length() // 2
-    return [max((levels - 1).bit_length() - kept, 0) for levels in cells.levels]
+def _windows(is_open: Mask, shift: int) -> Iterator[range]:
+    """A few ranges of ranks that hold all the open blocks. Each costs a pass over the cells."""
+    blocks = np.flatnonzero(is_open)
+    gaps = np.flatnonzero((np.diff(blocks) > len(is_open) // 8) & (shift > 0))
+    for first, last in zip((0, *gaps + 1), (*gaps, -1), strict=True):
+        yield range(blocks[first] << shift, (blocks[last] + 1) << shift)
 
 
-def _slack(cells: Cells) -> Integers:
-    """The most that a split on each feature loses by moving to its block's better edge."""
-    spreads = np.ptp(cells.sums[:, :-1].T.copy(), axis=0)
-    slack = np.zeros(len(cells.ranks), np.int64)
-    for feature, shift in enumerate(_shifts(cells)):
-        if shift:
-            blocks = np.zeros((cells.levels[feature] >> shift) + 1, np.int64)
-            np.add.at(blocks, cells.ranks[feature] >> shift, spreads)
-            slack[feature] = blocks.max() // 2
-    return slack
-
-
-def _for_each_root[Result](work: Callable[[int], Result], cells: Cells) -> list[Result]:
-    roots = range(len(cells.ranks))
-    threads = min(cells.threads or os.cpu_count() or 1, MAX_THREADS)
-    if threads == 1 or len(cells.sums) < ROWS_FOR_THREADS:
-        return [work(root) for root in roots]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, roots))
+@kernel
+def _split_again(totals: Integers, min_leaf: int, best: Integers) -> None:
+    """Raise best[i] to the value of splitting that side at an earlier cut of the same feature."""
+    for a, b in np.ndindex(totals.shape[1] - 1, totals.shape[1] - 1):
+        highest, earlier = IMPOSSIBLE, 0
+        for cut in range(len(totals) if a != b else 0):
+            while totals[cut, -1] - totals[earlier, -1] >= min_leaf:
+                if totals[earlier, -1] >= min_leaf:
+                    highest = max(highest, totals[earlier, a] - totals[earlier, b])
+                earlier += 1
+            best[cut] = max(best[cut], highest + totals[cut, b])
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
@@ -177,16 +163,10 @@ prefetch = cast(Callable[[Integers, int], None], intrinsic(_prefetch))
 # feature, and a segment tree keeps both.
 
 
-def workspace(levels: int, rows: int) -> Integers:
-    """Memory for many sweeps: fresh pages for each would cost more than the sweep."""
-    return np.empty(16 * levels + rows, np.int64)
-
-
 @kernel
 def sweep(
     ranks: Ranks,
-    levels: int,
-    shift: int,
+    window: tuple[int, int],
     sums: Integers,
     a: int,
     b: int,
@@ -197,9 +177,10 @@ def sweep(
 ) -> None:
     """Raise best[i] to the value of splitting the first ends[i] cells between actions a and b.
 
-    Ranks that agree but for their last `shift` bits stay together.
+    Ranks below the window share the first leaf, and those above it the last. They change no sum in
+    the tree, so they cost little.
     """
-    levels = ((levels - 1) >> shift) + 1
+    first, levels = window[0] - 1, window[1] - window[0] + 2
     width, height = 1, 1
     while width < levels:
         width, height = 2 * width, height + 1
@@ -210,26 +191,29 @@ def sweep(
     units.fill(0)
     # Thresholds in [low, high) leave min_leaf units on both sides. The range only ever widens.
     low, high = levels - 1, 0
-    up_to_low = from_high = total_a = total_b = start = 0
+    below = up_to_low = from_high = total_a = total_b = start = 0
     for cut in range(len(ends)):
         changed = 0
         for row in range(start, ends[cut]):
             if height > CACHED_HEIGHT and row + AHEAD < len(ranks):
-                coming = ranks[row + AHEAD] >> shift
-                prefetch(units, coming)
-                for level in range(height - CACHED_HEIGHT):
+                coming = ranks[row + AHEAD] - first
+                is_inside = np.uint64(coming) < np.uint64(levels)
+                for level in range(height - CACHED_HEIGHT if is_inside else 0):
+                    prefetch(units, coming)
                     siblings = 3 * ((width + coming) >> level & ~1)
                     prefetch(space, siblings)
                     prefetch(space, siblings + 5)
-            rank, count = ranks[row] >> shift, sums[row, -1]
+            rank, count = min(max(ranks[row] - first, 0), levels - 1), sums[row, -1]
             total_a += sums[row, a]
             total_b += sums[row, b]
-            tree[width + rank, SUM] += sums[row, a] - sums[row, b]
+            below += (sums[row, a] - sums[row, b]) * (rank == 0)
             units[rank] += count
             up_to_low += count * (rank <= low)
             from_high += count * (rank >= high)
-            stale[changed] = rank
-            changed += 1
+            if np.uint64(rank - 1) < np.uint64(levels - 2):
+                tree[width + rank, SUM] += sums[row, a] - sums[row, b]
+                stale[changed] = rank
+                changed += 1
         start = ends[cut]
         while up_to_low - units[low] >= min_leaf:
             up_to_low -= units[low]
@@ -266,4 +250,5 @@ def sweep(
                 tree[node, SUM] = before + tree[right, SUM]
                 tree[node, HIGHEST] = max(tree[left, HIGHEST], before + tree[right, HIGHEST])
                 tree[node, LOWEST] = min(tree[left, LOWEST], before + tree[right, LOWEST])
-        best[cut] = max(best[cut], total_b + tree[1, HIGHEST], total_a - tree[1, LOWEST])
+        highest, lowest = below + tree[1, HIGHEST], below + tree[1, LOWEST]
+        best[cut] = max(best[cut], total_b + highest, total_a - lowest)
