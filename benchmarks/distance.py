@@ -23,16 +23,29 @@ d <- read.csv("{path}", colClasses = "numeric")
 cat(system.time(matchit(treated ~ {terms}, data = d, {arguments}))[["elapsed"]])
 """
 LOGIT = 'distance = "glm", link = "linear.logit"'
+LINEAR = {"propensity_model": "linear"}  # MatchIt's glm
 CASES = [
-    ("Greedy, logit with caliper", 1_000_000, "nearest", {}, f"{LOGIT}, caliper = 0.2"),
+    (
+        "Greedy, linear logit with caliper",
+        1_000_000,
+        "nearest",
+        LINEAR | {"caliper": 0.2, "order": "largest"},
+        f'{LOGIT}, caliper = 0.2, m.order = "largest"',
+    ),
     (
         "Greedy, Mahalanobis",
         50_000,
         "nearest",
         {"distance": "mahalanobis", "caliper": None, "order": "id"},
-        'distance = "mahalanobis"',
+        'distance = "mahalanobis", m.order = "data"',
     ),
-    ("Optimal, logit", 20_000, "optimal", {"caliper": None}, f'{LOGIT}, method = "optimal"'),
+    (
+        "Optimal, linear logit",
+        20_000,
+        "optimal",
+        LINEAR | {"caliper": None},
+        f'{LOGIT}, method = "optimal"',
+    ),
 ]
 
 
@@ -46,10 +59,8 @@ def people(rows):
 
 
 def ours(method, data, **options):
-    run = getattr(ame_sql, method)
-    return best(
-        lambda: run(data, covariates=COVARIATES, progress=False, **options).close(), patience=20
-    )
+    run, options = getattr(ame_sql, method), {"covariates": COVARIATES} | options
+    return best(lambda: run(data, progress=False, **options).close(), patience=20)
 
 
 def matchit():
@@ -76,6 +87,22 @@ def optimal_pairs():
         greedy,
         f"{optimal / greedy:.1f}x",
     )
+
+
+def optimal_overlap(rows=20_000):
+    """Mahalanobis without a caliper, as a fifth of the units are moved away from the rest."""
+    random, treated = np.random.default_rng(0), np.arange(rows) % 5 == 0
+    for columns in (1, 2):
+        options = {"covariates": names(columns), "distance": "mahalanobis", "caliper": None}
+        times = {}
+        for gap in (0.3, 1, 2):
+            x = random.normal(size=(rows, columns)) + treated[:, None] * gap / columns**0.5
+            data = pd.DataFrame(x, columns=names(columns))
+            data = data.assign(treated=treated, outcome=x.sum(axis=1) + random.normal(size=rows))
+            times[gap] = ours("optimal", data, **options)
+        for gap in (1, 2):
+            work = f"Optimal, Mahalanobis, {rows:,} x {columns}, arms {gap} SD apart"
+            report(work, times[gap], "0.3 SD", times[0.3], f"{times[gap] / times[0.3]:.1f}x")
 
 
 def greedy_memory():

@@ -1,15 +1,22 @@
 """Policy learning: a simulation study beside its targets, and a large table in floors.
 
 python -m benchmarks.policy [draws]
+
+DoubleML needs an older scikit-learn than ours. Install it elsewhere, and set DOUBLEML_PYTHON to
+that Python.
 """
 
+import os
+import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
 import ame_sql
+from benchmarks.features import NUMBERS, PEOPLE
 from benchmarks.harness import best, duck, names, report
 
 FEATURES = names(10)
@@ -20,6 +27,15 @@ RULES = {
     "depth-1 tree": ({"depth": 1}, 0.976, 5.3),
     "depth-2 tree": ({"depth": 2}, 0.942, 24.1),
 }
+DOUBLEML = """
+import sys, time, doubleml, pandas as pd
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+data = pd.read_csv(sys.argv[1])
+started = time.perf_counter()
+learners = HistGradientBoostingRegressor(), HistGradientBoostingClassifier()
+model = doubleml.DoubleMLIRM(doubleml.DoubleMLData(data, "outcome", "treated"), *learners).fit()
+print(time.perf_counter() - started, model.coef[0], model.se[0])
+"""
 
 
 def draw(random, rows=1000):
@@ -94,6 +110,28 @@ def policy_floors(rows=10_000_000):
         ours = best(lambda: ame_sql.policy_tree("rewards", db=bench.db, **options))
         work = f"Policy tree, depth 2, {rows / 1e6:g}M x 20, {bench.name}"
         report(work, ours, "a floor", floor, f"{ours / floor:.1f} floors")
+
+
+def aipw_doubleml(rows=1_000_000):
+    """The ATE from five folds. DoubleML has no default learners, so it gets boosted trees."""
+    if not (python := os.environ.get("DOUBLEML_PYTHON")):
+        print("DoubleML was not run: DOUBLEML_PYTHON is not set.", file=sys.stderr)
+        return
+    with duck() as bench, tempfile.TemporaryDirectory() as folder:
+        ame_sql.simulate(rows, db=bench.db, into="plain")
+        bench.sql(PEOPLE)
+        path, columns = f"{folder}/people.csv", ", ".join([*NUMBERS, "treated", "outcome"])
+        bench.sql(f"COPY (SELECT {columns} FROM people) TO '{path}'")
+        slow, *theirs = map(float, subprocess.check_output([python, "-c", DOUBLEML, path]).split())
+        options, found = {"db": bench.db, "covariates": NUMBERS, "progress": False}, []
+
+        def own():
+            with ame_sql.aipw("people", **options) as scores:
+                found[:] = scores.effects().iloc[0][["estimate", "std_error"]]
+
+        fast = best(own, patience=15)
+    estimates = "ATE {:.3f} ± {:.3f} against {:.3f} ± {:.3f}".format(*found, *theirs)
+    report(f"aipw, {rows:,} x 5", fast, "DoubleML", slow, f"{slow / fast:.1f}x faster; {estimates}")
 
 
 if __name__ == "__main__":

@@ -314,3 +314,11 @@ def test_scores_never_replace_the_table_that_they_read(engine):
     with pytest.raises(ame_sql.InputError, match="into would replace"):
         ame_sql.aipw("s_scores", id="unit_id", treatment="arm", **given)
     pd.testing.assert_frame_equal(ame_sql.load("s", db=engine.db).scores(), before)
+
+
+def test_folds_fitted_side_by_side_give_the_same_scores(monkeypatch):
+    monkeypatch.setattr("ame_sql.estimation.nuisance._MANY_UNITS", 0)
+    monkeypatch.setattr("ame_sql.estimation.nuisance._ROWS_AT_ONCE", 50)
+    data = ame_sql.simulate(600, covariates=3)
+    one, many = (ame_sql.aipw(data, covariates="all", threads=n).effects() for n in (1, 4))
+    np.testing.assert_allclose(one.estimate, many.estimate, rtol=1e-12)

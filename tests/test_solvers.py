@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 from ame_sql.errors import InputError
+from ame_sql.methods.distance.solvers import optimal as assignment
 from ame_sql.methods.distance.solvers.greedy import greedy
 from ame_sql.methods.distance.solvers.optimal import MAX_ELIGIBLE_PAIRS, full, optimal
 from ame_sql.methods.distance.solvers.problem import Points, Problem
@@ -199,3 +200,11 @@ def test_too_many_eligible_pairs_are_refused_and_the_remedies_work(solver):
         unconstrained(position[:, :1], position[:, :1]),
     ):
         assert len(SOLVERS[solver](remedied).focal) == n
+
+
+@pytest.mark.parametrize("margin", [4.0, 1e-3], ids=["usual", "too narrow"])
+def test_tolls_from_an_auction_still_give_the_least_total(monkeypatch, margin):
+    monkeypatch.setattr(assignment, "_PATIENCE", 0.0)
+    monkeypatch.setattr(assignment, "_MARGIN", margin)
+    for problem, ratio in problems(2, 0, 40):
+        assert_optimal(replace(problem, max_distance=np.inf), ratio)

@@ -106,7 +106,9 @@ class _Columns:
         short, means = self._is_short, self._means
         commonest = sums[0] - np.add.reduceat(sums, self._firsts)[short]
         each = np.insert(sums[1:], self._firsts[short] - 1, commonest, axis=0)
-        return (1 - 2 * means) * each + means**2 * sums[0] if squared else each - means * sums[0]
+        if squared:  # an indicator is its own square
+            return np.asarray((1 - 2 * means) * each + means**2 * sums[0])
+        return np.asarray(each - means * sums[0])
 
 
 def _crossed(first: _Columns, second: _Columns, weights: Floats, *, squared: bool) -> Floats:

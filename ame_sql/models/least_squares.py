@@ -283,7 +283,10 @@ class LeastSquares:
     def _cross(self, index: int) -> list[Floats]:
         """For each fold, a sparse covariate's levels against the dense columns."""
         hot = self._one_hot(index)
-        return [sum(hot[rows].T @ b.T for rows, b in self._blocks(fold)) for fold in self._folds]
+        return [
+            np.asarray(sum(hot[rows].T @ b.T for rows, b in self._blocks(fold)))
+            for fold in self._folds
+        ]
 
     @cached_property
     def _grams(self) -> tuple[Floats, Floats]:

@@ -106,7 +106,9 @@ class Matrix:
             entries = np.ones(columns.size), columns.ravel(), np.arange(rows + 1) * len(self.levels)
             levels = csr_array(entries, shape=(rows, self.width - size))
             weighted = (levels.T * weights).tocsc()
-            cross = sum(weighted[:, own] @ self.dense[:, own].T for own in blocks(rows)).T
+            cross = np.zeros((size, self.width - size))
+            for own in blocks(rows):
+                cross += (weighted[:, own] @ self.dense[:, own].T).T
             within = weighted @ levels
             is_full = within.nnz > within.shape[0] ** 2 / 8
             self._crossed = weights, cross, within.toarray() if is_full else within

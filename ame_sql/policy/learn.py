@@ -56,8 +56,11 @@ def learn(
     limits = limits or Limits()
     task, columns = make_task(db, rewards, options, limits.threads), aliased(rewards.features)
     numbers = task.n_units * (len(columns) + len(task.actions))
+    if is_small := numbers <= _FEW_NUMBERS:  # planning the folds' hash costs more than a copy
+        copy = db.create("policy/copy", task=task)
+        task = replace(task, units=nested(db.sql("db/all", relation=copy)))
     hold = partial(db.frame, "policy/held", task=task, columns=list(columns.values()))
-    held = hold() if numbers <= _FEW_NUMBERS else None
+    held = hold() if is_small else None
     features = describe(db, task.units, list(columns.values()), rewards.categorical, held)
     features = with_bins(db, task.units, features, options.bins)
     fitted = _fit(db, task, features, method, depth or _DEPTHS[method])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -87,18 +88,14 @@ def make_task(db: Database, rewards: Rewards, options: RuleOptions, threads: int
         )
     if len(rewards.actions) > limits.ACTIONS:
         raise InputError(f"rewards names more than {limits.ACTIONS} actions. Merge some.")
-    units = net_rewards(
-        db,
-        rewards.rows,
-        rewards.features,
-        rewards.columns,
-        options,
+    net = partial(net_rewards, db, rewards.rows, rewards.features, rewards.columns, options)
+    units = net(
         id=rewards.id,
         cluster=rewards.cluster,
         salt=salt(rewards.seed),
         folds=rewards.folds,
     )
-    found = check_rewards(db, units, rewards.columns, "rewards")
+    found = check_rewards(db, net(), rewards.columns, "rewards")
     if options.min_leaf > found["n_units"]:
         raise InputError(f"min_leaf is more than the {found['n_units']:,} units. Lower it.")
     # As fine as steps can be while a double holds every sum of them exactly.

@@ -15,7 +15,7 @@ from ame_sql.compiled import kernel
 from ame_sql.policy.search.cells import IMPOSSIBLE, Cells, Integers, Mask, Ranks
 
 _MOST_KEPT = 5_000_000  # cells, over the orders that are kept for a second use
-FEW_LEVELS = 8  # of a child, for which trying all is quicker than a second look at the bounds
+_FEW_BLOCKS = 8
 PLAIN, HOPED = range(2)  # tallies: of gains and then units; of positive gains and then the greatest
 
 
@@ -71,15 +71,18 @@ class Blocks:
         root, found = self.root(feature), []
         for child, ranks in enumerate(self.cells.ranks):
             found.append(self._scan(root, child, ranks.take(root.order), None)[0])
-        reached, splits, leaves = np.moveaxis(found, 1, 0)
+        reached, splits, leaves = np.stack(found, axis=1)
         best = int(reached.max(axis=0).sum(axis=0).max(initial=0))
         return Survey(best, splits, np.maximum(splits.max(axis=0), leaves[0]))
 
     def wanted(self, root: Root, child: int, ranks: Ranks, survey: Survey, enough: int) -> Mask:
         """[side, root's block, child's block]: where a split may be in a tree that gains enough."""
-        needed = survey.needed(enough)
-        if (levels := self.cells.levels[child]) <= FEW_LEVELS and not self.shifts[child]:
-            return (survey.splits[child] >= needed)[..., None].repeat(levels, axis=2)
+        needed, width = survey.needed(enough), self._totals[child].shape[-1]
+        live: Mask = survey.splits[child] >= needed
+        margin = 1 + live.shape[1] // 16
+        is_small = not (live[0, margin:].any() or live[1, :-margin].any())
+        if is_small or width <= _FEW_BLOCKS:  # trying all is quicker than a second look
+            return live[..., None].repeat(width, axis=2)
         return self._scan(root, child, ranks, needed)[1]
 
     def _scan(

@@ -120,6 +120,8 @@ def _sample(arm: Arm, stratum: int) -> Arm:
 
 
 _REMEMBERED = 24
+_PATIENCE = 4.0  # questions to the tree for each seeker, before an auction is tried
+_PHASES, _SCALING, _MARGIN = 6, 4.0, 4.0  # the margin is in steps
 
 
 def most_pairs(focal: Arm, others: Arm, rules: Rules) -> Edges:
@@ -155,15 +157,59 @@ def _seek(
     queue = seekers.units[is_active]
     if not len(queue):
         return queue, queue
-    tree = trees.build(arm, rules, toll=-alone)
     _, kind = distinct_points(seekers)
-    units, slots = linked(_augment(seekers, tree, queue, seeker_alone, kind))
-    return units, tree.unit[slots]
+
+    def attempt(lifts: Floats, patience: float) -> Edges | None:
+        """The best pairs, unless the search gives up or leaves a unit free at a lifted toll."""
+        tree = trees.build(arm, rules, toll=lifts - alone)
+        if not len(held := _augment(seekers, tree, queue, seeker_alone, kind, patience)):
+            return None
+        units, slots = linked(held)
+        return None if np.delete(lifts, tree.unit[slots]).any() else (units, tree.unit[slots])
+
+    can_bid = rules.max_distance == np.inf and not len(rules.widths)
+    can_bid = can_bid and not alone[np.isin(arm.stratum, seekers.stratum[queue])].any()
+    if edges := attempt(np.zeros(len(alone)), _PATIENCE * len(queue) if can_bid else np.inf):
+        return edges
+    prices, margin = _auction(seekers, arm, rules, queue)
+    while not (edges := attempt(np.maximum(prices - margin, 0), np.inf)):
+        margin *= _SCALING
+    return edges
+
+
+def _auction(seekers: Arm, arm: Arm, rules: Rules, queue: Ints) -> tuple[Floats, float]:
+    """Nearly the final tolls, by Bertsekas's auction in ever finer steps; and their likely error.
+
+    Where the arms overlap poorly, tolls must rise far, and each search raises them only a little.
+    """
+    position = np.vstack([seekers.position, arm.position])
+    prices, step = np.zeros(len(arm.row)), float(np.linalg.norm(position.std(axis=0))) or 1.0
+    for _ in range(_PHASES):
+        tree = trees.build(arm, rules, toll=np.maximum(prices - _MARGIN * step, 0))
+        _bid(seekers, tree, queue, step := step / _SCALING)
+        prices = tree.toll[tree.slot]
+    return prices, _MARGIN * step
 
 
 @kernel
-def _augment(seekers: Arm, tree: Tree, queue: Ints, alone: Floats, kind: Ints) -> Ints:
-    """Add the seekers one by one, each by Dijkstra's search. Those of a kind are identical."""
+def _bid(seekers: Arm, tree: Tree, queue: Ints, step: float) -> None:
+    """Each seeker takes its cheapest unit, and raises its toll to a step beyond the next best."""
+    holder = np.full(len(tree.unit), NOBODY, np.int32)
+    for source in queue:
+        seeker = wide(source)
+        while seeker != NOBODY:
+            found = cheapest(tree, seekers, seeker, 2, np.inf)
+            slot = found[0][2]
+            reprice(tree, slot, tree.toll[slot] + found[-1][0] - found[0][0] + step)
+            seeker, holder[slot] = wide(holder[slot]), seeker
+
+
+@kernel
+def _augment(
+    seekers: Arm, tree: Tree, queue: Ints, alone: Floats, kind: Ints, patience: float
+) -> Ints:
+    """Add the seekers one by one, each by Dijkstra's search. Those of a kind are identical.
+    It gives nothing once it has asked the tree more than `patience` times."""
     n, m = len(seekers.row), len(tree.unit)
     held, paid, holder = np.full(n, NOBODY, np.int32), np.empty(n), np.full(m, NOBODY, np.int32)
     edge_slot, edge_distance = np.empty((n, _REMEMBERED), np.int32), np.empty((n, _REMEMBERED))
@@ -188,7 +234,9 @@ def _augment(seekers: Arm, tree: Tree, queue: Ints, alone: Floats, kind: Ints) -
                 beyond = floor[seeker]
             else:
                 seeker = ~event
-                count = wanted[seeker]
+                count, patience = wanted[seeker], patience - 1
+                if patience < 0:
+                    return held[:0]
                 ceiling = np.inf if count == _REMEMBERED else length - base[seeker]
                 slots, distances, beyond = _edges(tree, seekers, seeker, count, ceiling)
                 if count == _REMEMBERED:
