@@ -6,7 +6,4 @@ SELECT {{ keys.words(book) }},
 FROM (
 {{ rounds.ends(pairs, book, matched if replace else none) }}
 ) AS ends
-{% if only is not none %}
-WHERE ordinal = {{ only }}
-{% endif %}
 GROUP BY {{ keys.words(book) }}

@@ -353,6 +353,6 @@ WHERE NOT EXISTS (SELECT 1 FROM {{ other }} AS other WHERE {{ condition }})
 {%- endmacro %}
 
 {# The branches of a UNION run side by side only if they read no CTE. #}
-{% set counts_by = "joins apart" %}
+{% set joins_apart = true %}
 
 {% macro evaluate_once() %}OFFSET 0{% endmacro %}

@@ -69,8 +69,6 @@ SELECT inline(arrays_zip({% for values in columns.values() %}{{ values }}{% if n
 {% macro as_one(column) %}PARTITION BY least({{ column }}, 0){% endmacro %}
 
 {# Grouping shuffles the pool once, and the two joins twice. #}
-{% set counts_by = "grouping" %}
-
 {# Tables #}
 
 {# In the catalog's own format. #}

@@ -78,5 +78,5 @@ CREATE TEMPORARY VIEW {{ view }} AS
 {# Keeps the rows for which no row of `other` meets the condition. #}
 {% macro without(other, condition) %}ANTI JOIN {{ other }} AS other ON {{ condition }}{% endmacro %}
 
-{# The cheapest way to count what a set would match; see ame/count.sql. #}
-{% set counts_by = "joins" %}
+{# Is a set counted sooner if each arm's semi-join runs by itself? See macros/rounds.sql. #}
+{% set joins_apart = false %}

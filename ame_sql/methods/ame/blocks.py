@@ -5,7 +5,7 @@ A plan affects only the time that a run takes, never its result.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ame_sql.data.codebook import Codebook
@@ -14,7 +14,6 @@ from ame_sql.db.database import Database
 from ame_sql.db.values import Table
 
 Dropped = frozenset[str]  # a covariate set, named by what it leaves out
-Halves = Callable[[list[Dropped]], list[list[Dropped]]]
 
 STATEMENT = 60_000  # patterns, or pairs, that take as long as a statement does
 
@@ -42,16 +41,6 @@ class Planner:
         self._patterns, self._pass = patterns, patterns.rows + STATEMENT
         self._all_pairs = max(1.0, math.prod(size) * (patterns.rows / sum(size)) ** 2)
 
-    def for_candidates(self, sets: Sequence[Dropped], among: Sequence[Dropped]) -> list[Block]:
-        """Blocks for such `sets` as are cheaper together. `among` all candidates, best first."""
-        if not sets or len(among) * self._pass < 8 * STATEMENT:
-            return []
-        own = _own(among)
-        # Correlated covariates stand in for each other, so each block gets some of every kind.
-        by_variety = sorted(sets, key=lambda dropped: self._variety_of(own[dropped]))
-        expendable = [name for names in own.values() for name in names]
-        return self._split(by_variety, lambda s: [s[0::2], s[1::2]], expendable, fewest=3)
-
     def rounds_ahead(self, sets: Sequence[Dropped]) -> Sequence[Dropped]:
         """As many of DAME's next rounds as are cheaper together."""
         count, spare = 0, 1.0
@@ -68,8 +57,7 @@ class Planner:
         frequency = Counter(name for names in own.values() for name in names)
         rarity = {name: rank for rank, (name, _) in enumerate(frequency.most_common())}
         alike = sorted(sets, key=lambda s: sorted(map(rarity.__getitem__, own[s]), reverse=True))
-        halves: Halves = lambda s: [s[: len(s) // 2], s[len(s) // 2 :]]  # noqa: E731
-        return self._split(alike, halves, list(rarity), fewest=1)
+        return self._split(alike, list(rarity))
 
     def observe(self, dropped: Dropped, pairs: float) -> None:
         if pairs > 10:
@@ -77,20 +65,18 @@ class Planner:
             self._surprise = max(self._surprise, excess)
             self._least_ratio = min(self._least_ratio, math.exp(min(excess, 0)))
 
-    def _split(
-        self, sets: list[Dropped], halves: Halves, expendable: Sequence[str], fewest: int
-    ) -> list[Block]:
+    def _split(self, sets: list[Dropped], expendable: Sequence[str]) -> list[Block]:
         """Halve the sets until each part has few enough pairs. A part is tried on a sample, since
         correlated covariates give far more pairs than forecast."""
         blocks, parts = list[Block](), [sets]
-        while len(parts[0]) > max(self._most_sets, 2 * fewest - 1):
-            parts = [half for part in parts for half in halves(part)]
+        while len(parts[0]) > max(self._most_sets, 1):
+            parts = [half for part in parts for half in _halves(part)]
         # A join with no pairs costs later rounds nothing, so two of those beat one that has some.
         if len(parts[0]) >= _MANY_SETS and self._room(parts[0]) < 0 < self._room(
-            halves(parts[0])[0]
+            _halves(parts[0])[0]
         ):
-            parts = [half for part in parts for half in halves(part)]
-        while parts := [part for part in parts if len(part) >= fewest or self._room(part) > 0]:
+            parts = [half for part in parts for half in _halves(part)]
+        while parts := [part for part in parts if part]:
             unions = [self._widened(frozenset().union(*part), expendable) for part in parts]
             too_large = []
             for block in map(Block, unions, parts, self._sizes(unions), strict=False):
@@ -98,7 +84,7 @@ class Planner:
                     blocks.append(block)
                 elif len(block.sets) > 1:
                     too_large.append(block.sets)
-            parts = [half for part in too_large for half in halves(part)]
+            parts = [half for part in too_large for half in _halves(part)]
         if blocks:
             is_roomy = max(block.pairs for block in blocks) < self._pass / 3
             self._most_sets = max(len(block.sets) for block in blocks) * (3 if is_roomy else 1.6)
@@ -153,6 +139,10 @@ class Planner:
 
     def _variety_of(self, names: Iterable[str]) -> float:
         return math.fsum(map(self._variety.__getitem__, names))
+
+
+def _halves(sets: list[Dropped]) -> list[list[Dropped]]:
+    return [sets[: len(sets) // 2], sets[len(sets) // 2 :]]
 
 
 def _most_pairs(sets: int) -> float:

@@ -121,12 +121,10 @@ def _always_exact(units: Units, ranking: Ranking) -> set[str]:
 def _almost_exact(
     pool: Pool, ranking: Ranking, units: Units, settings: Flame
 ) -> tuple[list[Round], Stop]:
-    search = Search(pool, ranking, units.book.names, units.columns.exact)
-    c = settings.C if settings.weights is None else 0.0
-    if isinstance(settings, Dame):
-        choices = search.dame(c, settings.flame_iterations, settings.max_iterations)
-    else:
-        choices = search.flame(c)
+    search = Search(pool, ranking, units.columns.exact, settings)
+    choices = (
+        search.dame(settings.flame_iterations) if isinstance(settings, Dame) else search.flame()
+    )
     rules = Rules(settings, pool, ranking)
 
     rounds = [_play(pool, frozenset(), ranking.full)]

@@ -1,4 +1,4 @@
-"""Finds what many sets would match with a few joins, while matches are rare.
+"""Finds what many of DAME's sets would match with a few joins, while matches are rare.
 
 A *pair* is a treated and a control pattern. One join on all but a block of covariates gives every
 pair that differs only within the block, and where they differ says on which set they first match.
@@ -44,24 +44,14 @@ class PairFinder:
     def is_barren(self, dropped: Dropped) -> bool:
         return any(dropped <= barren for barren in self._barren)
 
-    def for_candidates(self, sets: Sequence[Dropped], pool: Snapshot, size: Arms) -> Found:
-        """For some of FLAME's candidates, which come best first."""
-        self._look_at(pool, size)
-        served, rest = self._served(sets)
-        self._add(served, self._planner.for_candidates(rest, among=sets))
-        return self._found([dropped for block in served.values() for dropped in block], served)
-
     def for_rounds(self, sets: Sequence[Dropped], pool: Snapshot, size: Arms) -> Found:
         """For the first of DAME's next rounds."""
-        self._look_at(pool, size)
+        self._pool, self._fewer_treated = pool, size.treated <= size.control
+        self._planner.look_at(pool.table, size)
         served, rest = self._served(ahead := self._planner.rounds_ahead(sets))
         self._add(served, self._planner.for_rounds(rest))
         known = {dropped for block in served.values() for dropped in block}
         return self._found(list(takewhile(known.__contains__, ahead)), served)
-
-    def _look_at(self, pool: Snapshot, size: Arms) -> None:
-        self._pool, self._fewer_treated = pool, size.treated <= size.control
-        self._planner.look_at(pool.table, size)
 
     def _served(self, sets: Sequence[Dropped]) -> tuple[Served, list[Dropped]]:
         """The sets that earlier joins serve, and the rest. Idle joins are discarded."""

@@ -1,42 +1,48 @@
 """The units that can still be grouped, collapsed to distinct patterns, and matching on them."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from bisect import bisect
+from collections.abc import Sequence
+from itertools import accumulate, batched, chain, dropwhile
 from typing import Any, NamedTuple
 
-from ame_sql.data.units import Arms, Units
+import numpy as np
+
+from ame_sql.data.units import Arms, Units, salt
 from ame_sql.db.database import Database
-from ame_sql.db.values import Record, Table
+from ame_sql.db.values import Record, Sql, Table, nested
 from ame_sql.methods.ame.blocks import Dropped
 from ame_sql.methods.ame.pairs import Found, PairFinder, Snapshot
+from ame_sql.methods.ame.rehearsal import Rehearsal
 
 NOBODY = Arms(0, 0)
 
+SAMPLE = 20_000  # patterns; a pool of no more is counted exactly
+
 _STALE = 0.01  # the share of matched units that a join of the arms may have to pass over
 _AT_ONCE = 32  # sets in a statement
+_LEAST_CELLS, _LEAST_UNITS = 30, 100  # of a sample, the second in each arm
+_NEAR = 0.15  # the share of the pool that rounds may match, and still be played on a part of it
+_SAMPLE_STREAM, _PRIME = 5_003, 2**31 - 1
 
 
-class _Counted(NamedTuple):
-    """What is known of the candidates for the next round."""
+class Forecast(NamedTuple):
+    """One of FLAME's next rounds. Each drops all that the one before did."""
 
-    matches: Mapping[Dropped, Arms]
-    pairs: Table | None
-    paired: Sequence[Dropped]  # the sets of `pairs`, by place
-
-
-_UNCOUNTED = _Counted({}, None, [])
+    dropped: Dropped
+    share: float  # of the pool's units, about how many it will match
+    newly: Arms | None  # exactly how many, if that is known
 
 
 class Pool:
     """Rounds may be played ahead of `iteration`. Those that a run does not reach are ignored."""
 
     def __init__(self, db: Database, units: Units, *, replace: bool) -> None:
-        self._db, self._book, self.replace = db, units.book, replace
+        self._db, self.book, self.replace = db, units.book, replace
         self._finder = PairFinder(db, units.book)
         self._everyone = self._left = Snapshot(db.create("ame/patterns", units=units), 0)
         self._played: list[tuple[Dropped, Arms]] = []
         self._expected: Sequence[Dropped] = []
-        self._counted = _UNCOUNTED
+        self._forecasts: Sequence[Forecast] = []
         self.matched = db.create("ame/matches", book=units.book)
         self.total = self.unmatched = units.usable.less(units.held_out)
         self.iteration = 0
@@ -45,25 +51,55 @@ class Pool:
     def size(self) -> Arms:
         return self.total if self.replace else self.unmatched
 
-    def count(self, sets: Sequence[Dropped]) -> Mapping[Dropped, Arms]:
-        """How many units each of FLAME's candidates, best first, would newly match."""
-        found = self._finder.for_candidates(sets, self._to_join(), self.size)
-        pairs, paired = self._pairs(found), set(found.sets)
-        order = [*found.sets, *(dropped for dropped in sets if dropped not in paired)]
-        rounds = [self._round(at, order[at]) for at in range(len(paired), len(order))]
-        rows = []
-        for start in range(0, max(len(rounds), bool(pairs)), _AT_ONCE):
-            batch = rounds[start : start + _AT_ONCE]
-            rows += self._db.records(
-                "ame/count", pairs=None if start else pairs, rounds=batch, **self._state()
-            )
-        matches = dict(zip(order, _arms(rows, range(len(order))), strict=True))
-        self._counted = _Counted(matches, pairs, found.sets)
-        return matches
+    @property
+    def n_patterns(self) -> int:
+        return self._to_group().rows
+
+    def count(self, sets: Sequence[Dropped]) -> list[Arms]:
+        """How many units each set would newly match."""
+        rounds = [
+            self._round(at, dropped, self._unmatched(0).table) for at, dropped in enumerate(sets)
+        ]
+        batches = (
+            self._db.records("ame/count", rounds=each)
+            for each in batched(rounds, _AT_ONCE, strict=False)
+        )
+        return _arms(list(chain(*batches)), range(len(sets)))
+
+    def sample(self, anchors: Dropped | None, seed: int) -> Rehearsal | None:
+        """Some cells of the pool, or without `anchors` all of it. None if they are too few."""
+        patterns, book = self._to_group(), self.book
+        found = self._db.arrays(
+            "ame/sample",
+            patterns=patterns,
+            book=book,
+            masks=anchors is not None and book.masks({*book.names} - anchors),
+            prime=_PRIME,
+            factors=[
+                1 + salt(seed, _SAMPLE_STREAM + word)[0] % (_PRIME - 1) for word in book.words
+            ],
+            below=2 * _PRIME * SAMPLE // patterns.rows,
+            most=SAMPLE,
+        )
+        if anchors is not None:
+            is_whole = found["cell"] < found["cell"].max(initial=0)
+            found = {name: column[is_whole] for name, column in found.items()}
+            fewest = min(found["n_treated"].sum(), found["n_control"].sum())
+            if len(np.unique(found["cell"])) < _LEAST_CELLS or fewest < _LEAST_UNITS:
+                return None
+        rehearsal = Rehearsal(book, found, anchors, replace=self.replace)
+        for dropped, newly in self._played if self.replace else ():
+            if any(newly):
+                rehearsal.play(dropped)
+        return rehearsal
+
+    def foresee(self, forecasts: Sequence[Forecast]) -> None:
+        """FLAME's next rounds, in order."""
+        self._forecasts = forecasts
 
     def expect(self, sets: Sequence[Dropped]) -> None:
         """DAME's next rounds, in order."""
-        self._expected = sets
+        self._expected, self._forecasts = sets, []
 
     def would_match(self, dropped: Dropped) -> Arms:
         """How many units the next round, which is on this set, newly matches."""
@@ -78,7 +114,7 @@ class Pool:
 
     def rejoined(self) -> Table:
         """With replacement, the patterns that are in a group of a round after their own."""
-        table = self._db.create("ame/matches", book=self._book)
+        table = self._db.create("ame/matches", book=self.book)
         played = enumerate(self._played[: self.iteration], 1)
         # The first round to match anyone has no earlier match to take in.
         fruitful = [(at, dropped) for at, (dropped, newly) in played if any(newly)][1:]
@@ -88,28 +124,40 @@ class Pool:
                 table,
                 "ame/rejoin",
                 matched=self.matched,
-                rounds={at: self._book.without(dropped) for at, dropped in batch.items()},
-                common=self._book.without(set(chain(*batch.values()))),
+                rounds={at: self.book.without(dropped) for at, dropped in batch.items()},
+                common=self.book.without(set(chain(*batch.values()))),
             )
         return table
 
     def _play(self, dropped: Dropped) -> None:
-        counted, self._counted = self._counted, _UNCOUNTED
-        iteration, newly = self.iteration + 1, counted.matches.get(dropped)
-        if newly == NOBODY or self._finder.is_barren(dropped):
-            newly = NOBODY
-        elif dropped in counted.paired:
-            ordinal = counted.paired.index(dropped)
-            self._record(
-                "ame/match_pairs", pairs=counted.pairs, only=ordinal, add=iteration - ordinal
-            )
-        elif dropped in self._expected and self._play_expected(dropped):
-            return
-        else:
-            self._record("ame/match", round=self._round(iteration, dropped))
-        if counted.pairs:
-            self._db.discard(counted.pairs)
-        self._played.append((dropped, newly or self._totals(1)[0]))
+        ahead = list(dropwhile(lambda each: each.dropped != dropped, self._forecasts))
+        known = ahead[0].newly if ahead else None
+        if known == NOBODY or self._finder.is_barren(dropped):
+            self._played.append((dropped, NOBODY))
+        elif len(sparse := _sparse(ahead)) > 2 and self._left.table.rows > SAMPLE:
+            self._play_near([each.dropped for each in sparse])
+        elif not (dropped in self._expected and self._play_expected(dropped)):
+            round = self._round(self.iteration + 1, dropped, self._unmatched(0).table)
+            self._record("ame/match", round=round)
+            self._played.append((dropped, known or self._totals(1)[0]))
+
+    def _play_near(self, sets: Sequence[Dropped]) -> None:
+        """Play nested sets on just the patterns that could match on the last of them."""
+        last = self._round(0, sets[-1], self._to_group())
+        near = self._db.create("ame/near", shape="patterns", round=last | {"everyone": None})
+        newly, since = [NOBODY] * len(sets), 0 if self.replace else self.iteration
+        if near.rows:
+            most = near.rows + self._matched_since(since)
+            values = self._state() | {"patterns": near, "since": since, "most": most}
+            unmatched = nested(self._db.sql("ame/refresh", **values))
+            for iteration, dropped in enumerate(sets, self.iteration + 1):
+                round = self._round(iteration, dropped, unmatched)
+                self._record(
+                    "ame/match", round=round | {"everyone": near if self.replace else None}
+                )
+            newly = self._totals(len(sets))
+        self._db.discard(near)
+        self._played += zip(sets, newly, strict=True)
 
     def _play_expected(self, first: Dropped) -> bool:
         """Play several rounds at once, if their matches are few enough."""
@@ -118,7 +166,7 @@ class Pool:
         newly = [NOBODY] * len(found.sets)
         if pairs := self._pairs(found):
             pairs = pairs if self.replace else self._settled(pairs)
-            self._record("ame/match_pairs", pairs=pairs, only=None, add=self.iteration + 1)
+            self._record("ame/match_pairs", pairs=pairs, add=self.iteration + 1)
             self._db.discard(pairs)
             newly = self._totals(len(found.sets))
         self._played += zip(found.sets, newly, strict=True)
@@ -128,7 +176,7 @@ class Pool:
         """The pairs whose patterns are both still unmatched when their round comes."""
         while True:
             before = pairs
-            pairs = self._db.create("ame/settle", shape="pairs", pairs=before, book=self._book)
+            pairs = self._db.create("ame/settle", shape="pairs", pairs=before, book=self.book)
             self._db.discard(before)
             if pairs.rows == before.rows:
                 return pairs
@@ -151,19 +199,22 @@ class Pool:
         rows = self._db.records("ame/totals", matched=self.matched, since=self.iteration)
         return _arms(rows, range(self.iteration + 1, self.iteration + 1 + rounds))
 
-    def _round(self, ordinal: int, dropped: Dropped) -> Record:
+    def _round(self, ordinal: int, dropped: Dropped, unmatched: Table | Sql) -> Record:
         """What the templates need to group the patterns on one set."""
         return {
             "ordinal": ordinal,
-            "kept": self._book.without(dropped),
+            "kept": self.book.without(dropped),
             "is_exact": not dropped,
-            "unmatched": self._unmatched(stale=0).table,
+            "unmatched": unmatched,
             "everyone": self._everyone.table if self.replace else None,
             "fewer_treated": self.size.treated <= self.size.control,
         }
 
     def _state(self) -> Record:
-        return {"book": self._book, "matched": self.matched, "replace": self.replace}
+        return {"book": self.book, "matched": self.matched, "replace": self.replace}
+
+    def _to_group(self) -> Table:
+        return (self._everyone if self.replace else self._unmatched(0)).table
 
     def _to_join(self) -> Snapshot:
         return self._everyone if self.replace else self._unmatched(_STALE * sum(self.unmatched))
@@ -187,6 +238,13 @@ class Pool:
 
     def _matched_since(self, iteration: int) -> int:
         return sum(sum(newly) for _, newly in self._played[iteration:])
+
+
+def _sparse(ahead: Sequence[Forecast]) -> Sequence[Forecast]:
+    """The first rounds that together match little of the pool; or many that match none."""
+    shares = list(accumulate(each.share for each in ahead))
+    barren = bisect(shares, 0)
+    return ahead[: barren if barren > 5 else bisect(shares, _NEAR)]
 
 
 def balancing_factor(newly_matched: Arms, pool: Arms) -> float:

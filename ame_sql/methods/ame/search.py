@@ -1,19 +1,28 @@
 """The order in which FLAME and DAME try covariate sets."""
 
 import heapq
-from collections.abc import Generator, Iterator, Sequence
-from itertools import islice
+import math
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from itertools import accumulate, islice
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
+from ame_sql.data.units import Arms
+from ame_sql.methods.ame import pool as pools
 from ame_sql.methods.ame.blocks import Dropped
-from ame_sql.methods.ame.pool import Pool, balancing_factor
+from ame_sql.methods.ame.pool import Forecast, Pool, balancing_factor
 from ame_sql.methods.ame.ranking import TIE, Ranking
+from ame_sql.methods.ame.rehearsal import Rehearsal
+from ame_sql.settings import Flame
 
 MOST_SETS = 10_000  # that DAME takes on without `max_iterations`
 _GRACE = 60  # rounds for an arm to run out before the lattice is sized up
 _MOST_AHEAD = 128
+_CELLS = 1_000  # that a sample would have, were its anchors independent
+_THIN = 0.2  # a sample with less than this share of an arm left is drawn afresh
+_USUAL_BF = 0.2
 
 
 class Choice(NamedTuple):
@@ -21,38 +30,121 @@ class Choice(NamedTuple):
     pe: float
 
 
+Candidates = dict[str, Choice]  # by the one further covariate that each drops, in order of name
+
+
 class Search:
     """Choices are made as they are asked for, so each sees the pool that the last one left."""
 
-    def __init__(self, pool: Pool, ranking: Ranking, names: Sequence[str], exact: Dropped) -> None:
-        self._pool, self._ranking = pool, ranking
-        self._names, self._droppable = names, sorted(set(names) - exact)
+    def __init__(self, pool: Pool, ranking: Ranking, exact: Dropped, settings: Flame) -> None:
+        self._pool, self._ranking, self._settings = pool, ranking, settings
+        self._names, self._droppable = pool.book.names, sorted({*pool.book.names} - exact)
+        self._c = settings.C if settings.weights is None else 0.0
         self.last_dame_round: int | None = None  # if FLAME took over
 
     def flame(
-        self, c: float, most: int | None = None, start: Choice | None = None
+        self, most: int | None = None, start: Choice | None = None, tried: Collection[Dropped] = ()
     ) -> Generator[Choice, None, Choice]:
-        """Drop, for good, the covariate that maximises C * BF - PE / s. Returns the last choice."""
-        pool, ranking = self._pool, self._ranking
-        last = start or Choice(frozenset(), ranking.full)
-        while len(last.dropped) != most and (candidates := self._after(last.dropped)):
-            best = min(choice.pe for choice in candidates)
-            # BF is at most 2, so a set further behind than this cannot win.
-            candidates = [x for x in candidates if (x.pe - best) / ranking.scale <= 2 * c + TIE]
-            scores = [(best - choice.pe) / ranking.scale for choice in candidates]
-            if c and len(candidates) > 1 and ranking.allows(best):
-                matches = pool.count([x.dropped for x in sorted(candidates, key=lambda x: x.pe)])
-                factors = (balancing_factor(matches[x.dropped], pool.size) for x in candidates)
-                scores = [score + c * bf for score, bf in zip(scores, factors, strict=True)]
-            top = max(scores) - TIE
-            last = next(x for x, score in zip(candidates, scores, strict=True) if score >= top)
-            yield last
+        """Drop, for good, the covariate that maximises C * BF - PE / s, until `most` are dropped.
+        Sets that were `tried` before get no round. Returns the last choice."""
+        last, rounds = (
+            start or Choice(frozenset(), self._ranking.full),
+            self._settings.max_iterations,
+        )
+        most = min(len(self._names) if most is None else most, (rounds or 10**9) - 1)
+        while plan := list(islice(self._plan(last.dropped), most - len(last.dropped))):
+            last, plan = plan[-1][0], [step for step in plan if step[0].dropped not in tried]
+            self._pool.foresee([each for choice, each in plan if self._ranking.allows(choice.pe)])
+            yield from (choice for choice, _ in plan)
         return last
 
-    def dame(self, c: float, flame_iterations: int, rounds: int | None) -> Iterator[Choice]:
+    def _plan(self, dropped: Dropped) -> Iterator[tuple[Choice, Forecast]]:
+        """FLAME's next choices, for as long as one sample can tell them."""
+        if not (candidates := self._candidates(dropped)):
+            return
+        allows = self._ranking.allows
+        if not allows(min(x.pe for x in candidates.values())) or not (
+            sample := self._sample(dropped)
+        ):
+            yield self._counted(candidates)
+            return
+        anchors, first = sample.anchors or frozenset(), sample.size
+        while candidates:
+            counted = [name for name in candidates if name not in anchors]
+            matches = sample.count(dropped, counted) if self._needs_bf(candidates) else {}
+            factors = {name: balancing_factor(matches[name], sample.size) for name in matches}
+            # An anchor cannot be counted. It gets the least BF of the others.
+            least = min(factors.values(), default=0.0)
+            name = self._best(candidates, {name: factors.get(name, least) for name in candidates})
+            choice, dropped = candidates[name], candidates[name].dropped
+            if name in anchors or not allows(choice.pe):
+                yield choice, Forecast(dropped, 1.0, None)
+                return
+            size, newly = sum(sample.size), sample.play(dropped)
+            yield (
+                choice,
+                Forecast(dropped, sum(newly) / size, newly if sample.anchors is None else None),
+            )
+            least_left = 0 if sample.anchors is None else _THIN
+            if any(n <= least_left * all for n, all in zip(sample.size, first, strict=True)):
+                return
+            candidates = self._candidates(dropped) if any(sample.unmatched) else {}
+
+    def _counted(self, candidates: Candidates) -> tuple[Choice, Forecast]:
+        """The next choice, by counts on the whole pool."""
+        matches: dict[str, Arms] = {}
+        if self._needs_bf(candidates):
+            counts = self._pool.count([choice.dropped for choice in candidates.values()])
+            matches = dict(zip(candidates, counts, strict=True))
+        factors = {name: balancing_factor(matches[name], self._pool.size) for name in matches}
+        name = self._best(candidates, factors)
+        return candidates[name], Forecast(candidates[name].dropped, 1.0, matches.get(name))
+
+    def _sample(self, dropped: Dropped) -> Rehearsal | None:
+        """Its anchors are the covariates least likely to be dropped, until they make many cells."""
+        pool, seed = self._pool, self._settings.seed
+        if pool.n_patterns <= pools.SAMPLE:
+            return pool.sample(None, seed)
+        if self._c and self._settings.pe_scale is not None:  # the published rule counts everyone
+            return None
+        agreement = {c.name: c.agreement for c in pool.book if c.name not in dropped}
+        # Dropping a covariate that few units agree on would free many matches.
+        costs = {
+            name: choice.pe / self._ranking.scale + _USUAL_BF * self._c * agreement[name]
+            for name, choice in self._after(dropped).items()
+        }
+        order = sorted(agreement, key=lambda name: -round(costs.get(name, math.inf), 9))
+        shares = accumulate((agreement[name] for name in order), mul, initial=1.0)
+        wanted = pools.SAMPLE / pool.n_patterns / _CELLS
+        count = sum(share > wanted for share in shares)
+        return pool.sample(frozenset(order[:count]), seed) if count < len(order) - 1 else None
+
+    def _candidates(self, dropped: Dropped) -> Candidates:
+        """BF is at most 2, so a set further behind in PE than these cannot win."""
+        choices = self._after(dropped)
+        best, scale = min((x.pe for x in choices.values()), default=0), self._ranking.scale
+        return {
+            name: x for name, x in choices.items() if (x.pe - best) / scale <= 2 * self._c + TIE
+        }
+
+    def _needs_bf(self, candidates: Candidates) -> bool:
+        best = min(choice.pe for choice in candidates.values())
+        return bool(self._c) and len(candidates) > 1 and self._ranking.allows(best)
+
+    def _best(self, candidates: Candidates, factors: Mapping[str, float]) -> str:
+        best, scale = min(choice.pe for choice in candidates.values()), self._ranking.scale
+        scores = {
+            name: (best - choice.pe) / scale + self._c * factors.get(name, 0)
+            for name, choice in candidates.items()
+        }
+        top = max(scores.values()) - TIE
+        return next(name for name, score in scores.items() if score >= top)
+
+    def dame(self, flame_iterations: int) -> Iterator[Choice]:
         """After FLAME's drops, every set in order of PE, each after all of its supersets.
         Where that would take too many rounds, FLAME finishes the search."""
-        start = yield from self.flame(c, flame_iterations)
+        start = yield from self.flame(flame_iterations)
+        rounds = self._settings.max_iterations
         order, done = self._lattice(start.dropped), 1 + len(start.dropped)
         tried = set[Dropped]()
         # The order does not depend on the matches, so the pool can play many sets at once.
@@ -65,8 +157,7 @@ class Search:
             is_endless = done >= MOST_SETS + _MOST_AHEAD
             if rounds is None and (is_endless or (is_due and self._size(start) > MOST_SETS)):
                 self.last_dame_round = done
-                later = self.flame(c, start=start)
-                yield from (choice for choice in later if choice.dropped not in tried)
+                yield from self.flame(start=start, tried=tried)
                 return
 
     def _lattice(self, start: Dropped) -> Iterator[Choice]:
@@ -80,7 +171,7 @@ class Search:
                 for name in self._droppable
                 if name not in last and all(last - {x} | {name} in done for x in last - start)
             ]
-            for choice in self._after(last, ready):
+            for choice in self._after(last, ready).values():
                 heapq.heappush(waiting, (choice.pe, sorted(choice.dropped)))
             if not waiting:
                 return
@@ -96,14 +187,14 @@ class Search:
             if not self._ranking.allows(pe):
                 return
 
-    def _after(self, dropped: Dropped, names: Sequence[str] | None = None) -> list[Choice]:
+    def _after(self, dropped: Dropped, names: Sequence[str] | None = None) -> Candidates:
         """The non-empty sets that leave out one more covariate, in order of its name."""
         if len(dropped) + 1 >= len(self._names):
-            return []
+            return {}
         if names is None:
             names = [name for name in self._droppable if name not in dropped]
         errors = self._ranking.without_each(dropped, names)
-        return [Choice(dropped | {name}, pe) for name, pe in zip(names, errors, strict=True)]
+        return {name: Choice(dropped | {name}, pe) for name, pe in zip(names, errors, strict=True)}
 
     def _size(self, start: Choice) -> float:
         """Count the sets that the PE rule would allow, if each covariate's cost added up."""
@@ -111,7 +202,7 @@ class Search:
         budget = max(self._ranking.limit - start.pe, TIE * self._ranking.scale)
         ways = np.zeros(steps + 1)
         ways[0] = 1
-        for choice in self._after(start.dropped):
+        for choice in self._after(start.dropped).values():
             cost = round(max(0.0, choice.pe - start.pe) / budget * steps)
             if cost <= steps:
                 ways[cost:] += ways[: steps + 1 - cost].copy()

@@ -1,0 +1,94 @@
+"""FLAME's rounds, rehearsed on a bounded sample of the pool to count BF.
+
+The sample is of whole *cells*: all the patterns that agree on some covariates, its anchors. No set
+that keeps the anchors has a group in two cells, so the sample matches exactly as those patterns do
+in the pool. A small pool is its own sample, and its counts are exact.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ame_sql.data.codebook import Codebook
+from ame_sql.data.sample import Arrays
+from ame_sql.data.units import Arms
+from ame_sql.methods.ame.blocks import Dropped
+
+Rows = NDArray[np.intp]
+
+_FEW_CANDIDATES = 3  # so few are counted without narrowing the rows first
+_ODD = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
+
+
+class Rehearsal:
+    def __init__(
+        self, book: Codebook, patterns: Arrays, anchors: Dropped | None, *, replace: bool
+    ) -> None:
+        """`anchors` is None if the patterns are the whole pool."""
+        self._book, self._replace, self.anchors = book, replace, anchors
+        self._keys = np.array([patterns[f"k{word}"] for word in book.words], dtype=np.int64)
+        self._sizes = np.array([patterns["n_control"], patterns["n_treated"]], dtype=np.int64)
+        self._is_unmatched = np.ones(self._keys.shape[1], dtype=bool)
+        self._lacking = {
+            c.name: c.codes_in(self._keys[c.word]) == c.null_code for c in book if c.has_gaps
+        }
+        self.total = self.unmatched = self._units(self._pool())
+
+    @property
+    def size(self) -> Arms:
+        return self.total if self._replace else self.unmatched
+
+    def count(self, dropped: Dropped, names: Sequence[str]) -> dict[str, Arms]:
+        """How many units would newly match, were each of `names` dropped too."""
+        found = dict(self._count(self._pool(), dropped, names))
+        return {name: found.get(name, Arms(0, 0)) for name in names}
+
+    def play(self, dropped: Dropped) -> Arms:
+        rows = self._grouped(self._pool(), dropped)
+        newly = self._units(rows)
+        self._is_unmatched[rows], self.unmatched = False, self.unmatched.less(newly)
+        return newly
+
+    def _count(
+        self, rows: Rows, dropped: Dropped, names: Sequence[str]
+    ) -> Iterator[tuple[str, Arms]]:
+        """A row that cannot match without all of some covariates cannot without one of them."""
+        if len(names) <= _FEW_CANDIDATES:
+            for name in names:
+                yield name, self._units(self._grouped(rows, dropped | {name}))
+            return
+        for half in (names[0::2], names[1::2]):
+            if len(left := self._grouped(rows, dropped.union(half))):
+                yield from self._count(left, dropped, half)
+
+    def _grouped(self, rows: Rows, dropped: Collection[str]) -> Rows:
+        """Those whose group, on a covariate set, has both arms."""
+        from pandas import factorize
+
+        for name, lacks in self._lacking.items():
+            rows = rows if name in dropped else rows[~lacks[rows]]
+        masks = np.array(self._book.masks(dropped))[:, None]
+        groups, found = factorize(_hashed(self._keys.take(rows, axis=1) & masks))
+        has_arm = np.zeros((2, len(found)), dtype=bool)
+        for has, sizes in zip(has_arm, self._sizes, strict=True):
+            has[groups[sizes[rows] > 0]] = True
+        return rows.compress(has_arm.all(axis=0)[groups])
+
+    def _pool(self) -> Rows:
+        return np.flatnonzero(self._is_unmatched | self._replace)
+
+    def _units(self, rows: Rows) -> Arms:
+        """The unmatched units of these patterns."""
+        return Arms(*self._sizes.take(rows[self._is_unmatched[rows]], axis=1).sum(axis=1).tolist())
+
+
+def _hashed(words: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """One number for each key: its only word, or else a 64-bit hash of them all."""
+    mixed = words.view(np.uint64)
+    if len(mixed) == 1:
+        return np.asarray(mixed[0])
+    mixed = mixed + np.arange(1, len(mixed) + 1, dtype=np.uint64)[:, None] * _ODD[1]
+    for odd in _ODD:
+        mixed = (mixed ^ (mixed >> np.uint64(30))) * odd
+    return np.asarray((mixed ^ (mixed >> np.uint64(31))).sum(axis=0))
