@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ame_sql
-from ame_sql.methods.ame import blocks
+from ame_sql.methods.ame import blocks, pool
 from tests.support import assert_same, check_invariants, dropped, effect, match, read
 
 DATA, HOLDOUT = read(), read("ame_holdout.csv")
@@ -58,12 +58,54 @@ def test_dame_does_not_query_sets_that_cannot_match(engine, caplog):
     assert sum(record.args[0].startswith("ame/") for record in caplog.records) < 40
 
 
+COPIES = [f"copy{j}" for j in range(9)]
+
+
+def two_words():
+    """Copies of covariates make the key two words long, and the forecasts far too low."""
+    data = ame_sql.simulate(12_000, covariates=14)
+    data = data.assign(**{name: data.x1 * 30 + data.x2 * 7 + j for j, name in enumerate(COPIES)})
+    return data.assign(x13=data.x13.where(data.id % 9 > 0), x14=data.x14 * 1000 + data.x12)
+
+
+def steps(caplog):
+    return {record.args[0] for record in caplog.records}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replace", [False, True])
+def test_the_published_rule_counts_everyone_as_a_rehearsal_would(
+    engine, monkeypatch, caplog, replace
+):
+    options = {"exact": COPIES, "replace": replace, "pe_scale": 5}
+    rehearsed = ame_sql.flame(two_words(), covariates="all", **options)
+    monkeypatch.setattr(pool, "SAMPLE", 1000)
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    assert_same(match(engine, two_words(), **options), rehearsed)
+    assert steps(caplog) & {"ame/count", "ame/sample"} == {"ame/count"}
+
+
+@pytest.mark.slow
+@pytest.mark.spark
+@pytest.mark.parametrize("replace", [False, True])
+def test_a_sample_gives_one_result_on_every_engine_however_it_is_played(
+    engine, monkeypatch, caplog, replace
+):
+    data, options = two_words().drop(columns=COPIES[1:]), {"replace": replace, "stratify": False}
+    exact = ame_sql.flame(data, covariates="all", **options)
+    monkeypatch.setattr(pool, "SAMPLE", 3000)
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    sampled = match(engine, data, **options)
+    assert "ame/near" in steps(caplog)
+    monkeypatch.setattr(pool, "_sparse", lambda ahead: [])
+    assert_same(sampled, ame_sql.flame(data[::-1], covariates="all", **options))
+    assert effect(sampled).n_treated == pytest.approx(effect(exact).n_treated, rel=0.03)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        ("flame", {}),
-        ("flame", {"replace": True}),
         ("dame", {"flame_iterations": 2, "max_iterations": 60}),
         ("dame", {"replace": True, "max_iterations": 40}),
         ("dame", {"min_unmatched_treated": 0.9, "max_iterations": 90}),
@@ -72,11 +114,7 @@ def test_dame_does_not_query_sets_that_cannot_match(engine, caplog):
 def test_joining_for_many_sets_at_once_changes_nothing(
     engine, monkeypatch, caplog, method, options
 ):
-    data = ame_sql.simulate(12_000, covariates=14)
-    # Copies of covariates make the key two words long, and the forecasts far too low.
-    data = data.assign(**{f"copy{j}": data.x1 * 30 + data.x2 * 7 + j for j in range(9)})
-    data = data.assign(x13=data.x13.where(data.id % 9 > 0), x14=data.x14 * 1000 + data.x12)
-    options = {"exact": [f"copy{j}" for j in range(9)], **options}
+    data, options = two_words(), {"exact": COPIES, **options}
     monkeypatch.setattr(blocks, "STATEMENT", 1000)
     caplog.set_level(logging.DEBUG, "ame_sql.sql")
     joined = match(engine, data, method, **options)

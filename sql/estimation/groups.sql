@@ -46,6 +46,8 @@ mean{{ c }}_1 - mean{{ c }}_0
     ) / ({{ targets[1] }} * size1 + {{ targets[0] }} * size0)
 {%- endif %}
 {%- endmacro %}
+{% set n0 %}count({{ of(0, 1) }}){% endset %}
+{% set n1 %}count({{ of(1, 1) }}){% endset %}
 WITH predicted AS (
     SELECT group_id, subgroup, treated, {{ unit.sampling(spec) }}comparison_weight, is_main{% for column in design.outcomes %}, {{ column|name }}{% endfor %}
 {%- for models in formulas %}
@@ -80,7 +82,11 @@ groups AS {{ engine.materialized }}(
 {% else %}
         count({{ of(arm, 1) }}) AS size{{ arm }},
         count({{ of(arm, 1) }}) AS effective{{ arm }},
+{% if spec.overlapping %}
         max({{ of(arm, "comparison_weight"|name) }}) AS weight{{ arm }},
+{% else %}
+        CAST(count({{ of(1 - arm, 1) }}) AS {{ engine.double }}) / count({{ of(arm, 1) }}) AS weight{{ arm }},
+{% endif %}
 {% endif %}
 {% for column in columns if formulas %}
         {{ unit.mean(of(arm, ("prediction" ~ column ~ "_" ~ (1 - arm))|name), spec) }} AS other{{ column }}_{{ arm }},
@@ -96,7 +102,7 @@ groups AS {{ engine.materialized }}(
         {{ spread(arm, ("s" ~ s)|name) }} AS spread{{ s }}_{{ arm }},
 {% endfor %}
 {% endfor %}
-        CAST(sum(treated) AS {{ engine.double }}) * (count(*) - sum(treated)) / count(*) AS information
+        CAST({{ n1 }} AS {{ engine.double }}) * {{ n0 }} / ({{ n1 }} + {{ n0 }}) AS information
     FROM series
     GROUP BY group_id, subgroup
 ),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ame_sql.data.codebook import Codebook
+from ame_sql.data.limits import COVARIATES
 from ame_sql.data.sample import Arrays
 from ame_sql.data.units import Arms
 from ame_sql.methods.ame.blocks import Dropped
@@ -18,7 +19,7 @@ from ame_sql.methods.ame.blocks import Dropped
 Rows = NDArray[np.intp]
 
 _FEW_CANDIDATES = 3  # so few are counted without narrowing the rows first
-_ODD = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
+_ODD = np.random.default_rng(0).integers(2**64, size=(COVARIATES, 1), dtype=np.uint64) | 1
 
 
 class Rehearsal:
@@ -86,9 +87,8 @@ class Rehearsal:
 def _hashed(words: NDArray[np.int64]) -> NDArray[np.uint64]:
     """One number for each key: its only word, or else a 64-bit hash of them all."""
     mixed = words.view(np.uint64)
-    if len(mixed) == 1:
-        return np.asarray(mixed[0])
-    mixed = mixed + np.arange(1, len(mixed) + 1, dtype=np.uint64)[:, None] * _ODD[1]
-    for odd in _ODD:
-        mixed = (mixed ^ (mixed >> np.uint64(30))) * odd
-    return np.asarray((mixed ^ (mixed >> np.uint64(31))).sum(axis=0))
+    if len(mixed) > 1:
+        mixed = mixed * _ODD[: len(mixed)]
+        mixed ^= mixed >> 32
+        mixed *= _ODD[: len(mixed)]
+    return np.asarray(mixed.sum(axis=0))

@@ -20,7 +20,7 @@ from ame_sql.settings import Flame
 MOST_SETS = 10_000  # that DAME takes on without `max_iterations`
 _GRACE = 60  # rounds for an arm to run out before the lattice is sized up
 _MOST_AHEAD = 128
-_CELLS = 1_000  # that a sample would have, were its anchors independent
+_CELLS = 300  # that a sample would have, were its anchors independent
 _THIN = 0.2  # a sample with less than this share of an arm left is drawn afresh
 _USUAL_BF = 0.2
 
@@ -116,8 +116,8 @@ class Search:
         order = sorted(agreement, key=lambda name: -round(costs.get(name, math.inf), 9))
         shares = accumulate((agreement[name] for name in order), mul, initial=1.0)
         wanted = pools.SAMPLE / pool.n_patterns / _CELLS
-        count = sum(share > wanted for share in shares)
-        return pool.sample(frozenset(order[:count]), seed) if count < len(order) - 1 else None
+        count = min(sum(share > wanted for share in shares), 2 * len(order) // 3)
+        return pool.sample(frozenset(order[:count]), seed)
 
     def _candidates(self, dropped: Dropped) -> Candidates:
         """BF is at most 2, so a set further behind in PE than these cannot win."""
