@@ -20,8 +20,9 @@ from ame_sql.design.design import (
 )
 from ame_sql.errors import listing
 from ame_sql.methods.ame.blocks import Dropped
-from ame_sql.methods.ame.pool import NOBODY, Pool, balancing_factor
+from ame_sql.methods.ame.pool import NOBODY, Pool
 from ame_sql.methods.ame.ranking import Ranking
+from ame_sql.methods.ame.rehearsal import balancing_factor
 from ame_sql.methods.ame.search import MOST_SETS, Choice, Search
 from ame_sql.methods.ame.strata import stratify
 from ame_sql.models.impute import impute_units

@@ -247,10 +247,6 @@ def _sparse(ahead: Sequence[Forecast]) -> Sequence[Forecast]:
     return ahead[: barren if barren > 5 else bisect(shares, _NEAR)]
 
 
-def balancing_factor(newly_matched: Arms, pool: Arms) -> float:
-    return sum(new / size for new, size in zip(newly_matched, pool, strict=True))
-
-
 def _arms(rows: Sequence[Record], ordinals: range) -> list[Arms]:
     found = {row["ordinal"]: Arms(row["n_control"], row["n_treated"]) for row in rows}
     return [found.get(ordinal, NOBODY) for ordinal in ordinals]

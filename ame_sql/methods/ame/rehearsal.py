@@ -40,10 +40,17 @@ class Rehearsal:
     def size(self) -> Arms:
         return self.total if self._replace else self.unmatched
 
-    def count(self, dropped: Dropped, names: Sequence[str]) -> dict[str, Arms]:
-        """How many units would newly match, were each of `names` dropped too."""
-        found = dict(self._count(self._pool(), dropped, names))
-        return {name: found.get(name, Arms(0, 0)) for name in names}
+    def factors(self, dropped: Dropped, names: Sequence[str]) -> dict[str, float]:
+        """BF, were each of `names` dropped too. An anchor cannot be counted, so its BF is judged
+        from the others', by how many more pairs of units agree without each."""
+        anchors = self.anchors or frozenset()
+        counted = [name for name in names if name not in anchors]
+        found = dict(self._count(self._pool(), dropped, counted))
+        factors = {n: balancing_factor(found.get(n, Arms(0, 0)), self.size) for n in counted}
+        freed = {c.name: 1 / max(c.agreement, 1e-9) - 1 for c in self._book}
+        rate = sum(factors.values()) / (sum(map(freed.__getitem__, counted)) or 1)
+        most = min(2.0, 2 * max(factors.values(), default=0))
+        return {name: factors.get(name, min(rate * freed[name], most)) for name in names}
 
     def play(self, dropped: Dropped) -> Arms:
         rows = self._grouped(self._pool(), dropped)
@@ -82,6 +89,10 @@ class Rehearsal:
     def _units(self, rows: Rows) -> Arms:
         """The unmatched units of these patterns."""
         return Arms(*self._sizes.take(rows[self._is_unmatched[rows]], axis=1).sum(axis=1).tolist())
+
+
+def balancing_factor(newly_matched: Arms, pool: Arms) -> float:
+    return sum(new / size for new, size in zip(newly_matched, pool, strict=True))
 
 
 def _hashed(words: NDArray[np.int64]) -> NDArray[np.uint64]:

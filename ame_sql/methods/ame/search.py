@@ -12,9 +12,9 @@ import numpy as np
 from ame_sql.data.units import Arms
 from ame_sql.methods.ame import pool as pools
 from ame_sql.methods.ame.blocks import Dropped
-from ame_sql.methods.ame.pool import Forecast, Pool, balancing_factor
+from ame_sql.methods.ame.pool import Forecast, Pool
 from ame_sql.methods.ame.ranking import TIE, Ranking
-from ame_sql.methods.ame.rehearsal import Rehearsal
+from ame_sql.methods.ame.rehearsal import Rehearsal, balancing_factor
 from ame_sql.settings import Flame
 
 MOST_SETS = 10_000  # that DAME takes on without `max_iterations`
@@ -70,12 +70,8 @@ class Search:
             return
         anchors, first = sample.anchors or frozenset(), sample.size
         while candidates:
-            counted = [name for name in candidates if name not in anchors]
-            matches = sample.count(dropped, counted) if self._needs_bf(candidates) else {}
-            factors = {name: balancing_factor(matches[name], sample.size) for name in matches}
-            # An anchor cannot be counted. It gets the least BF of the others.
-            least = min(factors.values(), default=0.0)
-            name = self._best(candidates, {name: factors.get(name, least) for name in candidates})
+            factors = sample.factors(dropped, [*candidates]) if self._needs_bf(candidates) else {}
+            name = self._best(candidates, factors)
             choice, dropped = candidates[name], candidates[name].dropped
             if name in anchors or not allows(choice.pe):
                 yield choice, Forecast(dropped, 1.0, None)
