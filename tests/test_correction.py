@@ -9,6 +9,7 @@ import pytest
 from ame_sql.data.sample import Sample, unpack
 from ame_sql.db.values import Sql
 from ame_sql.design.review import Review
+from ame_sql.models import columns
 from ame_sql.models.ridge import Matrix, fit_linear
 from ame_sql.models.terms import Cells, Model, Ramp, Term, factors, main_terms
 from tests.support import corrections, effect, match
@@ -167,3 +168,23 @@ def test_the_estimate_and_its_variance_are_those_of_the_implied_weights(engine, 
     if not n_unseen:  # the noise has variance 1
         plain = (control @ control + treated @ treated) ** 0.5
         assert row.std_error == pytest.approx(plain, rel=0.1)
+
+
+def test_counting_categories_gives_the_sums_of_their_columns():
+    random, n = np.random.default_rng(0), columns.LEAST_TO_COUNT
+    parts = [
+        columns.Part(random.normal(size=(size, 2)), random.integers(size > 2, size, size=n))
+        for size in (1, 2, 4, 4, 30, 200, 5, 3, 3, 7)
+    ]
+    counted = columns.columns_of(parts, n)
+    assert type(counted) is not columns.Columns
+    x = np.hstack([np.ones((n, 1)), *(part.table[part.index] for part in parts)])
+    w, root = random.normal(size=n), random.normal(size=(21, 21))
+    for found, expected in (
+        (counted.values, x.T),
+        (counted.times(root[0]), x @ root[0]),
+        (counted.sums(w), w @ x),
+        (counted.cross(counted, w), x.T * w @ x),
+        (counted.lengths(root), np.sum((x @ root.T) ** 2, axis=1)),
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-9)

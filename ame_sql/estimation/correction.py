@@ -154,7 +154,7 @@ class Correction:
         system, clusters = self._fits[column][arm].fit.system, self._arms[arm].sample.clusters
         assert clusters is not None
         index, weights = np.unique(clusters, return_inverse=True)[1], system.weights + 1e-9
-        sums = np.array([np.bincount(index, weights * x) for x in system.matrix.dense])
+        sums = np.array([np.bincount(index, weights * x) for x in system.matrix.dense.values])
         pulls = system.inverse @ (sums / sums[0])
         left = 1 + np.sum(pulls * (sums @ sums.T @ pulls - 2 * sums), axis=0)
         return np.asarray(left / np.maximum(noise_left(sums[0] / sums[0].sum()), 1e-9))

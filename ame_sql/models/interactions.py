@@ -10,7 +10,7 @@ import numpy as np
 
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.sample import Floats, Sample
-from ame_sql.models.algebra import blocks
+from ame_sql.models.columns import Columns, Part, columns_of
 from ame_sql.models.ridge import Fit, Matrix
 from ame_sql.models.terms import Ints, Term, factors, ratios
 
@@ -36,7 +36,7 @@ class Search:
         self._rows = slice(max(2_000, int(_MOST_WORK / (width or 1) ** 2)))
         self._ratios = {term: term.index(sample) for term in ratios(covariates, sample)}
         self._singles = (
-            _Columns(parts, sample[self._rows], centred=True) if len(parts) > 1 else None
+            _Factors(parts, sample[self._rows], centred=True) if len(parts) > 1 else None
         )
 
     def fit(self, fit: Callable[[Matrix], Fit], weights: Floats) -> tuple[Fit, list[Term]]:
@@ -49,7 +49,7 @@ class Search:
             candidates = _tested(singles, singles, scores)
             candidates += _tested_ratios(self._ratios, weights * fitted.residuals)
             if products:
-                known = _Columns(products, self._sample[self._rows], centred=False)
+                known = _Factors(products, self._sample[self._rows], centred=False)
                 candidates += _tested(known, singles, scores)
             if not (found := _chosen(candidates, [*self._terms, *products], len(self._sample))):
                 break
@@ -68,7 +68,7 @@ def fit_with_products(
     return Search(terms, covariates, sample).fit(fit, weights)
 
 
-class _Columns:
+class _Factors:
     """The cells of some terms that occur in a sample, in single precision.
 
     Cells that are `centred` are stored as plain indicators, and without each term's commonest.
@@ -76,27 +76,26 @@ class _Columns:
     """
 
     def __init__(self, terms: Sequence[Term], sample: Sample, *, centred: bool) -> None:
-        stored = np.empty((1 + sum(term.size for term in terms), len(sample)), dtype=np.float32)
-        stored[0], ends, means, is_short = 1, [1], list[float](), []
+        parts, means, is_short = [], list[float](), []
         for term in terms:
-            index = term.index(sample).astype(np.min_scalar_type(term.size))
-            values = term.multiplier(sample) if term.is_slope else None
-            counts = np.bincount(index if values is None else index[values != 0], minlength=1)
+            index, values = term.index(sample), term.multiplier(sample) if term.is_slope else None
+            counts = np.bincount(index if values is None else index[values != 0], None, term.size)
             cells = np.flatnonzero(counts)
             if has_levels := centred and values is None:
                 cells = cells[cells != counts.argmax()]
-            cells = cells if len(cells) else np.array([term.size])  # a column of zeros
-            own = stored[ends[-1] : ends[-1] + len(cells)]
-            own[:] = index == cells.astype(index.dtype)[:, None]
-            if values is not None:
-                own *= values - centred * values.mean()
-            ends.append(ends[-1] + len(cells))
+            table = np.eye(term.size)[:, cells] if len(cells) else np.zeros((term.size, 1))
+            if centred and values is not None:
+                values = values - values.mean()
+            parts.append(Part(table, index, values))
             is_short.append(has_levels and len(cells) > 1)  # of two, one mirrors the other
-            shares = np.append(counts, 0).take(cells, mode="clip") * has_levels / len(sample)
+            shares = counts @ table * has_levels / len(sample)
             means += [1 - shares.sum()] * is_short[-1] + shares.tolist()
-        self.terms, self.values, self._means = terms, stored[: ends[-1]], np.c_[means]
-        self.squares = self.values**2 if any(term.is_slope for term in terms) else self.values
-        self._firsts, self._is_short = np.array(ends[:-1]), np.array(is_short)
+        self.terms, self._means = terms, np.c_[means]
+        self.values = self.squares = columns_of(parts, len(sample), np.float32)
+        if any(term.is_slope for term in terms):
+            self.squares = Columns(self.values.values**2)
+        ends = np.cumsum([1, *(part.table.shape[1] for part in parts)])
+        self._firsts, self._is_short = ends[:-1], np.array(is_short)
         self.sizes = np.diff(ends) + self._is_short
         self.starts = np.cumsum(self.sizes) - self.sizes
         self.freedom = np.maximum(self.sizes - centred, 1)
@@ -107,36 +106,35 @@ class _Columns:
         commonest = sums[0] - np.add.reduceat(sums, self._firsts)[short]
         each = np.insert(sums[1:], self._firsts[short] - 1, commonest, axis=0)
         if squared:  # an indicator is its own square
-            return np.asarray((1 - 2 * means) * each + means**2 * sums[0])
-        return np.asarray(each - means * sums[0])
+            each *= 1 - 2 * means
+        each += (means**2 if squared else -means) * sums[0]
+        return each
 
 
-def _crossed(first: _Columns, second: _Columns, weights: Floats, *, squared: bool) -> Floats:
+def _crossed(first: _Factors, second: _Factors, weights: Floats, *, squared: bool) -> Floats:
     """The weighted sum of each product of two columns, or of their squares."""
-    left, right = (each.squares if squared else each.values for each in (first, second))
-    sums = np.zeros((len(right), len(left)))
-    for rows in blocks(len(weights)):
-        if squared and first is second:  # a symmetric product takes half the time
-            sums += (part := left[:, rows] * np.sqrt(weights[rows])) @ part.T
-        else:
-            sums += right[:, rows] @ (left[:, rows] * weights[rows]).T
+    if not squared:
+        sums = second.values.cross(first.values, weights)
+    elif first is second:
+        sums = first.squares.gram(weights)
+    else:
+        sums = second.squares.cross(first.squares, weights)
     return first.completed(second.completed(sums, squared=squared).T.copy(), squared=squared)
 
 
-def _tested(first: _Columns, second: _Columns, scores: Floats) -> list[tuple[float, Term]]:
+def _tested(first: _Factors, second: _Factors, scores: Floats) -> list[tuple[float, Term]]:
     """The products whose score test is clear among so many, with the excess of their statistic."""
-    from scipy.special import chdtrc
+    from scipy.special import chdtri
 
     scores = (scores / (np.abs(scores).max() or 1)).astype(np.float32)
     variances = (scores**2 + np.mean(scores**2)) / 2  # a cell without events still has some
-    sums = _crossed(first, second, scores, squared=False)
-    squares = sums**2 / np.maximum(_crossed(first, second, variances, squared=True), 1e-20)
-    totals = np.add.reduceat(np.add.reduceat(squares, first.starts, 0), second.starts, 1)
+    squares = _crossed(first, second, scores, squared=False) ** 2
+    squares /= np.maximum(_crossed(first, second, variances, squared=True), 1e-20)
+    totals = np.add.reduceat(np.add.reduceat(squares, second.starts, 1), first.starts, 0)
     freedom = np.outer(first.freedom, second.freedom)
     statistics = totals * freedom / np.outer(first.sizes, second.sizes)
-    is_clear = chdtrc(freedom, statistics) < _FALSE_FINDS / statistics.size * (
-        1 + (first is second)
-    )
+    level = _FALSE_FINDS / statistics.size * (1 + (first is second))
+    is_clear = statistics > chdtri(np.arange(freedom.max() + 1), level)[freedom]
     return [
         (
             round(float(statistics[a, b] - 2 * freedom[a, b]), 1),

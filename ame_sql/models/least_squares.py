@@ -76,50 +76,66 @@ class LinearFit:
 class WideFit:
     """The same from the rows themselves, which is less work where they are fewer than the columns.
 
-    `values` is [column, row]. Each fold keeps what the fit leaves of every column, the outcome's
-    included.
+    `values` is [column, row]. Each fold keeps the matrix A for which the coefficients are X'Ay, and
+    on its test rows what the fit leaves of every column, the outcome's included.
     """
 
     def __init__(self, values: Floats, sizes: Mapping[int, int], penalty: float) -> None:
         self.columns, self.width = _laid_out(sizes), 1 + sum(sizes.values())
-        folds = np.arange(values.shape[1]) % FOLDS
-        self._is_test = (folds == np.arange(FOLDS)[:, None])[:, None]  # [fold, 1, row]
-        self._values, self._weights = values, ~self._is_test / penalty
-        self._left = np.empty((FOLDS, *values.shape))
-        for fold, left in enumerate(self._left):
-            train, test = (values.compress((folds == fold) == is_test, 1) for is_test in (0, 1))
-            train, test = train - (means := train.mean(axis=1, keepdims=True)), test - means
-            x = train[: self.width]
-            dual = train @ np.linalg.inv(x.T @ x + penalty * np.eye(x.shape[1]))
-            left[:, folds != fold] = penalty * dual
-            left[:, folds == fold] = test - dual @ (x.T @ test[: self.width])
+        self._values, rows = values, np.arange(values.shape[1])
+        self._dual = np.zeros((FOLDS, len(rows), len(rows)))
+        self._left = np.zeros((FOLDS, len(values), -(-len(rows) // FOLDS)))
+        kernel = values[: self.width].T @ values[: self.width]
+        for fold, (dual, left) in enumerate(zip(self._dual, self._left, strict=True)):
+            train, test = rows[rows % FOLDS != fold], rows[fold::FOLDS]
+            basis = np.zeros((len(rows), len(train) - 1))  # what the intercept leaves to fit
+            basis[train] = contrasts(len(train))
+            inner = basis.T @ kernel @ basis + penalty * np.eye(len(train) - 1)
+            dual[:] = basis @ np.linalg.solve(inner, basis.T)
+            offsets = np.eye(len(rows))[:, test] - (rows % FOLDS != fold)[:, None] / len(train)
+            left[:, : len(test)] = values @ (offsets - dual @ (kernel @ offsets))
 
     @property
     def loss(self) -> float:
-        return float(np.sum(self._left[:, self.width :] ** 2 * self._is_test))
+        return float(np.sum(self._left[:, self.width :] ** 2))
+
+    @cached_property
+    def _spare(self) -> Floats:
+        """[fold, column, column of the same covariate]: what the penalty takes of a coefficient."""
+        spare = np.zeros((FOLDS, self.width, max(map(len, self.columns.values()))))
+        for _, own in _by_size(self.columns, list(self.columns)):
+            for fold, dual in enumerate(self._dual):
+                taken = (self._values @ dual)[own] @ self._values[own].mT
+                spare[fold, own, : own.shape[1]] = np.eye(own.shape[1]) - taken
+        return spare
+
+    @cached_property
+    def _siblings(self) -> NDArray[np.intp]:
+        """The columns that the last axis of `_spare` stands for."""
+        siblings = np.zeros(self._spare.shape[1:], dtype=np.intp)
+        for own in self.columns.values():
+            siblings[own, : len(own)] = own
+        return siblings
 
     def losses_without(self, each: Sequence[int]) -> dict[int, float]:
         losses: dict[int, float] = {}
-        residuals = self._left[:, self.width :]
-        beta = self._values @ (residuals * self._weights).mT
+        beta = self._values @ (self._dual @ self._values[self.width :].T)
         for indices, own in _by_size(self.columns, each):
-            left = self._left.take(own, axis=1)  # [fold, covariate, column, row]
-            step = np.linalg.solve(self._spare(own, left), beta[:, own])
-            errors = (residuals[:, None] + step.mT @ left) ** 2
-            totals = (errors @ self._is_test[..., None].astype(float)).sum(axis=(0, 2, 3))
-            losses |= zip(indices, totals.tolist(), strict=True)
+            spare = self._spare[..., : own.shape[1]].take(own, axis=1)
+            step = np.linalg.solve(spare, beta.take(own, axis=1))
+            errors = step.mT @ self._left.take(own, axis=1) + self._left[:, None, self.width :]
+            losses |= zip(indices, np.einsum("fjyr,fjyr->j", errors, errors).tolist(), strict=True)
         return losses
 
     def leave_out(self, index: int) -> None:
-        own = self.columns.pop(index)
-        left = self._left[:, own]
-        share = np.linalg.solve(self._spare(own[None], left[:, None])[:, 0], left)
-        self._left += self._left @ (self._values[own] * self._weights).mT @ share
-
-    def _spare(self, own: NDArray[np.intp], left: Floats) -> Floats:
-        """The share of each covariate's coefficients that the penalty takes."""
-        fitted = (left * self._weights[:, None]) @ self._values[own].mT
-        return np.asarray(np.eye(own.shape[1]) - fitted)
+        siblings, own = self._siblings, self.columns.pop(index)
+        pull = self._dual @ self._values[own].T
+        turned = pull @ np.linalg.inv(self._spare[:, own, : len(own)])
+        beta, share = self._values @ pull, self._values @ turned
+        self._left += share @ self._left[:, own]
+        self._dual += turned @ pull.mT
+        for at in range(len(own)):
+            self._spare -= share[:, : self.width, at, None] * beta[..., at].take(siblings, axis=1)
 
 
 def _laid_out(sizes: Mapping[int, int]) -> dict[int, NDArray[np.intp]]:

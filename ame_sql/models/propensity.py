@@ -71,7 +71,7 @@ class Propensity:
                 "std_error": error,
             }
 
-        means = matrix.dense.mean(axis=1)
+        means = matrix.dense.sums(np.ones(len(self.sample))) / len(self.sample)
         yield row("(mean log odds)", slice(len(means)), means, self.shift)
         for term in sorted(matrix.fixed, key=lambda t: (len(t.ordinals), min(t.ordinals))):
             cells = np.unique(term.index(self.sample)).tolist()

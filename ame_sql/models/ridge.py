@@ -15,6 +15,7 @@ import numpy as np
 
 from ame_sql.data.sample import Floats, Sample
 from ame_sql.models.algebra import blocks, contrasts, inverse_root
+from ame_sql.models.columns import Part, columns_of
 from ame_sql.models.terms import Cells, Ints, Model, Term
 
 _MOST_COLUMNS = 1_500  # past this, the widest categories are treated as random effects too
@@ -37,8 +38,7 @@ class Matrix:
         self.sample, self.levels = sample, dict[Term, Ints]()
         self.bases: dict[Term, Floats] = {}  # [cell, column]
         self._even: dict[Term, Floats] = {}  # equal shares of cells, which the intercept stands for
-        columns = np.empty((1 + sum(t.size for t in terms if not t.is_random), len(sample)))
-        columns[0], width, self.spans = 1, 1, dict[Term, slice]()
+        parts, width, self.spans = [], 1, dict[Term, slice]()
         for term in sorted(terms, key=lambda term: term.size):
             index, is_category = term.index(sample), len(term.cells) == 1 and not term.ramps
             if term.is_random or (is_category and width + term.size > _MOST_COLUMNS):
@@ -47,13 +47,12 @@ class Matrix:
             is_seen = np.zeros(term.size, dtype=bool)
             is_seen[index if term.size > 1 else 0] = True
             basis = self.bases[term] = _basis(tuple(is_seen.tolist()), term.is_slope)
-            span = self.spans[term] = slice(width, width := width + basis.shape[1])
-            basis.T.take(index, axis=1, out=columns[span], mode="clip")
-            if term.is_slope:
-                columns[span] *= term.multiplier(sample)
-            else:
+            self.spans[term] = slice(width, width := width + basis.shape[1])
+            parts.append(Part(basis, index, term.multiplier(sample) if term.is_slope else None))
+            if not term.is_slope:
                 self._even[term] = is_seen / is_seen.sum()
-        self.dense, self.fixed, self.random = columns[:width], list(self.bases), list(self.levels)
+        self.dense = columns_of(parts, len(sample))
+        self.fixed, self.random = list(self.bases), list(self.levels)
         for term in self.random:
             self.spans[term] = slice(width, width := width + term.size)
         self.width = width
@@ -72,7 +71,7 @@ class Matrix:
         return involved
 
     def times(self, coefficients: Floats) -> Floats:
-        total = coefficients[: len(self.dense)] @ self.dense
+        total = self.dense.times(coefficients[: self.dense.width])
         for term, levels in self.levels.items():
             total += coefficients[self.spans[term]][levels]
         return np.asarray(total)
@@ -80,21 +79,16 @@ class Matrix:
     def sums(self, weights: Floats) -> Floats:
         """Each column's weighted sum."""
         by_level = [np.bincount(at, weights, term.size) for term, at in self.levels.items()]
-        return np.concatenate([self.dense @ weights, *by_level])
+        return np.concatenate([self.dense.sums(weights), *by_level])
 
     def gram(self, weights: Floats) -> Floats:
-        if self._latest and self._latest[0] is weights:
-            return self._latest[1]
-        gram = np.zeros((len(self.dense),) * 2)
-        for rows in blocks(len(weights)):
-            part = self.dense[:, rows] * np.sqrt(weights[rows])
-            gram += part @ part.T
-        self._latest = weights, gram
-        return gram
+        if not self._latest or self._latest[0] is not weights:
+            self._latest = weights, self.dense.gram(weights)
+        return self._latest[1]
 
     def normal(self, weights: Floats) -> Callable[[Floats], Floats]:
         """Multiplication by X'WX. With few levels, that needs no pass over the rows."""
-        size, rows = self.dense.shape
+        size, rows = self.dense.width, len(self.sample)
         if self.width - size > _MOST_CROSSED:
             return lambda vector: self.sums(weights * self.times(vector))
         if not self._crossed or self._crossed[0] is not weights:
@@ -108,7 +102,7 @@ class Matrix:
             weighted = (levels.T * weights).tocsc()
             cross = np.zeros((size, self.width - size))
             for own in blocks(rows):
-                cross += (weighted[:, own] @ self.dense[:, own].T).T
+                cross += (weighted[:, own] @ self.dense.values[:, own].T).T
             within = weighted @ levels
             is_full = within.nnz > within.shape[0] ** 2 / 8
             self._crossed = weights, cross, within.toarray() if is_full else within
@@ -137,7 +131,7 @@ class Matrix:
     def cell_means(self, terms: Sequence[Term], weights: Floats) -> dict[Term, Floats]:
         """The weighted mean of each cell of these terms, which need not be the matrix's own."""
         weights = weights / weights.sum()
-        sums, sample = self.dense @ weights, self.sample
+        sums, sample = self.dense.sums(weights), self.sample
         return {
             term: self.bases[term] @ sums[self.spans[term]] + self._even.get(term, 0)
             if term in self.bases
@@ -233,10 +227,8 @@ class System:
 
     def leverages(self) -> Floats:
         """How much of each row's own noise its fitted value takes up."""
-        matrix, spare = self.matrix, np.ones(len(self.weights))
-        for rows in blocks(len(spare)):
-            whitened = self.root @ matrix.dense[:, rows]
-            spare[rows] -= self.weights[rows] * np.einsum("ij,ij->j", whitened, whitened)
+        matrix = self.matrix
+        spare = 1 - self.weights * matrix.dense.lengths(self.root)
         for term, levels in matrix.levels.items():
             spare *= (
                 1
