@@ -16,10 +16,10 @@ LEAST_TO_COUNT = 4_000  # rows
 
 
 class Part(NamedTuple):
-    """The columns table[index], times a multiplier if there is one."""
+    """The columns table[cells], times a multiplier if there is one."""
 
     table: Floats  # [cell, column]
-    index: Floats
+    cells: Floats
     multiplier: Floats | None = None
 
 
@@ -65,7 +65,7 @@ class _Chunk(NamedTuple):
     """A few categories as one."""
 
     table: Floats
-    index: Floats
+    cells: Floats
     span: slice  # among the columns
 
 
@@ -77,23 +77,23 @@ class _Counted(Columns):
 
     @cached_property
     def values(self) -> Floats:
-        return np.vstack([c.table.T.astype(self._dtype).take(c.index, 1) for c in self._chunks])
+        return np.vstack([c.table.T.astype(self._dtype).take(c.cells, 1) for c in self._chunks])
 
     def times(self, coefficients: Floats) -> Floats:
-        first, *others = ((c.table @ coefficients[c.span]).take(c.index) for c in self._chunks)
+        first, *others = ((c.table @ coefficients[c.span]).take(c.cells) for c in self._chunks)
         return sum(others, first)
 
     def sums(self, weights: Floats) -> Floats:
-        counts = (np.bincount(c.index, weights, len(c.table)) @ c.table for c in self._chunks)
+        counts = (np.bincount(c.cells, weights, len(c.table)) @ c.table for c in self._chunks)
         return np.concatenate(list(counts))
 
     def gram(self, weights: Floats) -> Floats:
         gram, weights = np.empty((self.width, self.width)), np.asarray(weights, float)
-        for table, index, span in self._chunks:
-            gram[span, span] = table.T * np.bincount(index, weights, len(table)) @ table
+        for table, cells, span in self._chunks:
+            gram[span, span] = table.T * np.bincount(cells, weights, len(table)) @ table
         for a, b in combinations(self._chunks, 2):
             counts = np.bincount(
-                a.index * len(b.table) + b.index, weights, len(a.table) * len(b.table)
+                a.cells * len(b.table) + b.cells, weights, len(a.table) * len(b.table)
             )
             gram[a.span, b.span] = a.table.T @ counts.reshape(len(a.table), -1) @ b.table
             gram[b.span, a.span] = gram[a.span, b.span].T
@@ -103,8 +103,8 @@ class _Counted(Columns):
         return self.gram(weights) if other is self else super().cross(other, weights)
 
     def lengths(self, root: Floats) -> Floats:
-        turned = [(c.table @ root[:, c.span].T, c.index) for c in self._chunks]
-        lengths = np.sum([np.sum(own**2, axis=1).take(index) for own, index in turned], axis=0)
+        turned = [(c.table @ root[:, c.span].T, c.cells) for c in self._chunks]
+        lengths = np.sum([np.sum(own**2, axis=1).take(cells) for own, cells in turned], axis=0)
         for (a, first), (b, second) in combinations(turned, 2):
             lengths += (2 * a @ b.T).take(first * len(b) + second)
         return np.asarray(lengths)
@@ -115,12 +115,12 @@ def columns_of(parts: Sequence[Part], rows: int, dtype: Any = float) -> Columns:
         return _Counted(chunks, dtype)
     values, end = np.empty((1 + sum(part.table.shape[1] for part in parts), rows), dtype), 1
     values[0] = 1
-    for table, index, multiplier in parts:
+    for table, cells, multiplier in parts:
         own = values[end : (end := end + table.shape[1])]
         if len(table) == 1:
             own[:] = table.T
         else:
-            table.T.astype(dtype).take(index, axis=1, out=own, mode="clip")
+            table.T.astype(dtype).take(cells, axis=1, out=own, mode="clip")
         if multiplier is not None:
             own *= multiplier
     return Columns(values)
@@ -132,16 +132,16 @@ def _chunks(parts: Sequence[Part], rows: int) -> list[_Chunk] | None:
         return None
     most = min(_MOST_CELLS, 1.5 * rows**0.5)
     chunks = [_Chunk(np.ones((1, 1)), np.zeros(rows, np.uint16), slice(0, 1))]
-    for table, index, _ in parts:
-        index, last = index.astype(np.uint16), chunks[-1]
-        table, index = table[(lowest := index.min()) : index.max() + 1], index - lowest
+    for table, cells, _ in parts:
+        cells, last = cells.astype(np.uint16), chunks[-1]
+        table, cells = table[(lowest := cells.min()) : cells.max() + 1], cells - lowest
         stop = last.span.stop + table.shape[1]
         if len(last.table) * len(table) <= most:
             both = last.table.repeat(len(table), axis=0), np.tile(table, (len(last.table), 1))
-            index += last.index * len(table)
-            chunks[-1] = _Chunk(np.hstack(both), index, slice(last.span.start, stop))
+            cells += last.cells * len(table)
+            chunks[-1] = _Chunk(np.hstack(both), cells, slice(last.span.start, stop))
         elif len(chunks) < _MOST_CHUNKS:
-            chunks.append(_Chunk(table, index, slice(last.span.stop, stop)))
+            chunks.append(_Chunk(table, cells, slice(last.span.stop, stop)))
         else:
             return None
     return chunks

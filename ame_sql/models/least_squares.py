@@ -151,7 +151,8 @@ def _by_size(
     by_size = defaultdict(list)
     for index in each:
         by_size[len(columns[index])].append(index)
-    return ((own, np.array([columns[index] for index in own])) for own in by_size.values())
+    for size, own in by_size.items():
+        yield own, np.concatenate([columns[index] for index in own]).reshape(len(own), size)
 
 
 def loss_of(train: Floats, test: Floats, width: int, penalty: float) -> float:
