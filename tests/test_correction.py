@@ -178,7 +178,7 @@ def test_counting_categories_gives_the_sums_of_their_columns():
     ]
     counted = columns.columns_of(parts, n)
     assert type(counted) is not columns.Columns
-    x = np.hstack([np.ones((n, 1)), *(part.table[part.index] for part in parts)])
+    x = np.hstack([np.ones((n, 1)), *(part.table[part.cells] for part in parts)])
     w, root = random.normal(size=n), random.normal(size=(21, 21))
     for found, expected in (
         (counted.values, x.T),
