@@ -11,7 +11,8 @@ import click
 
 from ame_sql.cli import running, stored
 from ame_sql.cli.flags import spell_flag
-from ame_sql.errors import AmeError, InputError, redact
+from ame_sql.cli.remedies import spell_command, spell_keys
+from ame_sql.errors import AmeError, InputError, Problems, redact
 from ame_sql.settings.hints import hint
 from ame_sql.version import __version__
 
@@ -35,11 +36,20 @@ class _Commands(click.Group):
                     [(f"{each.name:{width}}", each.get_short_help_str(120)) for each in section]
                 )
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = list(args)
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        """Answer an unknown flag as the API does, since click suggests any that looks alike."""
         try:
             return super().invoke(ctx)
-        except click.NoSuchOption as error:
+        except Problems as problems:
+            if ctx.invoked_subcommand == "run":
+                problems.end_with("set these keys in the job", spell_keys(problems.remedy))
+            else:
+                problems.end_with("run", spell_command(ctx.meta["typed"], problems.remedy))
+            raise
+        except click.NoSuchOption as error:  # as the API does; click suggests any that looks alike
             params = (error.ctx or ctx).command.params
             flags = [flag for p in params for flag in (*p.opts[:1], *p.secondary_opts)]
             known = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]

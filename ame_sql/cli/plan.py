@@ -151,3 +151,4 @@ def _plan_lines(plan: Record) -> Iterator[str]:
     for name, value in rows.items():
         if value:
             yield f"  {name:<11}{', '.join(value) if isinstance(value, list) else value}"
+    yield from map(printable, plan.get("notes", ()))

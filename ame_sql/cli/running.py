@@ -23,7 +23,9 @@ from ame_sql.settings.robustness import Grid, Shuffle
 
 (_DBT_PROJECT,) = (flag for flag in flags_of(Extras) if flag.name == "dbt_project")
 dry_run_flag = click.option(
-    "--dry-run", is_flag=True, help="Check columns and privileges, print the plan, change nothing."
+    "--dry-run",
+    is_flag=True,
+    help="Check the source and privileges, print the plan, change nothing.",
 )
 
 

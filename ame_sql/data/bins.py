@@ -16,7 +16,6 @@ from ame_sql.db.values import Column, Name, Sql
 from ame_sql.errors import InputError
 
 DEFAULT_BINS = 5
-MOST_LEVELS_UNASKED = 100
 _FEW_VALUES = 10
 _FIRST_ROWS = 500
 _SAMPLE_ROWS = 10_000
@@ -106,7 +105,11 @@ def is_measure(tally: Tally, column: Column) -> bool:
     distinct = tally.distinct(column)
     if distinct <= _FEW_VALUES:
         return False
-    if distinct > MOST_LEVELS_UNASKED or distinct >= 0.8 * tally.present(column) or column.is_time:
+    if (
+        distinct > limits.LEVELS_UNASKED
+        or distinct >= 0.8 * tally.present(column)
+        or column.is_time
+    ):
         return True
     labels = [] if column.kind == "integer" else tally.examples(column, distinct)
     return _has_many(column, [label for label in labels if isinstance(label, int | float)])
@@ -114,7 +117,7 @@ def is_measure(tally: Tally, column: Column) -> bool:
 
 def _has_many(column: Column, values: Sequence[float]) -> bool:
     are_whole = not column.is_time and not any(value % 1 for value in values)
-    return len(values) > (MOST_LEVELS_UNASKED if are_whole else _FEW_VALUES)
+    return len(values) > (limits.LEVELS_UNASKED if are_whole else _FEW_VALUES)
 
 
 def measure_bins(
@@ -188,7 +191,7 @@ def whole_ranges(
         for at, column in enumerate(batch):
             low, high = found[f"low{at}"], found[f"high{at}"]
             if low != high:
-                limits.check_magnitude(column.name, max(-low, high))
+                limits.check_magnitude(column.name, max(-low, high), is_covariate=True)
                 is_binary = (low, high, found[f"between{at}"]) == (0, 1, 0)
                 origin = 0.0 if is_binary else _origin(samples[column], low)
                 ranges[column.name] = Bins([], column.is_time, origin, is_binary)

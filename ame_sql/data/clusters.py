@@ -87,34 +87,28 @@ def _is_measure(column: Column) -> bool:
     return (column.is_number or column.is_time) and not _names_units(column)
 
 
-def settle_cluster(
-    source: Source, columns: Columns, asked: str | bool | None
-) -> tuple[Source, Columns, list[str]]:
-    """The source to read from now on, its columns, and notes for the summary."""
-    if asked is False:
-        return source, columns, []
-    source = _searchable(source, columns)
-    return source, *_with_cluster(source, columns)
-
-
-def _searchable(source: Source, columns: Columns) -> Source:
+def read_once(source: Source, columns: Columns, cluster: str | bool | None) -> Source:
     """A query or a view may be slow or volatile, and a stream gives its rows only once. So these
     are read once, for all the columns that may be needed."""
-    if source.is_remote and not columns.cluster:
-        source = _screened(source, columns)
     is_in_memory = source.is_local and source.label in ("DataFrame", "Table")
     if source.rescans or source.kind == "file" or is_in_memory:
         return source
-    needed = [*columns.used, *([] if columns.cluster else _candidates(source, columns))]
-    return source.copied(needed)
+    others = _candidates(source, columns) if cluster is None else []
+    needed = [*columns.used, *(_screened(source, columns, others) if source.is_remote else others)]
+    # Should the id prove unusable, the copy's rows can still be numbered.
+    return replace(source.copied(needed), numbered_by=needed)
 
 
-def _with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]:
+def settle_cluster(
+    source: Source, columns: Columns, asked: str | bool | None
+) -> tuple[Columns, list[str]]:
     """The columns with their cluster, named or found, and what the summary should say of it.
 
     No unit of the other arm shares a cluster in which the treatment is constant, so such a column
     leaves the covariates. One that may be an amount, such as a store's size, stays.
     """
+    if asked is False:
+        return columns, []
     named, treatment = columns.cluster, columns.treatment
     covariates = {column.ref for column in columns.covariates}
     candidates = columns.binnable if named else _candidates(source, columns)
@@ -155,14 +149,13 @@ def _with_cluster(source: Source, columns: Columns) -> tuple[Columns, list[str]]
     ]
 
 
-def _screened(source: Source, columns: Columns) -> Source:
-    """Without the further columns that the first rows rule out, so that those are never copied."""
+def _screened(source: Source, columns: Columns, candidates: Sequence[Column]) -> list[Column]:
+    """The further columns that the first rows do not rule out. The rest are never copied."""
     used = {column.ref for column in columns.used}
-    if others := [column for column in _candidates(source, columns) if column.ref not in used]:
-        head = source.first_rows([columns.treatment, *others], _FIRST_ROWS)
-        spreads = _spreads(head, columns.treatment, others)
-        used |= {each.column.ref for each in spreads if each.may_be_cluster}
-    return replace(source, columns=[column for column in source.columns if column.ref in used])
+    if not (others := [column for column in candidates if column.ref not in used]):
+        return []
+    head = source.first_rows([columns.treatment, *others], _FIRST_ROWS)
+    return [s.column for s in _spreads(head, columns.treatment, others) if s.may_be_cluster]
 
 
 def _candidates(source: Source, columns: Columns) -> list[Column]:
@@ -175,6 +168,7 @@ def _candidates(source: Source, columns: Columns) -> list[Column]:
         spelled.get(column.ref, column)
         for column in source.columns
         if column.ref not in taken
+        and column.ref in source.originals  # a copy has only some
         and column.ref not in source.problems
         and column.kind not in ("boolean", "duration", "money")
         and (not source.is_expanded or _names_units(column))  # any label of a row repeats with it

@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -19,9 +18,11 @@ Label = str | int | float | bool | None
 
 _EPOCH = datetime(1970, 1, 1)
 _COMBINATIONS = 1_024
+_FETCHED_AT_ONCE = 1_000  # levels of a column; one with more may yet be refused or set aside
 _FEW_ROWS = 250_000  # too few to repay a look at them first
 _FEW_LEVELS = 12  # as of months, or of ratings from 0 to 10 and "none"
 _AMOUNT = re.compile(r"[-+(]?[$€£¥₹]?\s?-?(\d[\d,.]*|\.\d+)([eE][-+]\d+)?\s?[%$€£]?\)?")
+_BRACKETS = ("[", "{", "(")  # that open a list, a map or a record, as engines print them
 _PADDED = re.compile(r"0\d")
 _MIDNIGHT = re.compile(r"^(\d{4}-\d\d-\d\d) 00:00:00$")
 
@@ -104,18 +105,19 @@ class Tally:
 
     def levels(self, column: Column) -> list[Level]:
         """In order of value, text by code point. NULL and NaN are not levels."""
-        if not self._fetched:
-            self._fetch()
-        return self._fetched[self._indices[column]]
+        if (index := self._indices[column]) not in self._fetched:
+            few = {at for at, size in self._sizes.items() if size["n_levels"] <= _FETCHED_AT_ONCE}
+            self._fetch(sorted({index, *few} - self._fetched.keys()))
+        return self._fetched[index]
 
-    def _fetch(self) -> None:
-        self._fetched = defaultdict(list)
-        for row in self._db.records("data/dictionary", levels=self._table):
+    def _fetch(self, indices: Sequence[int]) -> None:
+        self._fetched |= {index: [] for index in indices}
+        for row in self._db.records("data/dictionary", levels=self._table, ordinals=indices):
             label = label_of(self._categories[row["ordinal"]], row["text"])
             if label is not None:
                 self._fetched[row["ordinal"]].append(Level(row["text"], label, row["n_rows"]))
-        for index, levels in self._fetched.items():
-            category = self._categories[index]
+        for index in indices:
+            category, levels = self._categories[index], self._fetched[index]
             is_number = category.bins or category.column.is_number
             levels.sort(key=lambda level: Decimal(level.text) if is_number else level.text)
 
@@ -167,8 +169,33 @@ def check_not_amounts(column: Column, labels: Collection[Label]) -> None:
         raise InputError(
             f"{column.name!r} holds numbers as text, because of cells such as "
             f"{listing(cells, 3)}, so each value would be a category. Make it a number column, "
-            "or list it in categorical."
+            "or list it in categorical.",
+            **{"exclude" if len(labels) > limits.LEVELS_UNASKED else "categorical": [column.name]},
         )
+
+
+def looks_unique(tally: Tally, column: Column) -> bool:
+    """As free text or an id does."""
+    return tally.distinct(column) > max(limits.LEVELS_UNASKED, tally.present(column) / 2)
+
+
+def why_unfit(tally: Tally, column: Column) -> str | None:
+    """Why a column that 'all' names cannot be a category."""
+    if column.is_number or column.is_time:
+        return None
+    if column.kind == "other" and any(str(v).startswith(_BRACKETS) for v in tally.examples(column)):
+        return "nested values"
+    if looks_unique(tally, column):
+        check_not_amounts(column, tally.examples(column, _FETCHED_AT_ONCE))  # those may confound
+        return "free text or ids"
+    return "having too many levels" if tally.distinct(column) > limits.LEVELS else None
+
+
+def aside_notes(reasons: Mapping[Column, str]) -> list[str]:
+    return [
+        f"Set aside as {reason}: {listing((c.name for c in reasons if reasons[c] == reason), 10)}."
+        for reason in dict.fromkeys(reasons.values())
+    ]
 
 
 def subgroup_labels(column: Column, texts: Collection[str]) -> dict[str, Label]:

@@ -4,6 +4,7 @@ from ame_sql.errors import InputError
 
 COVARIATES = 1_000
 LEVELS = 1_000_000  # of one covariate
+LEVELS_UNASKED = 100  # of a number, or of mostly distinct texts, to be read as categories
 PERIODS = 5_000  # of a date binned by the calendar
 HOLDOUT_ROWS = 2_000_000
 CLASSES = 50  # of an outcome
@@ -19,9 +20,10 @@ SEARCH_SECONDS = 3_600  # as estimated for an optimal tree
 MAGNITUDE = 1e150  # of a number, so that sums of its squares stay finite
 
 
-def check_magnitude(name: str, largest: float | None) -> None:
+def check_magnitude(name: str, largest: float | None, *, is_covariate: bool = False) -> None:
     if largest and abs(largest) > MAGNITUDE:
         raise InputError(
             f"{name!r} has a value of about {abs(largest):.3g}, too large to compute with; the "
-            f"limit is {MAGNITUDE:g}. If it stands for no value, make it NULL; else rescale it."
+            f"limit is {MAGNITUDE:g}. If it stands for no value, make it NULL; else rescale it.",
+            **{"exclude": [name]} if is_covariate else {},
         )

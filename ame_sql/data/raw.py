@@ -13,14 +13,22 @@ import numpy as np
 from ame_sql.data import limits
 from ame_sql.data.bins import make_bins
 from ame_sql.data.clusters import settle_cluster
-from ame_sql.data.levels import Category, Label, Tally, check_not_amounts, spelling
-from ame_sql.data.responses import Responses, check_sizes, coded_responses, read_responses
+from ame_sql.data.levels import (
+    Category,
+    Label,
+    Tally,
+    aside_notes,
+    check_not_amounts,
+    spelling,
+    why_unfit,
+)
+from ame_sql.data.responses import Responses, coded_responses, no_event, read_responses
 from ame_sql.data.roles import Columns, score_columns
 from ame_sql.data.sample import Floats, Values
-from ame_sql.data.units import check_ids, salt
+from ame_sql.data.units import check_ids, no_covariates, salt
 from ame_sql.db.database import Database
-from ame_sql.db.values import Column, Name, Record, Sql, Table
-from ame_sql.errors import InputError, listing, suggestion
+from ame_sql.db.values import Column, Name, Record, Sql, Table, nested
+from ame_sql.errors import Checks, InputError, listing, suggestion
 from ame_sql.settings.common import check_outcomes, missing_notes
 from ame_sql.settings.policy import Aipw
 from ame_sql.sources.source import Source, ordinals_of
@@ -40,6 +48,7 @@ class RawUnits:
     sizes: Sequence[int]  # each arm's usable units
     is_binary: bool  # of the outcome
     notes: Sequence[str]
+    features: Sequence[RawColumn] = ()  # the covariates, if a model is to be fitted
 
     @property
     def names(self) -> Sequence[str]:
@@ -49,14 +58,15 @@ class RawUnits:
 def read_raw_units(source: Source, settings: Aipw) -> RawUnits:
     db, columns = source.db, score_columns(source, settings)
     with db.atomic():
-        source, columns, notes = settle_cluster(source, columns, settings.cluster)
+        columns, notes = settle_cluster(source, columns, settings.cluster)
         assert columns.id
         rows = source.select(columns.used)
         tally = Tally(db, rows, [Category(c) for c in coded_responses(columns, settings)])
-        check_sizes(tally, columns, settings, "source")
+        if not tally.rows:
+            raise InputError("The source has no rows.")
         responses = read_responses(tally, columns, settings)
-        _check_fit(columns, responses)
-        check_ids(db, rows, columns.id, columns.id.ref)
+        _check_fit(tally, columns, responses)
+        check_ids(db, rows, columns.id, columns.id.ref, source)
         folding: Record = {"salt": salt(settings.seed), "folds": settings.folds}
         table = db.create(
             "data/raw_units", rows=rows, columns=columns, responses=responses, **folding
@@ -77,17 +87,44 @@ def read_raw_units(source: Source, settings: Aipw) -> RawUnits:
         )
     lacking = table.rows - totals["n_rows"], totals["n_no_outcome"]
     notes += missing_notes(*lacking, settings.missing_outcome)
-    return RawUnits(table, columns, arms, sizes, not totals["n_not_binary"], notes)
+    units = RawUnits(table, columns, arms, sizes, not totals["n_not_binary"], notes)
+    return units if settings.propensity and settings.predictions else _with_features(db, units)
 
 
-def _check_fit(columns: Columns, responses: Responses) -> None:
+def _with_features(db: Database, units: RawUnits) -> RawUnits:
+    """Describes the covariates, and sets aside those of 'all' that cannot be one."""
+    rows, columns = nested(db.sql("data/raw_usable", table=units.table)), units.columns
+    features, unfit = [], dict[Column, str]()
+    with Checks() as checks:
+        for column in columns.covariates:
+            is_listed = column.name in columns.categorical
+            found = _distinct(db, rows, column, is_listed, limits.LEVELS)
+            with checks.noting():
+                is_implied = column.name in columns.implied and not is_listed
+                if is_implied and (reason := _why_unfit(db, rows, column, found)):
+                    unfit[column] = reason
+                else:
+                    features.append(_describe(column, found, is_listed, limits.LEVELS))
+    if not features:
+        raise no_covariates(unfit)
+    notes = [*units.notes, *aside_notes(unfit)]
+    return replace(units, columns=columns.without(unfit), features=features, notes=notes)
+
+
+def _why_unfit(db: Database, rows: Sql, column: Column, found: Sequence[Any]) -> str | None:
+    if len(found) == 1:
+        return "constant"
+    is_few = len(found) <= limits.LEVELS_UNASKED and column.kind != "other"
+    if is_few or column.is_number or column.is_time:
+        return None
+    return why_unfit(Tally(db, rows, [Category(column)]), column)
+
+
+def _check_fit(tally: Tally, columns: Columns, responses: Responses) -> None:
     """The outcome must be one number, and the user's own columns must fit the arms."""
     arms, outcome = responses.arm_labels, responses.outcome
-    if outcome and outcome.classes:
-        raise InputError(
-            f"The outcome {outcome.name!r} holds {listing(outcome.classes)}. "
-            "Say which is the event, with positive."
-        )
+    if columns.outcome and outcome and outcome.classes:
+        raise no_event(outcome.name, tally.levels(columns.outcome))
     counts = {"propensity": len(columns.propensity), "predictions": len(columns.predictions)}
     for option, count in counts.items():
         if count not in (0, len(arms)) and (option, count, len(arms)) != ("propensity", 1, 2):
@@ -156,17 +193,13 @@ def describe(
     columns: Sequence[Column],
     categorical: Collection[str],
     held: pd.DataFrame | None = None,
-    levels: int = limits.FEATURE_LEVELS,
 ) -> list[RawColumn]:
-    """Rows that are `held` in Python already need no statement. A category may have so many
-    `levels`."""
+    """A rule's features. Rows that are `held` in Python already need no statement."""
+    levels, most = limits.FEATURE_LEVELS, limits.FEATURE_LEVELS + 2
 
     def distinct(column: Column) -> list[Any]:
-        is_measure = (column.is_number or column.is_time) and column.name not in categorical
-        most = (limits.FEATURE_LEVELS if is_measure else levels) + 2
         if held is None:
-            found = db.records("data/raw_values", rows=rows, column=column, most=most)
-            return [row["value"] for row in found]
+            return _distinct(db, rows, column, column.name in categorical, levels)
         import pandas as pd
 
         own = held[column.ref.name]
@@ -178,20 +211,34 @@ def describe(
     return [_describe(c, distinct(c), c.name in categorical, levels) for c in columns]
 
 
+def _distinct(
+    db: Database, rows: Name | Sql, column: Column, is_listed: bool, levels: int
+) -> list[Any]:
+    """A category may have so many `levels`."""
+    is_measure = (column.is_number or column.is_time) and not is_listed
+    most = (limits.FEATURE_LEVELS if is_measure else levels) + 2
+    found = db.records("data/raw_values", rows=rows, column=column, most=most)
+    return [row["value"] for row in found]
+
+
 def _describe(column: Column, found: Sequence[Any], is_listed: bool, levels: int) -> RawColumn:
     """`found` has more values than any limit, or all of them; and any NULL or infinity."""
     is_category = is_listed or not (column.is_number or column.is_time)
     most = levels if is_category else _FEW_VALUES
     values = [value for value in found if value is not None]
     if math.inf in values or -math.inf in values:
-        raise InputError(f"{column.name!r} has infinite values. Make them NULL, or cap them.")
+        raise InputError(
+            f"{column.name!r} has infinite values. Make them NULL, or cap them.",
+            exclude=[column.name],
+        )
     if not is_category:
-        limits.check_magnitude(column.name, max(map(abs, values), default=0))
+        limits.check_magnitude(column.name, max(map(abs, values), default=0), is_covariate=True)
     elif not is_listed:
         check_not_amounts(column, values)
     if is_category and len(values) > most:
         raise InputError(
-            f"{column.name!r} has over {most:,} categories. Coarsen it in a query, or leave it out."
+            f"{column.name!r} has over {most:,} categories. Coarsen it, or leave it out.",
+            exclude=[column.name],
         )
     known = sorted(values) if len(values) <= most else None
     return RawColumn(column, is_category, len(values) < len(found), known)

@@ -1,5 +1,6 @@
 """What the values of the treatment and the outcome mean."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,7 +12,7 @@ from ame_sql.data import limits
 from ame_sql.data.levels import Label, Level, Tally, spelling
 from ame_sql.data.roles import Columns
 from ame_sql.db.values import Column
-from ame_sql.errors import InputError, listing
+from ame_sql.errors import Checks, InputError, listing
 from ame_sql.settings import Roles
 from ame_sql.settings.options import number_or_text
 from ame_sql.settings.policy import Aipw
@@ -20,6 +21,7 @@ _WORDS = {
     **dict.fromkeys(["1", "1.0", "true", "t", "yes", "y"], 1),
     **dict.fromkeys(["0", "0.0", "false", "f", "no", "n"], 0),
 }
+_ABSENCE = re.compile(r"control|placebo|holdout|baseline|^(c$|0|non|not|no\b|no_|un|never)", re.I)
 Codes = dict[str, int]  # from a value's text to the number that stands for it
 
 
@@ -59,35 +61,46 @@ def coded_responses(columns: Columns, roles: Roles | Aipw) -> list[Column]:
     return [columns.treatment, outcome]
 
 
-def check_sizes(tally: Tally, columns: Columns, roles: Roles | Aipw, what: str) -> None:
-    """Refuse an empty source, or a many-valued response before its values are fetched."""
-    if not tally.rows:
-        raise InputError(f"The {what} has no rows.")
-    treatment, *coded = coded_responses(columns, roles)
-
-    def values(column: Column) -> str:
-        return f"{tally.distinct(column):,} values ({listing(tally.examples(column))})"
-
-    if isinstance(roles, Aipw) and tally.distinct(treatment) > limits.ACTIONS:
-        raise InputError(
-            f"The treatment {treatment.name!r} has {values(treatment)}; the limit is "
-            f"{limits.ACTIONS} arms. Derive the arms in a query."
-        )
-    if tally.distinct(treatment) > limits.CLASSES:
-        raise InputError(_not_binary(treatment, values(treatment)))
-    for outcome in coded:
-        if tally.distinct(outcome) > limits.CLASSES:
-            raise InputError(
-                f"The outcome {outcome.name!r} is read as classes, but has {values(outcome)}; the "
-                f"limit is {limits.CLASSES}. If it holds amounts, make it a number column."
-            )
-
-
 def read_responses(
     tally: Tally, columns: Columns, roles: Roles | Aipw, classes: Sequence[str] = ()
 ) -> Responses:
     """Only `aipw` takes more than two arms. `classes` are those already known of the outcome."""
     treatment, *coded = coded_responses(columns, roles)
+    outcome, events = Outcome(columns.outcome.name, "continuous") if columns.outcome else None, None
+    with Checks() as checks:
+        with checks.noting():
+            arms, codes = _arms(tally, treatment, roles)
+        for column in coded:
+            with checks.noting():
+                if tally.distinct(column) > limits.CLASSES:
+                    raise InputError(
+                        f"The outcome {column.name!r} is read as classes, but has "
+                        f"{_values(tally, column)}; the limit is {limits.CLASSES}. If it holds "
+                        "amounts, make it a number column."
+                    )
+                outcome, events = _outcome_codes(
+                    column,
+                    _not_blank(tally.levels(column)),
+                    roles.positive,
+                    as_classes=_is_categorical(columns, roles),
+                    classes=classes,
+                )
+    return Responses(arms, codes, outcome, events, roles.missing_outcome == "zero")
+
+
+def _values(tally: Tally, column: Column) -> str:
+    return f"{tally.distinct(column):,} values ({listing(tally.examples(column))})"
+
+
+def _arms(tally: Tally, treatment: Column, roles: Roles | Aipw) -> tuple[Sequence[Label], Codes]:
+    """A treatment of many values is refused before they are fetched."""
+    if isinstance(roles, Aipw) and tally.distinct(treatment) > limits.ACTIONS:
+        raise InputError(
+            f"The treatment {treatment.name!r} has {_values(tally, treatment)}; the limit is "
+            f"{limits.ACTIONS} arms. Derive the arms in a query."
+        )
+    if tally.distinct(treatment) > limits.CLASSES:
+        raise InputError(_not_binary(treatment, _values(tally, treatment)))
     levels = _not_blank(tally.levels(treatment))
     nulls = tally.rows - sum(level.rows for level in levels)
     if nulls and len({_folded(level.label) for level in levels}) == 1:
@@ -95,24 +108,11 @@ def read_responses(
             f"The treatment {treatment.name!r} holds only {levels[0].label!r}, and is missing in "
             f"{nulls:,} row(s). If those are the other arm, fill them in with coalesce in a query."
         )
-    arms: Sequence[Label]
     if isinstance(roles, Aipw):
         if not levels:
             raise InputError(f"The source has no rows with a value of {treatment.name!r}.")
-        arms, codes = _arm_codes(treatment, levels, roles.treated_value, roles.control_value)
-    else:
-        arms, codes = [0, 1], _treatment_codes(treatment, levels, roles.treated_value)
-
-    outcome, events = Outcome(columns.outcome.name, "continuous") if columns.outcome else None, None
-    for column in coded:
-        outcome, events = _outcome_codes(
-            column,
-            _not_blank(tally.levels(column)),
-            roles.positive,
-            as_classes=_is_categorical(columns, roles),
-            classes=classes,
-        )
-    return Responses(arms, codes, outcome, events, roles.missing_outcome == "zero")
+        return _arm_codes(treatment, levels, roles.treated_value, roles.control_value)
+    return [0, 1], _treatment_codes(treatment, levels, roles.treated_value)
 
 
 def further_outcomes(tally: Tally, columns: Columns) -> list[tuple[Outcome, Codes | None]]:
@@ -145,9 +145,11 @@ def _treatment_codes(column: Column, levels: Sequence[Level], treated_value: Any
     if len({_folded(label) for label in labels}) > 2:
         raise InputError(_not_binary(column, f"{len(labels)} values ({listing(labels)})"))
     if treated_value is None:
+        guess = _likely_order(levels)[-1]
         raise InputError(
             f"The treatment {column.name!r} holds {listing(labels)}. "
-            "Say which means treated, with treated_value."
+            f"Say which means treated, with treated_value; {guess!r} is a guess.",
+            treated_value=guess,
         )
     return _indicator(column, levels, treated_value, "treated_value")
 
@@ -163,9 +165,12 @@ def _arm_codes(
         return [0, 1], _treatment_codes(column, levels, treated_value)
     is_numbered = list(arms) == [str(index) for index in range(len(arms))]
     if treated_value is not None or (control_value is None and not is_numbered):
+        guess = _likely_order(levels)[0] if control_value is None else control_value
         raise InputError(
             f"The treatment {column.name!r} has {len(arms)} values ({listing(arms.values())}). "
-            "If each is an arm, say which the others are compared with, using control_value alone."
+            "If each is an arm, say which the others are compared with, using control_value "
+            f"alone; {guess!r} is a guess.",
+            **{"control_value": guess} if treated_value is None else {},
         )
     is_control = _indicator(column, levels, control_value or 0, "control_value")
     first = next(_folded(level.label) for level in levels if is_control[level.text])
@@ -190,10 +195,7 @@ def _outcome_codes(
         return Outcome(column.name, "binary"), codes
     labels = [spelling(level.label) for level in levels]
     if not classes and len(labels) <= 2:
-        raise InputError(
-            f"The outcome {column.name!r} holds {listing(labels)}. "
-            "Say which is the event, with positive."
-        )
+        raise no_event(column.name, levels)
     words = [label for label in labels if isinstance(number_or_text(label), str)]
     if not as_classes and len(words) < len(labels) / 2:
         among = f", with {listing(words)} among them" if words else ""
@@ -204,6 +206,26 @@ def _outcome_codes(
     known = list(dict.fromkeys([*classes, *labels]))
     codes = {level.text: known.index(label) for level, label in zip(levels, labels, strict=True)}
     return Outcome(column.name, "multiclass", known), codes
+
+
+def no_event(name: str, levels: Sequence[Level]) -> InputError:
+    problem = f"The outcome {name!r} holds {listing(spelling(level.label) for level in levels)}."
+    if not levels:
+        return InputError(f"The outcome {name!r} has no values. Name another.")
+    guess = _likely_order(levels)[-1]
+    return InputError(
+        f"{problem} Say which is the event, with positive; {guess!r} is a guess.", positive=guess
+    )
+
+
+def _likely_order(levels: Sequence[Level]) -> list[Label]:
+    """From the value most like a control or a non-event, by its words, size or frequency."""
+
+    def rank(level: Level) -> tuple[bool, float]:
+        size = level.label if isinstance(level.label, int | float) else -level.rows
+        return not _ABSENCE.search(str(level.label)), size
+
+    return [level.label for level in sorted(levels, key=rank)]
 
 
 def truth_of(label: object) -> int | None:

@@ -32,6 +32,7 @@ class Columns:
     further: Sequence[Column] = ()  # the outcomes after the first
     cluster: Column | None = None
     sample_weight: Column | None = None
+    implied: frozenset[str] = frozenset()  # the covariates that only 'all' names
 
     @property
     def carried(self) -> list[Column]:
@@ -150,7 +151,21 @@ def assign_roles(source: Source, roles: Roles) -> Columns:
         further=further,
         cluster=cluster,
         sample_weight=weight,
+        implied=_implied(source, covariates.values(), [*roles.covariates, *_also_named(roles)]),
     )
+
+
+def _also_named(roles: Roles) -> list[str]:
+    """The columns that other options than `covariates` take for covariates."""
+    weights = roles.weights if isinstance(roles, Flame) else None
+    return [*roles.exact, *roles.limited(), *(weights or ()), *filter(None, [roles.sample_weight])]
+
+
+def _implied(source: Source, covariates: Iterable[Column], names: Sequence[str]) -> frozenset[str]:
+    if not _means_all(source, names):
+        return frozenset()
+    refs = {column.ref for column in map(source.find, names) if column}
+    return frozenset(column.name for column in covariates if column.ref not in refs)
 
 
 def _adjusts_for_weight(roles: Roles) -> bool:
@@ -190,6 +205,7 @@ def score_columns(source: Source, settings: Aipw) -> Columns:
         )
     categorical = _categorical(source, settings, carried)
     given: dict[str, Any] = {"propensity": propensity, "predictions": predictions}
+    given["implied"] = _implied(source, covariates, settings.covariates)
     return Columns(id, treatment, outcome, covariates, categorical, keep, cluster=cluster, **given)
 
 
@@ -241,10 +257,16 @@ def _expand_all(
     source: Source, names: Sequence[str], taken: Collection[Name], others: Iterable[Column | None]
 ) -> Sequence[str]:
     """'all' stands for every column that has no other role."""
-    if tuple(names) != ("all",):
+    if not _means_all(source, names):
         return names
     busy = {*taken, *(column.ref for column in others if column)}
-    return [column.name for column in source.columns if column.ref not in busy]
+    rest = [column.name for column in source.columns if column.ref not in busy]
+    return [*rest, *(name for name in names if name != "all")]
+
+
+def _means_all(source: Source, names: Sequence[str]) -> bool:
+    """Beside other names, 'all' is the column of that name if there is one."""
+    return "all" in names and (len(names) == 1 or not source.find("all"))
 
 
 def _check_free(columns: Iterable[Column], taken: Mapping[Name, str], option: str) -> None:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from ame_sql.data import limits
 from ame_sql.data.bins import (
     DEFAULT_BINS,
-    MOST_LEVELS_UNASKED,
     check_binnable,
     evident_measures,
     is_measure,
@@ -25,13 +24,15 @@ from ame_sql.data.levels import (
     Category,
     Level,
     Tally,
+    aside_notes,
     check_not_amounts,
+    looks_unique,
+    why_unfit,
 )
 from ame_sql.data.responses import (
     Codes,
     Outcome,
     Responses,
-    check_sizes,
     coded_responses,
     further_outcomes,
     read_responses,
@@ -39,10 +40,10 @@ from ame_sql.data.responses import (
 from ame_sql.data.roles import Columns, assign_roles
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Sql, Table
-from ame_sql.errors import DatabaseError, InputError
+from ame_sql.errors import Checks, DatabaseError, InputError, listing
 from ame_sql.settings import Roles, Settings
-from ame_sql.settings.common import check_outcomes
-from ame_sql.sources.keys import ROW_NUMBER
+from ame_sql.settings.common import check_outcomes, join_names
+from ame_sql.sources.keys import ROW_NUMBER, parts_of
 from ame_sql.sources.source import Source
 
 _BINS_STREAM = 7_919  # of draws, apart from the holdout's
@@ -100,6 +101,12 @@ class Units:
         return self.encoding.columns
 
     @property
+    def notes(self) -> list[str]:
+        """On what the run chose by itself."""
+        constant = f"Set aside as constant: {listing(self.encoding.constants, 10)}."
+        return [*self.encoding.notes, *[constant] * bool(self.encoding.constants)]
+
+    @property
     def eligible(self) -> Arms:
         """The rows of each arm outside the holdout, usable or not."""
         return Arms(self.counts["all_control"], self.counts["all_treated"]).less(self.held_out)
@@ -114,7 +121,7 @@ def read_units(source: Source, roles: Roles, stored: Codebook | None = None) -> 
     db, columns = source.db, assign_roles(source, roles)
     db.check_scratch()
     with db.atomic():
-        source, columns, notes = settle_cluster(source, columns, False if stored else roles.cluster)
+        columns, notes = settle_cluster(source, columns, False if stored else roles.cluster)
         rows = source.select(columns.used)
         if stored:
             bins = bins_of(stored, columns)
@@ -124,7 +131,7 @@ def read_units(source: Source, roles: Roles, stored: Codebook | None = None) -> 
         encoding = plan_encoding(tally, columns, bins, roles)
         units = encode_units(db, rows, replace(encoding, notes=[*notes, *encoding.notes]), roles)
     if columns.id:
-        check_ids(db, units.table, columns.id, Name("unit_id"))
+        check_ids(db, units.table, columns.id, Name("unit_id"), source)
     return units
 
 
@@ -161,18 +168,34 @@ def _bin_notes(columns: Columns, bins: Mapping[str, Bins]) -> list[str]:
     return [f"Binned {'; '.join(cuts)}. Set other cuts with bins."] if cuts else []
 
 
-def check_ids(db: Database, rows: Name | Sql, id: Column, column: Name) -> None:
-    """Refuse a NULL or repeated id. `column` is what `rows` call it."""
+def check_ids(
+    db: Database, rows: Name | Sql, id: Column, column: Name, source: Source | None = None
+) -> None:
+    """Refuse a NULL or repeated id, which `rows` call `column`. Given their `source`, offer
+    another."""
     if id == ROW_NUMBER:
         return
     ids = {"rows": rows, "column": column}
     if id.kind != "integer" or not db.record("data/distinct_ids", **ids)["are_distinct"]:
         for bad in db.records("data/bad_id", kind=id.kind, **ids):
             problem = "is NULL in" if bad["id"] is None else f"has the value {bad['id']!r} in"
+            advice, remedy = _other_id(source, id) if source else ("", {})
             raise InputError(
-                f"The id {id.name!r} {problem} {bad['n_rows']:,} row(s), but must be "
-                "unique and non-null. Remove the duplicates and NULLs, or name another id."
+                f"The id {id.name!r} {problem} {bad['n_rows']:,} row(s), but must be unique and "
+                f"non-null. Remove the duplicates and NULLs, or name another id.{advice}",
+                **remedy,
             )
+
+
+def _other_id(source: Source, id: Column) -> tuple[str, Record]:
+    if source.primary_key and not source.is_copy:
+        return " The table has a primary key.", {"id": join_names(source.primary_key)}
+    names = [part.name for part in parts_of(id)]
+    advice = " If each row is a unit, set id to False, which numbers the rows"
+    if names[1:]:
+        return f"{advice}.", {"id": False, "exclude": names}
+    remedy = {"id": False, "exclude": names, "cluster": id.name}
+    return f"{advice}, and cluster those that share an id.", remedy
 
 
 def encode_units(
@@ -190,7 +213,9 @@ def encode_units(
     counts = db.record("data/counts", units=units, measures=measures, limit=limits.MAGNITUDE)
 
     for covariate in book.binned:
-        limits.check_magnitude(covariate.name, counts[f"r{covariate.ordinal}_largest"])
+        limits.check_magnitude(
+            covariate.name, counts[f"r{covariate.ordinal}_largest"], is_covariate=True
+        )
     for role, column in measures.items():
         limits.check_magnitude(column.name, counts.pop(f"{role}_largest"))
     if outcome:
@@ -267,47 +292,59 @@ def plan_encoding(
     like: Encoding | None = None,
 ) -> Encoding:
     """Learn and check the values in a source's rows. A holdout is read `like` the data."""
-    categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
-    check_sizes(tally, columns, roles, "holdout" if like else "source")
-    undeclared = [] if like else [c for c in columns.covariates if c.name not in bins]
-    undeclared = [column for column in undeclared if column.name not in columns.categorical]
-    _check_levels(tally, columns.covariates, undeclared, roles)
-
+    if not tally.rows:
+        raise InputError(f"The {'holdout' if like else 'source'} has no rows.")
     known, outcome = like and like.outcome, columns.outcome
     classes = known.classes if known and outcome and known.name == outcome.name else ()
-    responses = read_responses(tally, columns, roles, classes)
-    if columns.further and responses.outcome and responses.outcome.classes:
-        raise InputError(
-            f"outcome: {responses.outcome.name!r} has several classes, so it cannot be one of a "
-            "list. Name it alone, or say which class is the event, with positive."
-        )
-    further = further_outcomes(tally, columns)
-
+    categories = {c.name: Category(c, bins.get(c.name)) for c in columns.covariates}
     covariates, texts, constants = [], {}, []
-    for name, category in categories.items():
-        levels = tally.levels(category.column)
-        covariate = _covariate(category, levels, tally.rows, roles.missing)
-        texts[name] = [level.text for level in levels]
-        if like or not _is_constant(covariate, name in columns.exact):
-            covariates.append(covariate)
-        else:
-            constants.append(name)
+    unfit: dict[Column, str] = {}
+    with Checks() as checks:
+        with checks.noting():
+            responses = read_responses(tally, columns, roles, classes)
+            if columns.further and responses.outcome and responses.outcome.classes:
+                raise InputError(
+                    f"outcome: {responses.outcome.name!r} has several classes, so it cannot be one "
+                    "of a list. Name it alone, or say which class is the event, with positive."
+                )
+        with checks.noting():
+            further = further_outcomes(tally, columns)
+        for name, category in categories.items():
+            column = category.column
+            is_declared = bool(like) or name in bins or name in columns.categorical
+            with checks.noting():
+                is_implied = name in columns.implied and not is_declared
+                if is_implied and (reason := why_unfit(tally, column)):
+                    unfit[column] = reason
+                    continue
+                _check_levels(tally, column, roles, is_declared=is_declared)
+                levels = tally.levels(column)
+                covariate = _covariate(category, levels, tally.rows, roles.missing)
+                texts[name] = [level.text for level in levels]
+                if like or not _is_constant(covariate, name in columns.exact):
+                    covariates.append(covariate)
+                else:
+                    constants.append(name)
     if not covariates:
-        raise InputError(
-            "Every one of the covariates is constant, so there is nothing to match on."
-        )
+        raise no_covariates(unfit)
     book = Codebook.pack(covariates)
     return Encoding(
         **vars(responses),
-        columns=columns,
+        columns=columns.without(unfit),
         categories=categories,
         texts=texts,
         book=book,
         constants=constants,
         rows=tally.rows,
-        notes=_bin_notes(columns, bins),
+        notes=[*_bin_notes(columns, bins), *aside_notes(unfit)],
         further=further,
     )
+
+
+def no_covariates(unfit: Mapping[Column, str]) -> InputError:
+    state = "constant or set aside" if unfit else "constant"
+    problem = f"Every one of the covariates is {state}, so there is nothing to match on."
+    return InputError(" ".join([problem, *aside_notes(unfit)]))
 
 
 def encode(db: Database, rows: Name | Sql, encoding: Encoding, roles: Roles) -> Table:
@@ -329,35 +366,40 @@ def salt(seed: int, stream: int = 0) -> tuple[int, int]:
     return int.from_bytes(digest[:4]), int.from_bytes(digest[4:8])
 
 
-def _check_levels(
-    tally: Tally, covariates: Sequence[Column], undeclared: Sequence[Column], roles: Roles
-) -> None:
+def _check_levels(tally: Tally, column: Column, roles: Roles, *, is_declared: bool) -> None:
     """Refuse a covariate with too many levels, or one that was hardly meant as a category."""
-    for column in undeclared:
-        distinct, is_measure = tally.distinct(column), column.is_number or column.is_time
-        if distinct > MOST_LEVELS_UNASKED and (is_measure or distinct > tally.present(column) / 2):
-            if not is_measure:
-                check_not_amounts(column, tally.examples(column, limits.LEVELS))
-            looks = "continuous" if is_measure else "like free text or an id"
-            coarsen = "with bins" if is_measure else "in a query"
-            last = "or leave it out with exclude"
-            if is_measure and not roles.reads_numbers:
-                last = "leave it out with exclude, or match with nearest"
-            raise InputError(
-                f"The covariate {column.name!r} has {distinct:,} distinct values and looks "
-                f"{looks}. Coarsen it {coarsen}, list it in categorical if each value is a "
-                f"category, {last}."
-            )
-    for column in covariates:
-        if (distinct := tally.distinct(column)) > limits.LEVELS:
-            raise InputError(
-                f"The covariate {column.name!r} has {distinct:,} levels; the limit is "
-                f"{limits.LEVELS:,}. Coarsen it, or leave it out with exclude."
-            )
+    name, distinct = column.name, tally.distinct(column)
+    if (
+        not is_declared
+        and distinct > limits.LEVELS_UNASKED
+        and (column.is_number or column.is_time)
+    ):
+        last = "or leave it out with exclude"
+        if not roles.reads_numbers:
+            last = "leave it out with exclude, or match with nearest"
+        raise InputError(
+            f"The covariate {name!r} has {distinct:,} distinct values and looks continuous. "
+            f"Coarsen it with bins, list it in categorical if each value is a category, {last}.",
+            bins={name: DEFAULT_BINS},
+        )
+    if not is_declared and looks_unique(tally, column):
+        check_not_amounts(column, tally.examples(column, limits.LEVELS))
+        raise InputError(
+            f"The covariate {name!r} has {distinct:,} distinct values and looks like free text or "
+            "an id. Coarsen it in a query, list it in categorical if each value is a category, or "
+            "leave it out with exclude.",
+            exclude=[name],
+        )
+    if distinct > limits.LEVELS:
+        raise InputError(
+            f"The covariate {name!r} has {distinct:,} levels; the limit is {limits.LEVELS:,}. "
+            "Coarsen it, or leave it out with exclude.",
+            exclude=[name],
+        )
     # Only a new run is refused: a stored one must read its source again as it did at first.
-    for column in undeclared if isinstance(roles, Settings) else ():
-        if roles.reads_numbers or tally.distinct(column) > MOST_LEVELS_UNASKED:
-            check_not_amounts(column, [level.label for level in tally.levels(column)])
+    is_new = not is_declared and isinstance(roles, Settings)
+    if is_new and (roles.reads_numbers or distinct > limits.LEVELS_UNASKED):
+        check_not_amounts(column, [level.label for level in tally.levels(column)])
 
 
 def _covariate(category: Category, levels: Sequence[Level], rows: int, missing: str) -> Covariate:
@@ -368,7 +410,8 @@ def _covariate(category: Category, levels: Sequence[Level], rows: int, missing: 
     if gaps and missing == "error":
         raise InputError(
             f"The covariate {covariate.name!r} is missing in {gaps:,} rows. Fill it in, or set "
-            "missing to 'keep', 'drop', 'impute' or 'level'."
+            "missing to 'keep', 'drop', 'impute' or 'level'.",
+            missing="keep",
         )
     if gaps and missing == "level":
         agreement += (gaps / rows) ** 2

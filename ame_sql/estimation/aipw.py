@@ -8,7 +8,8 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Label, spelling, subgroup_labels
-from ame_sql.data.raw import RawUnits, read_raw_units
+from ame_sql.data.preflight import checked_raw_units
+from ame_sql.data.raw import RawUnits
 from ame_sql.db.database import Database
 from ame_sql.db.values import Column, Name, Record, Table, free_names
 from ame_sql.errors import InputError
@@ -47,7 +48,7 @@ class Scored:
 
 
 def score(source: Source, settings: Aipw) -> Scored:
-    db, units = source.db, read_raw_units(source, settings)
+    db, units = source.db, checked_raw_units(source, settings)
     arms, columns = range(len(units.arms)), units.columns
     if settings.propensity and settings.overlap == "withhold":
         # The user vouches for these propensities, so a few low ones are no sign of a gap.

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ame_sql.data import limits
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.levels import Bins
-from ame_sql.data.raw import RawColumn, RawUnits, describe, values_of
+from ame_sql.data.raw import RawColumn, RawUnits, values_of
 from ame_sql.data.sample import Arrays, Floats, Sample, Values, download, draw_cuts, in_runs, upload
 from ame_sql.db.database import Database
 from ame_sql.db.values import Sql, Table, nested
@@ -43,8 +42,7 @@ def cross_fit(db: Database, units: RawUnits, settings: Aipw) -> tuple[Table, lis
     """A table of `row_index` with whichever of e<arm> and mu<arm> were not given; and notes."""
     rows, columns = nested(db.sql("data/raw_usable", table=units.table)), units.columns
     assert columns.id
-    described = describe(db, rows, columns.covariates, columns.categorical, levels=limits.LEVELS)
-    features, n_arms = [feature.as_measure() for feature in described], len(units.arms)
+    features, n_arms = [feature.as_measure() for feature in units.features], len(units.arms)
     covariates = [_covariate(ordinal, feature) for ordinal, feature in enumerate(features)]
     has_own = settings.propensity_model is not None or settings.outcome_model is not None
     width = count_features(features, "covariates") if has_own else len(features)

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ame_sql.data.bins import MOST_LEVELS_UNASKED
 from ame_sql.data.codebook import Covariate
 from ame_sql.data.levels import Category, Tally, check_subgroups
+from ame_sql.data.limits import LEVELS_UNASKED
 from ame_sql.data.sample import Floats
 from ame_sql.data.units import read_units, salt
 from ame_sql.db.values import Column, Name, Record, Sql, Table, free_names
@@ -175,7 +175,7 @@ def _check_categories(panel: Panel, stack: Table, categories: Sequence[Column]) 
     for column in categories:
         if (column.is_number or column.is_time) and column.name not in panel.columns.categorical:
             distinct = Tally(panel.db, stack, [Category(column)]).distinct(column)
-            if distinct > MOST_LEVELS_UNASKED:
+            if distinct > LEVELS_UNASKED:
                 raise InputError(
                     f"The covariate {column.name!r} has {distinct:,} distinct values and looks "
                     "continuous. Use method='flame', which bins it, or list it in categorical if "

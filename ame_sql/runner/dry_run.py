@@ -1,13 +1,13 @@
-"""A dry run: every check that needs no rows, and what the run would do."""
+"""A dry run: every check of the source and the privileges, and what the run would do."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ame_sql.data.bins import check_binnable, make_bins
 from ame_sql.data.holdout import holdout_columns
-from ame_sql.data.roles import Columns, assign_roles, reward_columns, score_columns
+from ame_sql.data.preflight import check_readable, checked_raw_units, checked_units
+from ame_sql.data.roles import Columns, reward_columns
 from ame_sql.db.values import Record
 from ame_sql.errors import InputError, suggestion
 from ame_sql.panel.reading import panel_columns
@@ -61,15 +61,17 @@ def _existing(settings: FromSource) -> Any:
 def _parts(settings: FromSource, source: Source, other: Source | None = None) -> Record:
     """Which of the source's columns plays which part."""
     if isinstance(settings, Settings):
-        columns = assign_roles(source, settings)
-        _check_columns(source, columns, settings)
-        return _roles(columns) | {"holdout": _holdout(other, columns, settings)}
+        units = checked_units(source, settings)
+        _check_weights(units.columns, settings)
+        found = {"holdout": _holdout(other, units.columns, settings), "notes": units.notes}
+        return _roles(units.columns) | found
     if isinstance(settings, EventStudy):
         study = panel_columns(settings, source, other)
         named = {"outcome": study.outcomes, "covariates": study.covariates}
         return {"id": study.id.name} | {role: [c.name for c in named[role]] for role in named}
     if isinstance(settings, Aipw):
-        return _roles(score_columns(source, settings))
+        raw = checked_raw_units(source, settings)
+        return _roles(raw.columns) | {"notes": raw.notes}
     rewards = reward_columns(source, settings)
     return {
         "id": rewards.id.name,
@@ -87,21 +89,11 @@ def _roles(columns: Columns) -> Record:
     }
 
 
-def _check_columns(source: Source, columns: Columns, settings: Settings) -> None:
-    _check_readable(source, columns)
-    for column, asked in (columns.bins or {}).items():
-        check_binnable(column)
-        if isinstance(asked, list):  # quantiles and periods would read the rows
-            make_bins(source.db, source.relation, column, asked)
+def _check_weights(columns: Columns, settings: Settings) -> None:
     names = [column.name for column in columns.covariates]
     for name in getattr(settings, "weights", None) or ():
         if not ordinals_of(name, names):
             raise InputError(f"weights: {name!r} is not a covariate. {suggestion(name, names)}")
-
-
-def _check_readable(source: Source, columns: Columns) -> None:
-    if any(column.ref in source.problems for column in columns.used):
-        source.select(columns.used)  # raises what the run would, before it copies a row
 
 
 def _holdout(source: Source | None, columns: Columns, settings: Settings) -> str | None:
@@ -109,7 +101,7 @@ def _holdout(source: Source | None, columns: Columns, settings: Settings) -> str
         return None
     if source:
         names = [column.name for column in columns.covariates]
-        _check_readable(source, holdout_columns(source, columns, names, settings))
+        check_readable(source, holdout_columns(source, columns, names, settings))
         return source.label
     if settings.weights is not None:
         return None

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ame_sql.data.codebook import Chunk
-from ame_sql.data.units import Units, fingerprint, read_units
+from ame_sql.data.preflight import checked_units
+from ame_sql.data.units import Units, fingerprint
 from ame_sql.db.values import Sql, free_names
 from ame_sql.design.balance import Sums
 from ame_sql.design.design import Matching
@@ -32,7 +33,7 @@ _GAPS = {
 
 
 def study(header: Run, settings: Settings, source: Source, other: Source | None = None) -> Product:
-    db, units = source.db, read_units(source, settings)
+    db, units = source.db, checked_units(source, settings)
     digest = fingerprint(db, units)
     matching: Matching = REGISTRY[settings.method].function()(db, units, other, settings)
     return conclude(header, settings, source, matching, digest)
@@ -156,9 +157,7 @@ def _notes(units: Units, sums: Sums, settings: Settings) -> Iterator[str]:
         yield f"Effects are weighted by {settings.sample_weight!r}; counts of units are not."
         if counts["n_no_weight"]:
             yield f"{counts['n_no_weight']:,} row(s) have a weight of 0, and were left out."
-    yield from units.encoding.notes
-    if units.encoding.constants:
-        yield f"Set aside as constant: {listing(units.encoding.constants, 10)}."
+    yield from units.notes
     if apart := sums.without_overlap():
         yield (
             f"No overlap on {listing(apart, 10)}: no value occurs in both arms, so the effect "

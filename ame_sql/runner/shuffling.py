@@ -16,8 +16,9 @@ import numpy as np
 
 from ame_sql.data import limits
 from ame_sql.data.levels import Category, Tally
+from ame_sql.data.preflight import checked_units
 from ame_sql.data.sample import Arrays, Floats, download, upload
-from ame_sql.data.units import Units, numbered, read_units
+from ame_sql.data.units import Units, numbered
 from ame_sql.db.database import Database
 from ame_sql.db.values import Name, Record
 from ame_sql.design.design import DesignSpec, make_design
@@ -62,7 +63,7 @@ class Runs(NamedTuple):
 
 def shuffle(settings: Shuffle, source: Source) -> Runs:
     check_numba(settings.method)
-    units = numbered(source.db, read_units(source, settings))
+    units = numbered(source.db, checked_units(source, settings))
     _check(units, settings)
     return _shuffle(source.db, units, settings)
 

@@ -144,7 +144,8 @@ class Roles(Options):
 
     source: Any = option(SOURCE, SOURCE_HELP, kw_only=False)
     covariates: Names = option(
-        NAMES, "The pre-treatment columns to match on, or 'all' for every other column."
+        NAMES,
+        "The pre-treatment columns to match on, or 'all' for every other column that can be one.",
     )
     id: Id = option(
         KEY,
@@ -324,10 +325,14 @@ def check_outcomes(
     if lacking and missing_outcome == "error":
         raise InputError(
             f"{problem} Set missing_outcome to 'drop' to leave them out, or to 'zero' if "
-            "no value means zero, as after a LEFT JOIN."
+            "no value means zero, as after a LEFT JOIN.",
+            missing_outcome="drop",
         )
     if lacking and missing_outcome == "zero" and has_classes:
-        raise InputError(f"{problem} Classes have no zero: set missing_outcome to 'drop'.")
+        raise InputError(
+            f"{problem} Classes have no zero: set missing_outcome to 'drop'.",
+            missing_outcome="drop",
+        )
 
 
 def missing_notes(no_treatment: int, no_outcome: int, missing_outcome: str) -> Iterator[str]:

@@ -25,7 +25,8 @@ from typing import (
     get_origin,
 )
 
-from ame_sql.errors import InputError
+from ame_sql.errors import InputError, Problems
+from ame_sql.settings.calls import spell_call
 from ame_sql.settings.hints import hint
 
 
@@ -171,7 +172,12 @@ def as_function[**P, S: Options, R](
     kind = cast(type[S], options)
 
     def function(*values: Any, **keywords: Any) -> R:
-        return action(_bind(kind, name, values, keywords))
+        try:
+            return action(_bind(kind, name, values, keywords))
+        except Problems as problems:
+            given = dict(zip(["source"], values, strict=False)) | keywords | problems.remedy
+            problems.end_with("call", spell_call(name, given))
+            raise
 
     _describe(function, name, kind.__doc__, _parameters(kind), kind, action)
     function.__module__ = "ame_sql"

@@ -72,8 +72,11 @@ class Source:
     def column(self, name: str, option: str) -> Column:
         if found := self.find(name):
             return found
+        raise self.no_column(name, option)
+
+    def no_column(self, name: str, option: str) -> InputError:
         hint = self.hint or suggestion(name, (column.name for column in self.columns))
-        raise InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
+        return InputError(f"{option}: there is no column {name!r} in {self}. {hint}")
 
     def names_in(self, text: str) -> list[str]:
         """An option's one name, or its several if no column is called by the whole text."""

@@ -1,2 +1,4 @@
-{# The levels of every column. #}
-SELECT ordinal, text, n_rows FROM {{ levels }} WHERE text IS NOT NULL
+{# The levels of some columns. #}
+SELECT ordinal, text, n_rows
+FROM {{ levels }}
+WHERE text IS NOT NULL AND ordinal IN ({% for ordinal in ordinals %}{{ ordinal }}{% if not loop.last %}, {% endif %}{% endfor %})

@@ -65,7 +65,7 @@ class Usage:
             return "value" if self.is_format_1 else "id"
         if is_among(name, roles.keep):
             return "keep"
-        is_all = tuple(roles.covariates) == ("all",) and not self.is_members
+        is_all = "all" in roles.covariates and not self.is_members
         return "covariate" if is_all and not is_among(name, roles.exclude) else "unused"
 
 
