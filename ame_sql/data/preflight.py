@@ -6,7 +6,6 @@ no new problem appears. So a sound source is read once, and the options offered 
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from ame_sql.data.clusters import read_once
 from ame_sql.data.raw import RawUnits, read_raw_units
@@ -45,7 +44,7 @@ def _preflight[S: (Settings, Aipw), U](
     assign: Callable[[Source, S], Columns],
     read: Callable[[Source, S], U],
 ) -> U:
-    settings, is_cured = asked, False
+    settings, tried, is_cured = asked, asked, False
     problems: list[str] = []
     steady: Source | None = None  # the source, or a copy if it cannot be read twice
     while True:
@@ -64,12 +63,15 @@ def _preflight[S: (Settings, Aipw), U](
             if steady is not source and isinstance(steady.relation, Table):
                 source.db.discard(steady.relation)
             return units
+        if steady and not columns:  # the remedies leave nothing to match on
+            settings = tried
+            break
         if not columns:
             found = list(_misspellings(source, settings)) or found
         elif steady and not all(each.remedy for each in found):
             found += _unreached(steady, columns, settings)
         problems += map(str, found)
-        tried, settings = settings, _remedied(settings, found)
+        tried, settings = settings, replace(settings, **_remedied(settings, found))
         if not _changes(tried, settings):
             break
     distinct = list(dict.fromkeys(problems))
@@ -118,11 +120,10 @@ def _unreached(source: Source, columns: Columns, settings: Settings | Aipw) -> l
     return checks.failures
 
 
-def _remedied[S: (Settings, Aipw)](settings: S, problems: list[InputError]) -> S:
+def _remedied(settings: Settings | Aipw, problems: list[InputError]) -> Record:
     """A remedy's list or mapping adds to the option's own, unless it is `respelled`."""
     options = _options(settings)
-    remedies: list[tuple[str, Any]] = [item for each in problems for item in each.remedy.items()]
-    for name, value in remedies:
+    for name, value in (item for each in problems for item in each.remedy.items()):
         if name == "respelled":
             options |= value
         elif isinstance(value, list):
@@ -137,7 +138,7 @@ def _remedied[S: (Settings, Aipw)](settings: S, problems: list[InputError]) -> S
     for name in options.keys() & {"bins", "weights"}:
         if isinstance(given := options[name], Mapping):
             options[name] = {n: given[n] for n in given if not ordinals_of(n, leaving)}
-    return replace(settings, **options)
+    return options
 
 
 def _options(settings: Settings | Aipw) -> Record:
