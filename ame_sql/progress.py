@@ -61,7 +61,8 @@ def _bar() -> Iterator[None]:
 
     def update(record: logging.LogRecord) -> None:
         share = getattr(record, "share", None)
-        bar.update(task, description=record.getMessage(), total=share and 1.001, completed=share)
+        bar.tasks[task].total = None if share is None else 1.001  # `update` cannot unset it
+        bar.update(task, description=record.getMessage(), completed=share)
 
     start = threading.Timer(_PATIENCE, bar.start)
     start.start()

@@ -200,15 +200,19 @@ def test_kill_9_without_into_leaves_no_temporary_table(postgres, elsewhere):
     assert relations(postgres) == {"people"}
 
 
-def test_the_next_run_sweeps_a_dead_runs_files_and_no_others(postgres, elsewhere, temporary):
+def test_the_next_run_sweeps_a_dead_runs_files_and_no_others(
+    postgres, elsewhere, temporary, tmp_path
+):
     fill(postgres)
     (temporary / "ame_sql_scratch_mine").mkdir()
-    upload = partial(run, postgres.db, ame_sql.simulate(200, covariates=4))
-    with elsewhere(partial(upload, into="live"), "engine.write_csv") as resume:
+    titled = tmp_path / "titled.csv"  # such a file is copied
+    titled.write_text("A title\n" + ame_sql.simulate(200, covariates=4).to_csv(index=False))
+    upload = partial(run, postgres.db, titled)
+    with elsewhere(partial(upload, into="live"), "files/shapes") as resume:
         live = set(our_folders(temporary))
-        with elsewhere(partial(upload, into="dead"), "engine.write_csv"):
+        with elsewhere(partial(upload, into="dead"), "files/shapes"):
             pass
-        copies = list(temporary.glob("*/rows.csv"))
+        copies = list(temporary.glob("*/copy"))
         assert [path.parent.stat().st_mode & 0o777 for path in copies] == [0o700, 0o700]
         run(postgres.db)
         assert set(our_folders(temporary)) == live

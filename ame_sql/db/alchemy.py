@@ -3,7 +3,6 @@
 Its statements are SQLAlchemy's expressions, which each dialect spells for itself."""
 
 import json
-import logging
 import math
 import os
 import re
@@ -24,8 +23,6 @@ from ame_sql.db.database import check_no_added_columns
 from ame_sql.db.duck import DuckDB, kind_of_type
 from ame_sql.db.values import Field, Inputs, Name, Record, Sql, nested
 from ame_sql.errors import DatabaseError, InputError
-
-log = logging.getLogger("ame_sql.progress")
 
 _BATCH_CELLS = 1_000_000
 _INSTANT = "TIMESTAMP WITH TIME ZONE"
@@ -174,15 +171,19 @@ class Alchemy:
     def read(self, relation: Name | Sql, fields: Sequence[Any], most: int | None) -> Generator[Sql]:
         columns: Any = (sa.column(f.name) if f.expression is None else f.expression for f in fields)
         select = _select(relation, *columns).limit(most).execution_options(stream_results=True)
-        size, done = _BATCH_CELLS // len(fields), 0
+        size = _BATCH_CELLS // len(fields)
         with self._connection.execute(select) as found:
             while rows := found.fetchmany(size):
                 arrays = list(map(self._array, fields, zip(*rows, strict=True), strict=False))
                 batch = pa.table(arrays, names=[f"c{at}" for at in range(len(fields))])
                 with self._local.showing(batch) as shown:
                     yield self._local.sql("db/all", relation=shown)
-                if len(rows) == size:
-                    log.info("Copied %s rows from the database", f"{(done := done + size):,}")
+
+    def size(self, relation: Name | Sql) -> int | None:
+        """To count a view or a query would run it twice."""
+        if isinstance(relation, Sql) or not (self.find(relation) or {}).get("is_table"):
+            return None
+        return int(self._connection.scalar(_select(relation, sa.func.count())))
 
     def _array(self, field: _Field, values: Sequence[Any]) -> Any:
         remedy = "Cast it to one type, such as text, in a query."

@@ -136,15 +136,21 @@ class Database(ABC):
 
     # Stored tables
 
-    def find_ours(self, name: Name, mark: str) -> Record | None:
-        """As `find`, but refuses a table that ame_sql did not make for this purpose."""
-        found = self.find(name)
-        if found and mark not in (comment := found["comment"] or ""):
-            is_ours = "ame_sql" in comment
-            maker = "made by ame_sql for another purpose" if is_ours else "not made by ame_sql"
-            raise InputError(
-                f"{name} exists and was {maker}, so it is left alone. Choose another name for into."
-            )
+    def find_all(self, names: Iterable[Name]) -> dict[Name, Record]:
+        """As `find`, for those that exist. An engine may ask its catalog for all at once."""
+        return {name: found for name in names if (found := self.find(name))}
+
+    def find_ours(self, names: Iterable[Name], mark: str) -> dict[Name, Record]:
+        """As `find_all`, but refuses a table that ame_sql did not make for this purpose."""
+        found = self.find_all(names)
+        for name, table in found.items():
+            if mark not in (comment := table["comment"] or ""):
+                is_ours = "ame_sql" in comment
+                maker = "made by ame_sql for another purpose" if is_ours else "not made by ame_sql"
+                raise InputError(
+                    f"{name} exists and was {maker}, so it is left alone. "
+                    "Choose another name for into."
+                )
         return found
 
     def publish(self, prefix: Name, names: Mapping[str, Name], selects: Mapping[str, Sql]) -> None:
@@ -174,18 +180,18 @@ class Database(ABC):
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
         """Drop the tables of a result, so that no reader finds only some of them."""
         with self.atomic():
-            for name in [name for name in names if self.find_ours(name, MARK)]:
-                self.execute("db/drop", table=name)
+            for name in self.find_ours(names, MARK):
+                self.execute("db/drop", tables=[name])
 
     def _store(self, selects: Mapping[Name, Sql], mark: str, *, is_view: bool) -> None:
         with self.atomic():
-            found = {name: self.find_ours(name, mark) for name in selects}
+            found = self.find_ours(selects, mark)
             for name, old in found.items():
-                if old and old["is_table"] == is_view:
+                if old["is_table"] == is_view:
                     kind = "view" if is_view else "table"
                     raise InputError(f"{name} exists and is not a {kind}. Drop it, or change into.")
             for name, select in selects.items():
-                self._overwrite(name, select, mark, is_view=is_view, exists=bool(found[name]))
+                self._overwrite(name, select, mark, is_view=is_view, found=found.get(name))
 
     # Lifetime
 
@@ -219,8 +225,8 @@ class Database(ABC):
         self._release()
 
     def _drop(self, tables: list[Table]) -> None:
-        for table in tables:
-            self.execute("db/drop", table=table)
+        if tables:
+            self.execute("db/drop", tables=tables)
 
     def _drop_after_failure(self, tables: list[Table]) -> None:
         self._drop(tables)
@@ -299,7 +305,7 @@ class Database(ABC):
 
     @abstractmethod
     def _overwrite(
-        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, found: Record | None
     ) -> None:
         """Give a stored table these rows and this mark. Views on it survive."""
 

@@ -4,10 +4,11 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 from weakref import WeakValueDictionary
@@ -142,6 +143,9 @@ class DuckDB(Database):
     def close(self) -> None:
         if self._is_ours:
             self._kept.clear()  # they go with the connection
+        with suppress(AmeError):  # no setting bears on a DROP, so it needs no `work()`
+            self._drop(self._kept)
+        self._kept.clear()
         super().close()
 
     def register(self, rows: Any) -> Name:
@@ -212,9 +216,16 @@ class DuckDB(Database):
             raise
 
     def find(self, name: Name) -> Record | None:
-        for found in self.records("engine.find", name=name):
-            return found | {"name": Name(found["name"], _qualifiers(found))}
-        return None
+        return self.find_all([name]).get(name)
+
+    def find_all(self, names: Iterable[Name]) -> dict[Name, Record]:
+        names, tables = list(names), dict[Name, Record]()
+        for schema, group in groupby(names, lambda name: name.schema):
+            asked = [name.name for name in group]
+            for found in self.records("engine.find", names=asked, schema=schema):
+                name = Name(found["name"], _qualifiers(found))
+                tables.setdefault(Name(found.pop("asked"), schema), found | {"name": name})
+        return {name: tables[name] for name in names if name in tables}
 
     def inputs_of(self, relation: Name | Sql) -> Inputs:
         return read_by(self, relation)
@@ -238,12 +249,12 @@ class DuckDB(Database):
 
     def check_writable(self, name: Name, found: Record | None) -> None:
         if found and (ours := own_columns(found["comment"])):
-            check_no_added_columns(name, self.columns(name), ours)
+            check_no_added_columns(name, super().columns(name), ours)
 
     def _overwrite(
-        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, found: Record | None
     ) -> None:
-        found = self.find(name) if exists and not is_view else None
+        found = None if is_view else found
         self.check_writable(name, found)
         refills = found and self._must_refill(found, select)
         self._has_replaced = True
@@ -252,7 +263,7 @@ class DuckDB(Database):
         else:
             self.execute("engine.replace", name=name, select=select, is_view=is_view)
         if not is_view:
-            mark = with_columns(mark, self.columns(name))
+            mark = with_columns(mark, super().columns(name))
         self.execute("db/mark", name=name, mark=mark, is_view=is_view)
 
     def _must_refill(self, table: Record, select: Sql) -> bool:
@@ -489,10 +500,10 @@ class AttachedDuckDB(DuckDB):
         db.close()
         return DuckDB.open(path)
 
-    def find(self, name: Name) -> Record | None:
+    def find_all(self, names: Iterable[Name]) -> dict[Name, Record]:
         if self._attach_error:
             raise DatabaseError(f"Could not open {str(self._path)!r}: {self._attach_error.reason}")
-        return super().find(name)
+        return super().find_all(names)
 
     def claim(self, name: Name) -> Name:
         raise InputError(

@@ -35,6 +35,9 @@ class Warehouse(Protocol):
     def fields(self, relation: Name | Sql) -> list[Field]:
         """The columns of a table, view or bracketed query."""
 
+    def size(self, relation: Name | Sql) -> int | None:
+        """About how many rows it has, if that is cheap to learn."""
+
     def read(
         self, relation: Name | Sql, fields: Sequence[Field], most: int | None
     ) -> Generator[Sql]:
@@ -91,9 +94,9 @@ class LocalDuckDB(DuckDB):
 
     # Reading
 
-    def find(self, name: Name) -> Record | None:
-        if found := self._warehouse.find(name):
-            self._is_copied[found["name"]] = False
+    def find_all(self, names: Iterable[Name]) -> dict[Name, Record]:
+        found = {name: table for name in names if (table := self._warehouse.find(name))}
+        self.hold(table["name"] for table in found.values())
         return found
 
     def table_names(self) -> list[Record]:
@@ -118,13 +121,20 @@ class LocalDuckDB(DuckDB):
     def fetch(self, relation: Name | Sql, columns: Mapping[Name, Name], most: int | None) -> Table:
         """Copy some columns of a source, which `columns` gives by their aliases."""
         fields = {field.column.ref: field for field in self.fields(relation)}
-        table = self._copy(relation, {alias: fields[name] for alias, name in columns.items()}, most)
+        wanted = {alias: fields[name] for alias, name in columns.items()}
+        table = self._copy(relation, wanted, most, None if most else self._warehouse.size(relation))
         if not self._has_claim:  # a standby ends a transaction that holds up its replay
             self._visiting.close()
+        if most is None:
+            log.info("Copied %s rows from the database", f"{table.rows:,}")
         return table
 
     def _copy(
-        self, relation: Name | Sql, fields: Mapping[Name, Field], most: int | None = None
+        self,
+        relation: Name | Sql,
+        fields: Mapping[Name, Field],
+        most: int | None = None,
+        size: int | None = None,
     ) -> Table:
         types = {
             alias: Sql("VARCHAR" if f.type == "DECIMAL" else f.type) for alias, f in fields.items()
@@ -132,6 +142,8 @@ class LocalDuckDB(DuckDB):
         table, rows = self.create("local/blank", types=types), 0
         with closing(self._warehouse.read(relation, list(fields.values()), most)) as batches:
             for batch in batches:
+                if rows:
+                    _report(rows, size)
                 rows += self.record("db/insert", table=table, select=batch)["Count"]
         for alias, field in fields.items():
             if field.type == "DECIMAL":
@@ -173,7 +185,7 @@ class LocalDuckDB(DuckDB):
         self._store({names[table]: selects[table] for table in order}, MARK, is_view=False)
 
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
-        ours = [name for name in names if self.find_ours(name, MARK)]
+        ours = self.find_ours(names, MARK)
         self._warehouse.remove(prefix, sorted(ours, key=lambda n: not n.name.endswith("_run")))
 
     def add(self, name: Name, select: Sql) -> None:
@@ -184,8 +196,19 @@ class LocalDuckDB(DuckDB):
         if is_view:
             raise InputError("With compute='local' only tables are stored. Leave out view.")
         self._copy_tables_of("\n".join(selects.values()))  # before any of them is emptied
+        found = self.find_ours(selects, mark)
         for name in selects:
-            self.check_writable(name, self.find_ours(name, mark))
+            self.check_writable(name, found.get(name))
         log.info("Storing the result in the database")
         self._warehouse.write(selects, mark)
         self._fields.clear()
+
+
+def _report(rows: int, size: int | None) -> None:
+    """`size` may be an estimate, so the copy can outrun it."""
+    if size and rows < size:
+        log.info(
+            "Copying: %s of about %s rows", f"{rows:,}", f"{size:,}", extra={"share": rows / size}
+        )
+    else:
+        log.info("Copying: %s rows", f"{rows:,}")

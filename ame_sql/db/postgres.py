@@ -1,14 +1,14 @@
 """Postgres, through psycopg 3."""
 
 import hashlib
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from pathlib import Path
+from io import BytesIO
+from selectors import EVENT_READ, DefaultSelector
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ import psycopg
 from numpy.typing import NDArray
 from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader
-from psycopg.pq import Format, TransactionStatus
+from psycopg.pq import ExecStatus, Format, TransactionStatus
 from psycopg.rows import tuple_row
 
 from ame_sql.db.database import (
@@ -47,8 +47,6 @@ from ame_sql.settings import Limits
 
 if TYPE_CHECKING:
     import pandas as pd
-
-log = logging.getLogger("ame_sql.progress")
 
 _TYPES = kinds_by_type(
     boolean="bool",
@@ -124,6 +122,17 @@ _POOL_MEMORY = "2MB"
 _FRESH_TABLES = 150
 # A row holds 8,160 bytes. So a wider table is a view of one that has some floats in an array.
 _MOST_COLUMNS = 960
+# While DuckDB parses one block of a copy, the server fills the socket with the next.
+_BLOCK_BYTES = 4_000_000
+_BATCH_ROWS = 8192
+_ARROW_PRINTS = (
+    "BOOLEAN",
+    "TINYINT",
+    "SMALLINT",
+    "INTEGER",
+    "BIGINT",
+    "DOUBLE",
+)  # as Postgres reads
 _FLOAT8 = psycopg.postgres.types["float8"].oid
 
 
@@ -315,8 +324,9 @@ class Postgres(Remote):
 
     def publish(self, prefix: Name, names: Mapping[str, Name], selects: Mapping[str, Sql]) -> None:
         tables, views = dict[Name, Sql](), dict[Name, Sql]()
+        old = self.find_ours(names.values(), MARK)
         for part, name in names.items():
-            packing, found = self._packing(selects[part]), self.find_ours(name, MARK)
+            packing, found = self._packing(selects[part]), old.get(name)
             if found and (packing or found["is_view"]):
                 self.remove(prefix, [name])
             if packing:
@@ -328,13 +338,9 @@ class Postgres(Remote):
         self._store(views, MARK, is_view=True)
 
     def remove(self, prefix: Name, names: Iterable[Name]) -> None:
-        for name in names:
-            if found := self.find_ours(name, MARK):
-                self.execute(
-                    "db/drop", table=Table(name.name, name.schema, is_view=found["is_view"])
-                )
-                if found["is_view"]:
-                    self.execute("db/drop", table=_storage(name))
+        for name, found in self.find_ours(names, MARK).items():
+            table = Table(name.name, name.schema, is_view=found["is_view"])
+            self.execute("db/drop", tables=[table, _storage(name)] if table.is_view else [table])
 
     def _packing(self, select: Sql) -> Record | None:
         """A query's `columns` and those to be `packed`, if it has too many for a row."""
@@ -351,9 +357,8 @@ class Postgres(Remote):
         return {"columns": columns, "packed": floats[_MOST_COLUMNS - len(found) - 1 :]}
 
     def _overwrite(
-        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, found: Record | None
     ) -> None:
-        found = self.find(name) if exists else None
         comment = found["comment"] if found else mark
         if found and not is_view:
             self._refill(name, select)
@@ -403,22 +408,33 @@ class Postgres(Remote):
             raise self._lacking(grant, "run without into")
 
     def ingest(self, select: Sql) -> Table:
-        local = self.local()
-        table = self.create("engine.blank", columns=local.records("engine.types", select=select))
-        with Folder() as folder, on_disk():
-            path = folder.path / "rows.csv"
-            local.execute("engine.write_csv", select=select, path=str(path))
-            statement = str(self.sql("engine.copy_in", table=table)).encode()
-            with (
-                self._failing_as("engine.copy_in"),
-                path.open("rb") as rows,
-                self.connection.cursor() as cursor,
-                cursor.copy(statement) as copy,
-            ):
-                while block := rows.read(1 << 20):
-                    copy.write(block)
+        types = self.local().types(nested(select))
+        table = self.create("engine.blank", types=types)
+        self._copy_in(table, select, types)
         self.execute("engine.analyze", table=table)
         return table
+
+    def _copy_in(self, table: Name, select: Sql, types: Mapping[str, str]) -> None:
+        """Add the rows of a query of `local()`, whose columns have these types. The server reads
+        one batch while the next is printed."""
+        import pyarrow.csv
+
+        texts = {name: Sql("text") for name, type in types.items() if type not in _ARROW_PRINTS}
+        options = pyarrow.csv.WriteOptions(include_header=False)
+        rows = self.local().sql("engine.recast", select=select, types=texts)
+        with self._copying("engine.copy_in", table=table, columns=list(types)) as copy:
+            for batch in self.local().batches(rows, _BATCH_ROWS):
+                pyarrow.csv.write_csv(batch, text := BytesIO(), options)
+                copy.write(text.getbuffer())
+
+    @contextmanager
+    def _copying(self, template: str, /, **values: Any) -> Iterator[psycopg.Copy]:
+        with (
+            self._failing_as(template),
+            self.connection.cursor() as cursor,
+            cursor.copy(str(self.sql(template, **values)).encode()) as copy,
+        ):
+            yield copy
 
     def extract(self, select: Sql) -> Sql:
         types = self._run("db/describe", {"relation": nested(select)}, _local_types)
@@ -426,21 +442,31 @@ class Postgres(Remote):
             shape = self.record("engine.decimal_shape", select=select, column=Name(name))
             types[name] = f"DECIMAL(38, {shape['scale']})" if shape["fits"] else "VARCHAR"
         path = self._cleanup.enter_context(Folder()).path / "rows.csv"
-        return self._copy_out(select, path, types)
-
-    def _copy_out(self, select: Sql, path: Path, types: Mapping[str, str]) -> Sql:
-        with (
-            on_disk(),
-            self._failing_as("engine.copy_out"),
-            path.open("wb") as rows,
-            self.connection.cursor() as cursor,
-            cursor.copy(str(self.sql("engine.copy_out", select=select)).encode()) as copy,
-        ):
-            for done, row in enumerate(copy, 1):
-                rows.write(row)
-                if not done % 250_000:
-                    log.info("Copied %s rows from the database", f"{done:,}")
+        with on_disk(), path.open("wb") as rows:
+            rows.writelines(self._copy_out(select))
         return self.local().sql("engine.read_copy", path=str(path), types=types)
+
+    def _copy_out(self, select: Sql) -> Generator[bytearray]:
+        """Whole rows of CSV, in blocks. psycopg's own loop takes three times as long for a row."""
+        pq, block = self.connection.pgconn, bytearray()
+        with self._copying("engine.copy_out", select=select), DefaultSelector() as socket:
+            socket.register(pq.socket, EVENT_READ)
+            while True:
+                size, row = pq.get_copy_data(1)
+                if size > 0:
+                    block += row
+                elif size < 0:
+                    break
+                elif len(block) > _BLOCK_BYTES:
+                    yield block
+                    block = bytearray()
+                else:
+                    socket.select()
+                    pq.consume_input()
+            result, *_ = iter(pq.get_result, None)
+            if result.status != ExecStatus.COMMAND_OK:
+                raise psycopg.errors.error_from_result(result)
+        yield block
 
     # As the `Warehouse` of compute="local"
 
@@ -469,18 +495,29 @@ class Postgres(Remote):
     ) -> Generator[Sql]:
         select = self.sql("engine.fields", relation=relation, fields=fields, most=most)
         types = {f"c{at}": f.type.replace("DECIMAL", "VARCHAR") for at, f in enumerate(fields)}
-        with Folder() as folder:
-            with self._users_settings():
-                self.execute("engine.set", settings={name: _SETTINGS[name] for name in _PRINTING})
-                rows = self._copy_out(select, folder.path / "rows.csv", types)
-            yield rows
+        with Folder() as folder, self._users_settings():
+            self.execute("engine.set", settings={name: _SETTINGS[name] for name in _PRINTING})
+            path = folder.path / "rows.csv"
+            with closing(self._copy_out(select)) as blocks:
+                for block in blocks:
+                    with on_disk():
+                        path.write_bytes(block)
+                    yield self.local().sql("engine.read_copy", path=str(path), types=types)
+
+    def size(self, relation: Name | Sql) -> int | None:
+        (explained,) = self.record("engine.explain", relation=relation).values()
+        return int(explained[0]["Plan"]["Plan Rows"])
 
     def write(self, selects: Mapping[Name, Sql], mark: str) -> None:
-        copies = {n: self.sql("db/all", relation=self.ingest(rows)) for n, rows in selects.items()}
-        self._store(copies, mark, is_view=False)
+        """Each table is made or cleared, and its rows are copied straight into it."""
+        types = {name: self.local().types(nested(select)) for name, select in selects.items()}
+        blanks = {name: self.sql("engine.blank", types=types[name]) for name in selects}
+        self._store(blanks, mark, is_view=False)
+        for name, select in selects.items():
+            self._copy_in(name, select, types[name])
 
     def extend(self, name: Name, select: Sql) -> None:
-        self.add(name, self.sql("db/all", relation=self.ingest(select)))
+        self._copy_in(name, select, self.local().types(nested(select)))
 
     # Scratch tables
 
@@ -525,9 +562,11 @@ class Postgres(Remote):
         return rows
 
     def _drop(self, tables: list[Table]) -> None:
+        dropped = list[Table]()
         for table in tables:
             is_wide = self._packings.pop(table.name, None)
-            super()._drop([replace(table, is_view=True), _storage(table)] if is_wide else [table])
+            dropped += [replace(table, is_view=True), _storage(table)] if is_wide else [table]
+        super()._drop(dropped)
 
     def _write(self, template: str, table: Table, step: str, select: Sql) -> int:
         values = {"step": step, "table": table, "select": select}

@@ -306,8 +306,8 @@ class Spark(Remote):
         return int(self.record("engine.count", table=table)["n_rows"])
 
     def _drop(self, tables: list[Table]) -> None:
-        super()._drop(tables)
-        for table in tables:
+        for table in tables:  # Spark takes one statement at a time
+            super()._drop([table])
             self._parts.pop(table.name, None)
 
     def check_temporary_tables(self) -> None:
@@ -371,7 +371,7 @@ class Spark(Remote):
         if not re.fullmatch(r"[A-Za-z0-9]\w*", name.name, re.ASCII):
             raise InputError(f"into: Spark takes only letters, digits and _ in {name}. Change it.")
         name = Name(name.name.lower(), schema)
-        self.find_ours(_part_of(name, "current"), MARK)
+        self.find_ours([_part_of(name, "current")], MARK)
         return name
 
     def _has_schema(self, schema: tuple[str, ...]) -> bool:
@@ -388,10 +388,10 @@ class Spark(Remote):
     def publish(self, prefix: Name, names: Mapping[str, Name], selects: Mapping[str, Sql]) -> None:
         """Spark has no transactions. So each run writes tables of its own, the public names are
         views of one more view that names those tables, and altering that one switches them all."""
-        for name in names.values():
-            if (found := self.find_ours(name, MARK)) and found["is_table"]:
+        for name, found in self.find_ours(names.values(), MARK).items():
+            if found["is_table"]:
                 raise InputError(f"{name} exists and is not a view. Drop it, or change into.")
-        self.find_ours(current := _part_of(prefix, "current"), MARK)
+        self.find_ours([current := _part_of(prefix, "current")], MARK)
         version = _new_version(previous := self._version_of(current))
         written = {part: _part_of(prefix, f"{version}_{part}") for part in names}
 
@@ -424,7 +424,7 @@ class Spark(Remote):
         self._remove_ours([run, current, *self._versions(prefix), *names])
 
     def _overwrite(
-        self, name: Name, select: Sql, mark: str, *, is_view: bool, exists: bool
+        self, name: Name, select: Sql, mark: str, *, is_view: bool, found: Record | None
     ) -> None:
         if is_view:
             self.execute("engine.view", name=name, select=select, mark=mark)
@@ -432,10 +432,10 @@ class Spark(Remote):
         aside = _part_of(name, _new_version())
         self.execute("engine.create", step="db/replace", name=aside, select=select, mark=mark)
         retired = _part_of(name, _new_version())
-        if exists:
+        if found:
             self.execute("engine.rename", old=name, new=retired)
         self.execute("engine.rename", old=aside, new=name)
-        self.execute("db/drop", table=retired)
+        self.execute("db/drop", tables=[retired])
 
     def _version_of(self, current: Name) -> str | None:
         """None unless a run has been published whole."""
@@ -457,7 +457,7 @@ class Spark(Remote):
         for name in names:
             if (found := self.find(name)) and MARK in (found["comment"] or ""):
                 table = Table(name.name, name.schema, is_view=not found["is_table"])
-                self.execute("db/drop", table=table)
+                self.execute("db/drop", tables=[table])
 
     # Statements
 

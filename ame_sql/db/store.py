@@ -14,11 +14,13 @@ def table_of(prefix: Name, table: str) -> Name:
 def claim(db: Database, into: str, tables: Iterable[str] = ("",)) -> Name:
     """Check that the tables under `into` can be written. Returns the prefix."""
     prefix = db.claim(parse_name(into, fold=True))
-    for table in tables:
-        name = table_of(prefix, table)
+    names = [table_of(prefix, table) for table in tables]
+    for name in names:
         if len(name.name.encode()) > NAME_BYTES:
             raise InputError(f"into is too long: {name.name} is over {NAME_BYTES} bytes.")
-        db.check_writable(name, db.find_ours(name, MARK if table else LONE_MARK))
+    found = db.find_ours(names, LONE_MARK if names == [prefix] else MARK)
+    for name in names:
+        db.check_writable(name, found.get(name))
     return prefix
 
 

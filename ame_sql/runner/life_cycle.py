@@ -234,8 +234,7 @@ def _guarded(work: Work) -> Work:
     guard = work.guard
     if work.prefix and not guard.knows_tables and is_rerun(work.db, work.prefix, work.header):
         guard = replace(guard, knows_tables=True)
-    for output in work.outputs:
-        guard.check_table(work.db, output)
+    guard.check_table(work.db, *work.outputs)
     return work
 
 

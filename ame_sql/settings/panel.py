@@ -99,6 +99,7 @@ class EventStudy(Limits):
     decimal: DecimalMark | None = shared(Roles, "decimal")
     na_values: OptionalNames = shared(Roles, "na_values")
     sheet: str | None = shared(Roles, "sheet")
+    column_names: OptionalNames = shared(Roles, "column_names")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -68,15 +68,14 @@ class Guard:
             knows_paths=self.knows_paths and other.knows_paths,
         )
 
-    def check_table(self, db: Database, name: Name) -> None:
-        if not (found := db.find(name)):
-            return
-        if found["name"] in self.tables:
-            raise InputError(
-                f"The run reads {found['name']}, which into would replace. Change into."
-            )
-        if not self.knows_tables:
-            raise InputError(f"into: {found['name']} {_UNKNOWN}")
+    def check_table(self, db: Database, *names: Name) -> None:
+        for found in db.find_all(names).values():
+            if found["name"] in self.tables:
+                raise InputError(
+                    f"The run reads {found['name']}, which into would replace. Change into."
+                )
+            if not self.knows_tables:
+                raise InputError(f"into: {found['name']} {_UNKNOWN}")
 
     def check_file(self, path: Path, option: str) -> None:
         if any(would_read(given, path) for given in self.paths):

@@ -86,7 +86,8 @@ database_name = current_database() AND schema_name = current_schema()
 {% endif %}
 {% endmacro %}
 
-{% macro find(name) %}
+{# The relations that each of `names` may mean, the likeliest first. #}
+{% macro find(names, schema) %}
 WITH relations AS (
     SELECT database_name, schema_name, table_name, comment, TRUE AS is_table FROM duckdb_tables()
     UNION ALL
@@ -97,14 +98,14 @@ primary_keys AS (
     FROM duckdb_constraints()
     WHERE constraint_type = 'PRIMARY KEY'
 )
-SELECT database_name AS catalog, schema_name AS schema, table_name AS name,
+SELECT asked, database_name AS catalog, schema_name AS schema, table_name AS name,
     current_database() AS current, is_table, comment, primary_key
 FROM relations
+JOIN unnest({{ names|array("text") }}) AS names (asked) ON lower(table_name) = lower(asked)
 LEFT JOIN primary_keys USING (database_name, schema_name, table_name)
-WHERE lower(table_name) = lower({{ name.name|text }})
-    AND ({{ under(name.schema) }}
-        {%- if not name.schema %} OR in_search_path(database_name, schema_name)
-        {%- elif name.schema|map("lower")|list == ["main"] %} OR database_name = 'temp'{% endif %})
+WHERE {{ under(schema) }}
+    {%- if not schema %} OR in_search_path(database_name, schema_name)
+    {%- elif schema|map("lower")|list == ["main"] %} OR database_name = 'temp'{% endif +%}
 ORDER BY database_name = 'temp' DESC, schema_name = current_schema() DESC
 {% endmacro %}
 
@@ -186,10 +187,6 @@ SELECT *{% if types %} REPLACE (
 
 {% macro types(select) %}
 SELECT column_name AS name, column_type AS type FROM (DESCRIBE {{ select }})
-{% endmacro %}
-
-{% macro write_csv(select, path) %}
-COPY ({{ select }}) TO {{ path|text }} (FORMAT csv, HEADER false, FORCE_QUOTE *)
 {% endmacro %}
 
 {# The rows that another engine copied out as CSV. `types` maps each column to its type. #}

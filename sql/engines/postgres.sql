@@ -283,10 +283,10 @@ INSERT INTO {{ name }} (
 {% endmacro %}
 
 {# No rows, and a column for each of a DuckDB query's. #}
-{% macro blank(columns) %}
+{% macro blank(types) %}
 SELECT
-{% for column in columns %}
-    CAST(NULL AS {{ counterpart(column.type) }}) AS {{ column.name|name }}
+{% for column, type in types.items() %}
+    CAST(NULL AS {{ counterpart(type) }}) AS {{ column|name }}
     {%- if not loop.last %},{% endif +%}
 {% endfor %}
 LIMIT 0
@@ -311,7 +311,13 @@ LIMIT 0
 {%- endif %}
 {% endmacro %}
 
-{% macro copy_in(table) %}COPY {{ table }} FROM STDIN (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
+{% macro copy_in(table, columns) %}
+COPY {{ table }} (
+    {%- for column in columns %}{{ column|name }}{% if not loop.last %}, {% endif %}{% endfor -%}
+) FROM STDIN (FORMAT csv, ENCODING 'UTF8')
+{% endmacro %}
+
+{% macro explain(relation) %}EXPLAIN (FORMAT json) SELECT FROM {{ relation }} AS source{% endmacro %}
 
 {% macro copy_out(select) %}COPY ({{ select }}) TO STDOUT (FORMAT csv, ENCODING 'UTF8'){% endmacro %}
 

@@ -1,4 +1,4 @@
-{# What the cells of each column look like: a row for each shape that occurs in it. #}
+{# What the cells of each column in `uses` look like: a row for each shape that occurs in it. #}
 {% import "files/macros.sql" as files %}
 {% set text = "text"|name %}
 {% macro like(pattern) %}regexp_full_match(text, {{ pattern|text }}){% endmacro %}
@@ -12,15 +12,15 @@
 {{ like("(" ~ whole ~ mark ~ "\\d*|[+-]?" ~ mark ~ "\\d+)" ~ exponent ~ "|" ~ lead ~ "(" ~ thousands ~ "\\d{3})+(" ~ mark ~ "\\d*)?") }}
 {%- endmacro %}
 {% macro used_as() -%}
-index IN (NULL{% for use in uses %}{% if use in varargs %}, {{ loop.index0 }}{% endif %}{% endfor %})
+index IN (NULL{% for index, use in uses.items() %}{% if use in varargs %}, {{ index }}{% endif %}{% endfor %})
 {%- endmacro %}
 {% macro survives(x, type) %}{{ x }} = CAST(TRY_CAST({{ x }} AS {{ type|name }}) AS text){% endmacro %}
 {% set written = files.written(text, is_workbook) %}
 WITH counted AS (
     SELECT index, raw, count(*) AS n_rows
     FROM (
-        SELECT unnest(range({{ uses|length }})) AS index,
-            unnest([{% for index in range(uses|length) %}c{{ index }}, {% endfor %}]) AS raw
+        SELECT unnest([{% for index in uses %}{{ index }}, {% endfor %}]) AS index,
+            unnest([{% for index in uses %}c{{ index }}, {% endfor %}]) AS raw
         FROM {{ cells }} AS cells
     )
     GROUP BY index, raw

@@ -1,4 +1,5 @@
-{# Text cells as the values they mean, except in the columns that stay `as_written`. #}
+{# Text cells as the values they mean, except in the columns that stay `as_written`.
+   DuckDB moves a bare cast into its CSV reader, which is quicker. #}
 {% import "files/macros.sql" as files %}
 (SELECT
 {% for index, meaning in meanings.items() %}
@@ -8,6 +9,8 @@
 {% set x = files.written(x, is_workbook and (is_carried or meaning.type == "text")) %}
 {% if is_carried %}
     CASE WHEN NOT {{ files.is_listed(x, na_values) }} THEN nullif({{ x }}, '') END
+{%- elif index in castable and meaning.type != "text" %}
+    CAST({{ cell }} AS {{ meaning.type|name }})
 {%- elif meaning.has_markers %}
     CASE WHEN NOT {{ files.is_null(x, na_values) }} THEN {{ files.value(x, meaning) }} END
 {%- else %}

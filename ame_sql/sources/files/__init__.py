@@ -23,6 +23,7 @@ from ame_sql.sources.files.paths import (
     is_litter,
     verbatim,
 )
+from ame_sql.sources.files.plain import with_plain_columns
 from ame_sql.sources.files.readers import (
     read_csv,
     read_irregular_csv,
@@ -59,6 +60,7 @@ def _read(db: DuckDB, pattern: str, found: Files, usage: Usage) -> FileTable:
             # DuckDB takes only regular CSV, and a failed scan would abort an open transaction.
             side = DuckDB(db.connection.cursor(), is_ours=True)
             with closing(side), suppress(DatabaseError), side.work():
+                files = [with_plain_columns(side, file, usage.roles) for file in files]
                 return type_cells(side, files, found.format, usage)
             # Going row by row, we mend the rest or name the line.
             files = _read_cells(db, found, read_irregular_csv, usage.roles)

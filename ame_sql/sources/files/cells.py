@@ -114,8 +114,10 @@ def type_cells(db: DuckDB, files: Sequence[InputFile], format: str, usage: Usage
     uses = [usage.of(name, alignment.names) for name in alignment.names]
     options: Record = {"na_values": roles.na_values or (), "is_workbook": format == "xlsx"}
     cells = db.sql("files/stack", files=list(zip(files, alignment.indexes, strict=True)))
-    shapes: dict[int, Shapes] = defaultdict(dict)
-    for row in db.records("files/shapes", cells=cells, uses=uses, **options):
+    plain = _plain_shapes(files, alignment.indexes, uses)
+    shapes: dict[int, Shapes] = defaultdict(dict, plain)
+    unknown = {index: use for index, use in enumerate(uses) if index not in plain}
+    for row in db.records("files/shapes", cells=cells, uses=unknown, **options) if unknown else ():
         index, shape = row.pop("index"), row.pop("shape")
         shapes[index][shape] = Shape(**row)
     if all("blank" in shapes[index] for index in range(len(uses))):
@@ -159,6 +161,7 @@ def type_cells(db: DuckDB, files: Sequence[InputFile], format: str, usage: Usage
             cells=cells,
             meanings=meanings,
             as_written=as_written,
+            castable={index for index in plain if "blank" not in plain[index]},
             names=free_names([*names.values()], ()),
             untidy={i for i in names if any(shape.is_untidy for shape in shapes[i].values())},
             **options,
@@ -174,6 +177,24 @@ def type_cells(db: DuckDB, files: Sequence[InputFile], format: str, usage: Usage
         as_written=typed(lossy) if lossy != carried else None,
         meanings=kept,
     )
+
+
+def _plain_shapes(
+    files: Sequence[InputFile], indexes: Sequence[Sequence[int | None]], uses: Sequence[Use]
+) -> dict[int, Shapes]:
+    """Of the columns that are plain in every file. Their counts are not known, and matter only
+    beside words. Nor are a decimal's notations, which matter if it is carried."""
+    found = {}
+    for index, (use, *places) in enumerate(zip(uses, *indexes, strict=True)):
+        columns = [f.plain[at] for f, at in zip(files, places, strict=True) if at in f.plain]
+        shapes: Shapes = {
+            c.shape: Shape(1, 1, c.example, None, [c.shape], False, None) for c in columns
+        }
+        if any(column.has_blanks for column in columns):
+            shapes["blank"] = Shape(1, 1, "", None, None, False, None)
+        if len(columns) == len(files) and (use in ("covariate", "value") or "point" not in shapes):
+            found[index] = shapes
+    return found
 
 
 def interpreted(

@@ -22,7 +22,7 @@ from ame_sql.db.values import Sql
 from ame_sql.errors import InputError, listing, suggestion
 from ame_sql.settings import Roles
 from ame_sql.sources.files.paths import verbatim
-from ame_sql.sources.files.table import InputFile, folded, is_among
+from ame_sql.sources.files.table import InputFile, Lines, folded, is_among
 
 SET_ENCODING = "Set encoding to the file's own, such as 'cp1252' for Western European Windows."
 _SEPARATORS = ",;\t|"
@@ -75,32 +75,34 @@ def read_csv(db: DuckDB, path: Path, roles: Roles) -> InputFile:
     with _open_text(path, roles.encoding) as text:
         separator, header = _layout(path, text, roles)
         if _is_native(path, text) and header.rows_above <= 0:
-            relation = _scan(db, path, separator, len(header.cells), header.rows_above == 0)
-            return InputFile(path, header.names, relation, separator == ";", header.hint)
+            lines = Lines(path, separator, len(header.cells), header.rows_above == 0)
+            return _csv_file(db, path, header, lines, separator)
     return read_irregular_csv(db, path, roles)
 
 
 def read_irregular_csv(db: DuckDB, path: Path, roles: Roles) -> InputFile:
     with _open_text(path, roles.encoding) as text:
         separator, header = _layout(path, text, roles)
-        relation = _copy_rows(db, header, _body(path, text, separator, header))
-    return InputFile(path, header.names, relation, separator == ";", header.hint)
+        lines = _copy_rows(db, header, _body(path, text, separator, header))
+    return _csv_file(db, path, header, lines, separator)
 
 
-def _copy_rows(db: DuckDB, header: Header, rows: Iterable[Sequence[str]]) -> Sql:
+def _csv_file(db: DuckDB, path: Path, header: Header, lines: Lines, separator: str) -> InputFile:
+    return InputFile(path, header.names, _scan(db, lines), separator == ";", header.hint, lines)
+
+
+def _copy_rows(db: DuckDB, header: Header, rows: Iterable[Sequence[str]]) -> Lines:
     """Stream rows as wide as their header into a regular CSV."""
     copy, width = scratch_file(db), len(header.cells)
     with copy.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out)
         writer.writerow(range(width))
         writer.writerows(rows)
-    return _scan(db, copy, ",", width)
+    return Lines(copy, ",", width)
 
 
-def _scan(db: DuckDB, path: Path, separator: str, width: int, has_header: bool = True) -> Sql:
-    return db.sql(
-        "files/csv", path=verbatim(path), separator=separator, width=width, has_header=has_header
-    )
+def _scan(db: DuckDB, lines: Lines) -> Sql:
+    return db.sql("files/csv", **lines._asdict() | {"path": verbatim(lines.path)})
 
 
 def _layout(path: Path, text: TextIOWrapper, roles: Roles) -> tuple[str, Header]:
@@ -225,7 +227,7 @@ def read_workbook(db: DuckDB, path: Path, roles: Roles) -> InputFile:
         )
     ((sheet, header),) = candidates
     body = islice(_sheet_rows(sheet, roles), header.rows_above + 1, None)
-    return InputFile(path, header.names, _copy_rows(db, header, body), hint=header.hint)
+    return InputFile(path, header.names, _scan(db, _copy_rows(db, header, body)), hint=header.hint)
 
 
 def _sheet_names(book: CalamineWorkbook, path: Path, asked: str | None) -> list[str]:

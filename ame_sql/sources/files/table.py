@@ -4,8 +4,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from ame_sql.db.values import Name, Record, Sql
+
+
+class Lines(NamedTuple):
+    """A regular CSV: a file itself, or its mended copy."""
+
+    path: Path
+    separator: str
+    width: int
+    has_header: bool = True
+
+
+class Plain(NamedTuple):
+    """A column that holds nothing but plain numbers."""
+
+    shape: Literal["integer", "point"]  # as in files/shapes.sql
+    example: str
+    has_blanks: bool
 
 
 @dataclass(frozen=True)
@@ -17,6 +35,8 @@ class InputFile:
     relation: Sql
     has_semicolons: bool = False  # as where the decimal mark is a comma
     hint: str = ""  # why a column may not be found under its name
+    lines: Lines | None = None
+    plain: Mapping[int, Plain] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
