@@ -61,6 +61,8 @@ def cases(bench, rows):
         with tempfile.TemporaryDirectory() as folder:
             bench.sql(f"COPY {plain['source']} TO '{folder}' (FORMAT parquet, PER_THREAD_OUTPUT)")
             yield "a Parquet glob", plain | {"source": f"{folder}/*.parquet"}
+            bench.sql(f"COPY {plain['source']} TO '{folder}/rows.csv'")
+            yield "a CSV file", plain | {"source": f"{folder}/rows.csv"}
     fewer = min(rows, max(rows // 10, 10_000))
     for covariates in (20, 100, 500):
         source = bench.workload(fewer, covariates)["source"]

@@ -186,3 +186,9 @@ def test_a_result_never_replaces_its_events(duck):
     events = "SELECT unit_id AS id, group_id AS period, weight AS outcome FROM study_members"
     with pytest.raises(ame_sql.InputError, match="which into would replace"):
         ame_sql.event_study(ROWS.drop_duplicates("id"), events=events, **options)
+
+
+def test_a_panel_without_a_header_is_read_by_its_column_names(expected, tmp_path):
+    ROWS.to_csv(path := tmp_path / "panel.csv", index=False, header=False)
+    study = ame_sql.event_study(path, column_names=list(ROWS), **PLAIN)
+    np.testing.assert_allclose(estimates(study), expected)

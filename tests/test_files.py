@@ -15,6 +15,7 @@ from ame_sql.db.duck import DuckDB
 from ame_sql.db.values import Sql
 from ame_sql.errors import InputError
 from ame_sql.settings import Exact
+from ame_sql.sources.files import plain
 from ame_sql.sources.keys import ROW_NUMBER
 from ame_sql.sources.source import open_source
 from tests.support import DATA, assert_same, cli, effect, read
@@ -355,3 +356,46 @@ def test_a_clean_csv_loads_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "duckdb" in imported
     assert not imported & {"pandas", "pyarrow", "sklearn", "sqlalchemy"}
+
+
+def _long_file(write, late, usual="{}", separator=","):
+    """A file whose column x has one other cell, far below the lines that suggest its pattern."""
+    cells = [usual.format(at) for at in range(300)]
+    cells[-2] = late
+    lines = [("treated", "x", "note"), *(("1", cell, '"a,""b"""') for cell in cells)]
+    return write("\n".join(map(separator.join, lines)))
+
+
+@pytest.mark.parametrize(
+    ("late", "usual", "separator", "options"),
+    [
+        *((late, "{}", ",", {}) for late in ("7", "1.7", "007", "", "NA", " 7", "-0", "9" * 20)),
+        *((late, "{}", ",", {}) for late in ("1e3", "1_0", "0x1", "7,7", '"1\n2"', "Total")),
+        *((late, "{}.5", ",", {}) for late in ("7", "1e-3", "", "01.5", "inf", '"1,5"')),
+        ("1.234", "{}", ";", {}),
+        ("-99", "{}", "|", {"na_values": ["-99"]}),
+        ("1.50", "{}.5", "\t", {"categorical": ["x"]}),
+        ("7", "{}.5", ";", {"decimal": ","}),
+    ],
+)
+def test_a_large_file_is_read_as_a_small_one(
+    write, rows, monkeypatch, late, usual, separator, options
+):
+    def outcome():
+        try:
+            return repr(rows(path, ["x", "note"], **options))
+        except InputError as error:
+            return str(error)
+
+    path = _long_file(write, late, usual, separator)
+    expected = outcome()
+    monkeypatch.setattr(plain, "_LEAST_BYTES", 0)
+    assert outcome() == expected
+
+
+def test_the_cells_of_plain_numbers_are_not_judged_one_by_one(write, rows, monkeypatch, caplog):
+    monkeypatch.setattr(plain, "_LEAST_BYTES", 0)
+    path = write("treated,x\r\n" + "1,2\r\n" * 300 + "0,\r\n\r\n0,2.5\r\n")
+    with caplog.at_level("DEBUG", "ame_sql.sql"):
+        assert rows(path, ["x"])[-3:] == [(2, 300), (None, 301), (2.5, 302)]
+    assert "files/shapes" not in caplog.text

@@ -491,6 +491,18 @@ def test_a_value_is_named_by_its_code_or_its_label(survey, options, estimate):
     assert effect(ame_sql.exact(survey, covariates=["region"], **options)).estimate == estimate
 
 
+@pytest.mark.parametrize(("catalog", "format"), [("formats", "REGION"), ("s", "region8.")])
+def test_sas_labels_come_from_a_catalog_beside_the_file(catalog, format):
+    shutil.copy(Path(__file__).parent / "data" / "formats.sas7bcat", f"{catalog}.sas7bcat")
+    pyreadstat.write_sas7bdat(SURVEY, "s.sas7bdat", variable_format={"region": format})
+    with zipfile.ZipFile("s.zip", "w") as out:
+        for name in ("s.sas7bdat", f"{catalog}.sas7bcat"):
+            out.write(name)
+    for source in ("s.sas7bdat", "s.zip"):
+        units = ame_sql.exact(source, covariates=["region"], keep=["region"]).units()
+        assert list(units.region[1:]) == ["North", "Other (2)", "Other (2)", "Other (3)", "Refused"]
+
+
 def test_na_values_may_be_codes_or_labels(survey):
     options = {"keep": ["region", "age"], "na_values": ["99", "North"]}
     units = ame_sql.exact(survey, covariates=["note"], **options).units()

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 import ame_sql
 from ame_sql import DatabaseError, InputError
-from ame_sql.db import alchemy
+from ame_sql.db import alchemy, postgres
 from tests import server, warehouses
 from tests.support import COVARIATES, TABLES, assert_same, effect, invoke, printed, read
 from tests.warehouses import PASSWORD, Warehouse
@@ -201,6 +201,31 @@ def test_a_standby_and_a_read_only_session_match(postgres_server, tmp_path):
                 assert effect(match).estimate == 2
                 match.matched_data(out=tmp_path / "rows.csv")  # the second replaces the first
                 assert ame_sql.load("p", db).effects(outcomes=["later"]).estimate[0] == 4
+
+
+def test_a_copy_comes_whole_in_parts_and_shows_its_share(house, monkeypatch, caplog):
+    monkeypatch.setattr(alchemy, "_BATCH_CELLS", 4000)
+    monkeypatch.setattr(postgres, "_BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(postgres, "_BATCH_ROWS", 700)
+    notes = ['a,"b"\n' * 20, "", "\\.", None]
+    rows = pd.DataFrame(
+        {"id": range(3000), "x": [*"aabb"] * 750, "treated": [0, 1] * 1500, "outcome": 0.1}
+    )
+    house.put("t", rows.assign(note=notes * 750))
+    if house.name == "postgresql":
+        house.sql("ANALYZE t")
+    with caplog.at_level(logging.INFO, "ame_sql.progress"):
+        match = exact(house, keep=["note"], cluster=False, into="p")
+    shares = [each.share for each in caplog.records if each.msg.startswith("Copying")]
+    assert 0 < shares[0] <= shares[-1] < 1
+    assert "Copied 3,000 rows from the database" in caplog.messages
+    assert list(match.units().note.fillna("-")) == [*notes[:3], "-"] * 750
+
+
+def test_an_error_in_the_middle_of_a_copy_ends_the_run(psql):
+    query = "SELECT id, 1 / (5000 - id) AS x, id % 2 AS treated, 0 AS outcome "
+    with pytest.raises(DatabaseError, match="division by zero"):
+        exact(psql, query + "FROM generate_series(1, 9000) AS id", cluster=False)
 
 
 def test_no_transaction_is_open_while_duckdb_works(psql, caplog):

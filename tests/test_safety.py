@@ -275,8 +275,8 @@ def _export(db, folder):
 
 def test_a_full_temporary_folder_is_an_error_that_leaves_no_file(postgres, elsewhere, temporary):
     before = stored(postgres)
-    upload = partial(run, postgres.db, ame_sql.simulate(2000, covariates=4))
-    for work in (upload, partial(_export, postgres.db, temporary / "out")):
+    download = partial(run, postgres.db, compute="local")
+    for work in (download, partial(_export, postgres.db, temporary / "out")):
         with elsewhere(work, "engine.one_snapshot", most_bytes=5000) as resume:
             assert "File too large" in resume()
         assert list(temporary.rglob("*.csv")) == []

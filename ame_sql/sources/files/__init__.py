@@ -1,7 +1,6 @@
 """Files as sources. The local DuckDB reads them, whichever engine does the matching."""
 
 import zipfile
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,6 @@ from pathlib import Path
 from ame_sql.db.duck import DuckDB
 from ame_sql.db.values import Sql
 from ame_sql.errors import DatabaseError, InputError, listing
-from ame_sql.settings import Roles
 from ame_sql.sources.files import labelled
 from ame_sql.sources.files.cells import Usage, type_cells
 from ame_sql.sources.files.lakes import read_lake
@@ -23,7 +21,7 @@ from ame_sql.sources.files.paths import (
     is_litter,
     verbatim,
 )
-from ame_sql.sources.files.plain import with_plain_columns
+from ame_sql.sources.files.plain import plain_of, with_plain_columns
 from ame_sql.sources.files.readers import (
     read_csv,
     read_irregular_csv,
@@ -55,35 +53,40 @@ def _read(db: DuckDB, pattern: str, found: Files, usage: Usage) -> FileTable:
     try:
         if found.format == "Parquet":
             return _read_parquet(db, found)
-        files = _read_cells(db, found, _READERS[found.format], usage.roles)
+        files = [_READERS[found.format](db, path, usage.roles) for path in found.paths]
         if found.format == "CSV":
             # DuckDB takes only regular CSV, and a failed scan would abort an open transaction.
             side = DuckDB(db.connection.cursor(), is_ours=True)
             with closing(side), suppress(DatabaseError), side.work():
                 files = [with_plain_columns(side, file, usage.roles) for file in files]
-                return type_cells(side, files, found.format, usage)
+                return type_cells(side, _partitioned(db, found, files), found.format, usage)
             # Going row by row, we mend the rest or name the line.
-            files = _read_cells(db, found, read_irregular_csv, usage.roles)
-        return type_cells(db, files, found.format, usage)
+            files = [read_irregular_csv(db, path, usage.roles) for path in found.paths]
+        return type_cells(db, _partitioned(db, found, files), found.format, usage)
     except DatabaseError as error:
         raise InputError(f"Could not read {pattern} as {found.format}: {error.reason}") from None
 
 
-def _read_cells(
-    db: DuckDB, found: Files, read: Callable[[DuckDB, Path, Roles], InputFile], roles: Roles
-) -> list[InputFile]:
+def _partitioned(db: DuckDB, found: Files, files: list[InputFile]) -> list[InputFile]:
     """Each file, with a column for each key=value folder that names none of its own."""
-    files = []
-    for path in found.paths:
-        file, values = read(db, path, roles), found.partitions(path)
-        if added := {key: value for key, value in values.items() if not is_among(key, file.names)}:
-            filled = db.sql("files/filled", cells=file.relation, width=len(file.names))
-            relation = db.sql(
-                "files/partition", cells=filled, width=len(file.names), values=[*added.values()]
-            )
-            file = replace(file, names=[*file.names, *added], relation=relation)
-        files.append(file)
-    return files
+
+    def extended(file: InputFile) -> InputFile:
+        values, width, cells = found.partitions(file.path), len(file.names), file.relation
+        added = {key: value for key, value in values.items() if not is_among(key, file.names)}
+        if not added:
+            return file
+        if all(column.has_blanks for column in file.plain.values()):  # a row may be blank
+            cells = db.sql("files/filled", cells=cells, width=width)
+        # A file without plain columns may be one where na_values lists numbers.
+        plain = {at: plain_of({value}) for at, value in enumerate(added.values(), width)}
+        return replace(
+            file,
+            names=[*file.names, *added],
+            relation=db.sql("files/partition", cells=cells, width=width, values=[*added.values()]),
+            plain={**file.plain, **{at: each for at, each in plain.items() if each and file.plain}},
+        )
+
+    return list(map(extended, files))
 
 
 def _read_converted(db: DuckDB, pattern: str, found: Files, usage: Usage) -> FileTable:

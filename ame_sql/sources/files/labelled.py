@@ -1,5 +1,6 @@
 """Stata, SAS and SPSS files, whose values may be codes with labels."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -28,11 +29,13 @@ def convert(path: Path, copy: Path, roles: Roles) -> set[str]:
     options: dict[str, Any] = {"output_format": "dict", "encoding": roles.encoding}
     try:
         cells, about = read(path, **options)
-        formats = about.value_labels
-        # SAS keeps its labels in a catalog.
-        for catalog in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
-            if path.suffix.lower() == ".sas7bdat" and catalog.exists():
-                formats = formats | pyreadstat.read_sas7bcat(catalog, **options)[1].value_labels
+        formats, format_of = about.value_labels, about.variable_to_label
+        if path.suffix.lower() == ".sas7bdat":  # SAS keeps its labels in a catalog
+            format_of = {name: _sas_format(text) for name, text in format_of.items()}
+            for catalog in (path.with_name("formats.sas7bcat"), path.with_suffix(".sas7bcat")):
+                if catalog.exists():
+                    listed = pyreadstat.read_sas7bcat(catalog, **options)[1].value_labels
+                    formats |= {_sas_format(text): labels for text, labels in listed.items()}
     except Exception as error:  # a damaged file may raise nearly anything
         raise InputError(
             f"Could not read {path}: {error}. Check its suffix; if its text is at fault, set "
@@ -41,7 +44,7 @@ def convert(path: Path, copy: Path, roles: Roles) -> set[str]:
 
     columns, labelled, missing = {}, set(), {each.strip() for each in roles.na_values or ()}
     for name, values in cells.items():
-        labels = formats.get(about.variable_to_label.get(name), {})
+        labels = formats.get(format_of.get(name), {})
         codes = pa.array(values, from_pandas=True)
         if pa.types.is_floating(codes.type):
             with suppress(pa.ArrowInvalid):  # SAS and SPSS have no type for whole numbers
@@ -61,6 +64,11 @@ def convert(path: Path, copy: Path, roles: Roles) -> set[str]:
         columns[name] = codes
     pyarrow.parquet.write_table(pa.table(columns), copy)
     return labelled
+
+
+def _sas_format(text: str) -> str:
+    """A format's name, without the width that a column may add, as in region8."""
+    return re.sub(r"[\d.]+$", "", text).upper()
 
 
 def _distinct(codes: Any) -> list[Any]:

@@ -36,7 +36,7 @@ def with_plain_columns(db: DuckDB, file: InputFile, roles: Roles) -> InputFile:
                 return replace(file, plain=plain)
             rows += csv.reader((each["line"] for each in odd), delimiter=lines.separator)
             columns = enumerate(zip(*rows, strict=True))
-            plain = {at: found for at, cells in columns if (found := _plain(set(cells)))}
+            plain = {at: found for at, cells in columns if (found := plain_of(set(cells)))}
             if not plain:
                 break
             cells = (_pattern(plain.get(at), lines.separator) for at in range(lines.width))
@@ -44,7 +44,7 @@ def with_plain_columns(db: DuckDB, file: InputFile, roles: Roles) -> InputFile:
     return file
 
 
-def _plain(cells: set[str]) -> Plain | None:
+def plain_of(cells: set[str]) -> Plain | None:
     numbers = sorted(cells - {""})
     if numbers and all(re.fullmatch(_INTEGER, cell) for cell in numbers):
         return Plain("integer", numbers[0], "" in cells)
