@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import ame_sql
+from ame_sql.panel import condensing
 from benchmarks.panel import simulated
 from tests.support import ROOT, invoke, printed, read
 
@@ -213,3 +214,28 @@ def test_the_command_and_a_job_store_a_study_that_commands_read(duck, tmp_path):
     ):
         with pytest.raises(ame_sql.InputError):
             invoke(refused[0], "study", *db, *refused[1:])
+
+
+@pytest.mark.spark
+@pytest.mark.parametrize("covariates", [[], ["plan"]], ids=len)
+def test_stand_ins_give_the_study_of_their_units(engine, monkeypatch, caplog, covariates):
+    rows = simulated(1500, "level", periods=5, first=2, is_persistent=True, effect=1)
+    rows["outcome"], rows["high"] = rows.outcome + 1e4, rows.outcome > 1
+    rows["plan"] = np.where(rows.id % 3, "basic", np.where(rows.id % 2, "plus", None))
+    rows = rows[(rows.id % 7 > 0) | (rows.period != 1)]
+    options = PLAIN | {"outcome": ["outcome", "high"], "by": covariates}
+    wanted = ame_sql.event_study(rows, **options)
+    monkeypatch.setattr(condensing, "LEAST_UNITS", 0)
+    caplog.set_level("DEBUG", "ame_sql.sql")
+    found = ame_sql.event_study(engine.put("panel", rows), db=engine.db, **options)
+    assert "panel/stand_in_rows" in {record.args[0] for record in caplog.records}
+    assert found.to_dict()["n_matched"] == wanted.to_dict()["n_matched"]
+    by_lot = ["run_id", "placebo_p_value", "band_low", "band_high", "group_id"]
+    for table in ("effects", "by_period", "by_cohort", "balance", "members"):
+        frames = [getattr(each, table)() for each in (found, wanted)]
+        if table == "members":
+            frames = [f.sort_values(["cohort", "unit_id"], ignore_index=True) for f in frames]
+        frames = (frame.drop(columns=by_lot, errors="ignore") for frame in frames)
+        pd.testing.assert_frame_equal(*frames, check_dtype=False, rtol=1e-6, atol=1e-9)
+    bands = (each.by_period().eval("band_high - band_low").dropna() for each in (found, wanted))
+    np.testing.assert_allclose(*bands, rtol=0.04)

@@ -60,10 +60,11 @@ class Sums:
     mean_weight: float  # of the matched units' survey weights, by which the sums are divided
 
     @classmethod
-    def of(cls, design: Design) -> Self:
+    def of(cls, design: Design, *, weighs_everyone: bool = False) -> Self:
+        """With `weighs_everyone`, any `sample_weight` counts before matching too."""
         book = design.spec.book
         values: Record = {"rows": design.rows, "chunks": book.chunks, "spec": design.spec}
-        found = design.db.arrays("design/level_sums", **values)
+        found = design.db.arrays("design/level_sums", weighs_everyone=weighs_everyone, **values)
         first = found["chunk"] == 0
         counts = np.bincount(found["treated"][first].astype(int), found["n_matched"][first], 2)
         mean = math.fsum(found["matched0"][first]) / counts.sum() if counts.any() else 1.0

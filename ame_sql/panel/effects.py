@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ame_sql.data.sample import Floats
+from ame_sql.data.units import salt
 from ame_sql.db.values import Name, Record, Sql, nested
 from ame_sql.design.balance import level_text
 from ame_sql.errors import InputError
@@ -82,8 +83,6 @@ def estimate_effects(
     }
     correction = Correction.of(panel, study)
     study["slopes"] = correction.slopes
-    # Can a cluster have several rows in one period of one cohort?
-    study["has_repeats"] = bool(settings.cluster) or settings.method != "exact"
     subsets: list[tuple[Record, Name | Sql]] = [({}, matched.members)]
     for at, covariate in enumerate(matched.segments):
         for code, label in enumerate(covariate.labels, 1):
@@ -129,8 +128,8 @@ def _sums(panel: Panel, study: Record, correction: Correction) -> _Sums | None:
         return None
     rows = nested(db.sql("panel/influence", cells=cells, **study))
 
-    def summed(rows: Name | Sql, *keys: str, is_after: bool = False) -> Sql:
-        return db.sql("panel/clusters", rows=rows, keys=keys, is_after=is_after, outcomes=outcomes)
+    def summed(rows: Name | Sql, *keys: str, repeated: str | None = None) -> Sql:
+        return db.sql("panel/clusters", rows=rows, keys=keys, repeated=repeated, outcomes=outcomes)
 
     def variance(clusters: Name | Sql, *keys: str) -> list[Record]:
         found = db.records("panel/variance", rows=clusters, keys=keys, outcomes=outcomes)
@@ -141,10 +140,11 @@ def _sums(panel: Panel, study: Record, correction: Correction) -> _Sums | None:
         return [row | by_key[tuple(map(row.get, keys))] for row in found]
 
     both = "cohort", "relative_period"
-    by_cohort = variance(nested(summed(rows, *both)) if study["has_repeats"] else rows, *both)
-    clusters = db.create("db/copy", select=summed(rows, "relative_period"))
-    (overall,) = variance(nested(summed(clusters, is_after=True)))
-    pools = db.arrays("panel/pools", rows=clusters, pools=_POOLS, outcomes=outcomes)
+    by_cohort = variance(nested(summed(rows, *both, repeated="is_repeated_in_cohort")), *both)
+    clusters = db.create("db/copy", select=summed(rows, "relative_period", repeated="is_repeated"))
+    (overall,) = variance(nested(summed(clusters)))
+    signs: Record = {"is_condensed": panel.originals is not None, "salt": salt(0)}
+    pools = db.arrays("panel/pools", rows=clusters, pools=_POOLS, outcomes=outcomes, **signs)
     by_period = variance(clusters, "relative_period")
     db.discard(clusters)
     db.discard(cells)

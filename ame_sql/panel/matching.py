@@ -30,6 +30,7 @@ from ame_sql.sources.source import Source
 
 BASELINE = 3  # the most periods, before the lags, that change is measured from
 _CONTROLS_PER_ADOPTER, _LEAST_CONTROLS = 5, 2_000  # in a sampled risk set
+_MOST_SPARE = 20_000  # controls beyond one for each adopter
 _ROWS_PER_ARM, _LEAST_ROWS = 1_000, 50  # of a cohort, for its bins and its score
 _LEVEL_BINS, _BINS = 10, 5
 _NEIGHBOURS, _CALIPER = 5, 0.2
@@ -81,8 +82,8 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
         lags_within=[lags_within(history, settings.lags) for history in range(1, longest + 1)],
         salt=salt(settings.seed, _COHORT_STREAM),
     )
-    sizes = db.record("panel/stack_sizes", stack=stack)
-    if not sizes["n_treated"] or sizes["n_treated"] == stack.rows:
+    sizes = _sizes(panel, stack)
+    if not (sizes["n_treated"] and sizes["n_control_rows"]):
         raise _nobody(panel, settings)
     _check_categories(panel, stack, categories)
     most = lags_within(sizes["history"], settings.lags)
@@ -97,7 +98,7 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
             "covariates, or lags=0."
         )
 
-    book, sums = design.spec.book, Sums.of(design) if categories else None
+    book, sums = design.spec.book, Sums.of(design, weighs_everyone=True) if categories else None
     named = {column.name for column in categories}
     indicators = _indicators(sums, named & design.spec.inexact) if sums else []
     segments = [covariate for name in columns.by for covariate in book if covariate.name == name]
@@ -115,7 +116,7 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
     numbers = [*(lag for own in lags for lag in own), *measures]
     balance = [*_balance(panel, stack, members, numbers)]
     balance += [row for row in sums.balance("ATT") if row["covariate"] in named] if sums else []
-    matched = db.record("panel/stack_sizes", stack=members)
+    matched = _sizes(panel, members)
     counts |= {
         "n_no_history": counts["n_adopters"] - sizes["n_treated"],
         "n_unmatched": sizes["n_treated"] - matched["n_treated"],
@@ -127,18 +128,24 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
     return Matched(members, len(numbers) + len(indicators), segments, balance, counts, most)
 
 
+def _sizes(panel: Panel, stack: Table) -> Record:
+    found = panel.db.record("panel/stack_sizes", stack=stack)
+    return found | {"n_treated": round(found["n_treated"])}
+
+
 def _cohorts(panel: Panel, settings: EventStudy) -> tuple[Sql, Record]:
     """Each cohort, with the run of lots that its controls come from; and the counts of units."""
     size, least = panel.calendar.size, 2 if settings.lags else 1
     found = panel.db.arrays("panel/entries", units=panel.units)
-    adopted, first, n = found["adopted"], found["first_period"], found["n"]
+    adopted, first, n = found["adopted"], found["first_period"], found["n"].round()
     is_adopter = (adopted > 0) & (adopted < size)
     rows = []
     for cohort in map(int, np.unique(adopted[is_adopter])):
         is_known = first <= cohort - least
         is_at_risk = adopted == size if settings.controls == "never" else adopted > cohort
         adopters, at_risk = n[is_known & (adopted == cohort)].sum(), n[is_known & is_at_risk].sum()
-        wanted = max(_CONTROLS_PER_ADOPTER * adopters, _LEAST_CONTROLS)
+        wanted = min(_CONTROLS_PER_ADOPTER * adopters, adopters + _MOST_SPARE)
+        wanted = max(wanted, _LEAST_CONTROLS)
         lots = LOTS if settings.is_plain else math.ceil(LOTS * wanted / max(at_risk, wanted))
         if adopters:
             rows.append((cohort, salt(settings.seed, cohort)[0] % LOTS, lots))
@@ -191,8 +198,10 @@ def _match(
     settings: EventStudy,
 ) -> Design:
     db, given = panel.db, panel.columns.covariates
-    own = ["row_id", "treated", "cohort", "history", "level", "lag", "score"]
-    row_id, treated, cohort, history, level, lag, score = free_names(own, [c.name for c in given])
+    own = ["row_id", "treated", "cohort", "history", "level", "lag", "score", "n_units"]
+    row_id, treated, cohort, history, level, lag, score, n_units = free_names(
+        own, [c.name for c in given]
+    )
     summaries = [Measure(level, Name("level0"), _LEVEL_BINS), Measure(lag, Name("lag0_1"))]
     binned, scored = [*summaries * bool(settings.lags), *measures], []
     if settings.method == "nearest":
@@ -215,6 +224,7 @@ def _match(
         Column(treated, "integer", Name("treated")),
         *covariates,
         *[Column(score, "float", Name("score"))] * bool(scored),
+        *[Column(n_units, "float", Name("n_units"))] * bool(panel.originals),
     ]
     names = [column.name for column in covariates]
     options: dict[str, Any] = {
@@ -240,7 +250,7 @@ def _match(
         near: dict[str, Any] = {"ratio": _NEIGHBOURS, "caliper": None, "max_distance": _CALIPER}
         chosen = Nearest(**options, **near, exact=names, score=score, replace=True)
     else:
-        chosen = Exact(**options)
+        chosen = Exact(**options, sample_weight=n_units if panel.originals else None)
     aliases = {column.ref: column.ref for column in columns}
     source = Source(db, "table", "the panel", rows, False, columns, aliases, True, is_copy=True)
     units = read_units(source, chosen)

@@ -43,9 +43,9 @@ class PanelColumns:
 
 @dataclass(frozen=True)
 class Panel:
-    """`units` has unit_id, unit_number, cluster_id, draw, lot, first_period and adopted, which is
-    the number of periods for a unit that does not adopt within them. `rows` has unit_id, period,
-    y<n> for each outcome and v<n> for each covariate."""
+    """`units` has unit_id, unit_number, cluster_id, draw, lot, n_units (how many it stands for),
+    first_period and adopted, which is the number of periods for a unit that does not adopt within
+    them. `rows` has unit_id, period, y<n> for each outcome and v<n> for each covariate."""
 
     db: Database
     units: Table
@@ -53,6 +53,8 @@ class Panel:
     columns: PanelColumns
     calendar: Calendar
     notes: Sequence[str]
+    origins: Sequence[float]  # about each outcome's mean
+    originals: Sql | None = None  # where the units are stand-ins; see condensing.py
 
 
 def panel_columns(settings: EventStudy, source: Source, events: Source | None) -> PanelColumns:
@@ -136,7 +138,8 @@ def read_panel(settings: EventStudy, source: Source, events: Source | None) -> P
             notes += _unevenness(calendar, periods, moments, units.rows * calendar.size - rows.rows)
         elif strays := db.record("panel/strays", **values)["n"]:
             notes.append(f"{strays:,} event(s) have an id that is not in the source: left out.")
-    return Panel(db, units, rows, columns, calendar, notes)
+    origins = [float(f"{moments[0][f'mean{at}'] or 0:.6g}") for at in range(len(columns.outcomes))]
+    return Panel(db, units, rows, columns, calendar, notes, origins)
 
 
 def small_table(db: Database, **columns: Sequence[Any]) -> Sql:

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 from ame_sql.estimation.effects import with_adjusted_p
+from ame_sql.panel.condensing import condensed
 from ame_sql.panel.effects import estimate_effects
 from ame_sql.panel.matching import match_cohorts
 from ame_sql.panel.reading import read_panel
@@ -18,6 +19,7 @@ def study(
     header: Run, settings: EventStudy, source: Source, events: Source | None = None
 ) -> Product:
     panel = read_panel(settings, source, events)
+    panel = condensed(panel) if settings.is_plain else panel
     log.info("Matching the cohorts of %s", panel.calendar)
     matched = match_cohorts(panel, settings)
     log.info("Computing effects")
@@ -30,8 +32,9 @@ def study(
         "lags": matched.lags,
     }
     labels = [calendar.label(period) for period in range(calendar.size)]
+    values = {"members": matched.members, "originals": panel.originals, "labels": labels}
     return Product(
         replace(header, notes=[*panel.notes, *notes], details=details),
         {**tables, "balance": matched.balance},
-        {"members": panel.db.sql("panel/stored_members", members=matched.members, labels=labels)},
+        {"members": panel.db.sql("panel/stored_members", **values)},
     )

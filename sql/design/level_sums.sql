@@ -12,7 +12,7 @@
 {%- endmacro %}
 {% for chunk in chunks %}
 SELECT {{ loop.index0 }} AS chunk, treated, {{ keys.field(chunk) }} AS value,
-{{ powers(1, "everyone"|safe, chunk) }},
+{{ powers("sample_weight"|name if weighs_everyone and spec.is_weighted else 1, "everyone"|safe, chunk) }},
 {{ powers(unit.matched_weight(spec), "matched"|safe, chunk) }},
 {{ powers("comparison_weight"|safe, "compared"|safe, chunk) }},
     {%+ if chunk.binned %}sum({{ unit.matched_weight(spec) }} * comparison_weight){% else %}{{ 0.0 }}{% endif %} AS crossed,

@@ -1,11 +1,16 @@
 {# Each unit, with the moment of its adoption, and what is amiss in its rows. #}
 {% import "panel/macros.sql" as read %}
-{% macro varies(x) %}(count({{ x }}) > 0 AND (count({{ x }}) < count(*) OR min({{ x }}) <> max({{ x }}))){% endmacro %}
 SELECT unit_id, min(adoption) AS adoption, min(period) AS first_period,
 {% if columns.cluster %}
-    min(cluster_key) AS cluster_key, count(cluster_key) = 0 OR {{ varies("cluster_key"|name) }} AS lacks_cluster,
+    min(cluster_key) AS cluster_key, count(cluster_key) = 0 OR {{ read.varies("cluster_key"|name) }} AS lacks_cluster,
 {% endif %}
-    count(DISTINCT period) < count(*) AS is_repeated, {{ varies("adoption"|name) }} AS adoption_varies
+{# Adding up a bit for each period is far quicker than counting distinct ones. #}
+{% if size <= 40 %}
+    sum(CAST(1 AS bigint) << CAST(period AS integer)) <> bit_or(CAST(1 AS bigint) << CAST(period AS integer)) AS is_repeated,
+{% else %}
+    count(DISTINCT period) < count(*) AS is_repeated,
+{% endif %}
+    {{ read.varies("adoption"|name) }} AS adoption_varies
 FROM (
     SELECT {{ read.key(columns.id) }} AS unit_id, {{ read.moment(columns.adopted) }} AS adoption,
 {% if columns.cluster %}

@@ -6,6 +6,12 @@
 
 {% macro key(id) %}{{ values.sortable(id.ref, id.kind) }}{% endmacro %}
 
+{# Has a group several values of this, counting NULL? #}
+{% macro varies(x) %}(count({{ x }}) > 0 AND (count({{ x }}) < count(*) OR min({{ x }}) <> max({{ x }}))){% endmacro %}
+
+{# The columns of paths.sql that make a unit's kind. #}
+{% macro kind(covariates) %}adopted, first_period, seen{% for column in covariates %}, {{ column.ref }}{% endfor %}{% endmacro %}
+
 {% macro outcome(column) %}
 {% if column.kind == "boolean" %}CAST(CAST({{ column.ref }} AS integer) AS {{ engine.double }}){% else %}{{ values.number(column) }}{% endif %}
 {% endmacro %}
@@ -19,7 +25,8 @@
 
 {# Those rows, with each outcome's change and level less what the correction predicts. #}
 {% macro corrected(members, rows, before, after, outcomes, features, slopes) %}
-    SELECT group_id, cohort, period - cohort AS relative_period, members.unit_id, cluster_id, treated
+    SELECT group_id, cohort, period - cohort AS relative_period, members.unit_id, cluster_id, treated, n_units,
+        is_repeated, is_repeated_in_cohort
 {%- for at in outcomes %},
         y{{ at }}
 {%- for kind in ("change"|safe, "level"|safe) %},

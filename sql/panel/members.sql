@@ -11,7 +11,9 @@
 {% set x %}CASE WHEN {{ keys.field(covariate) }} = {{ code }} THEN 1 ELSE 0 END{% endset %}{% set _ = features.append(x) %}
 {% endfor %}
 SELECT group_id, stack.row_id, stack.draw, cohort, history, stack.unit_id, cluster_id, adopted, stack.treated,
-    CASE stack.treated WHEN 1 THEN 1 ELSE comparison_weight END AS weight
+    n_units, CASE stack.treated WHEN 1 THEN 1 ELSE comparison_weight / n_units END AS weight,
+    count(*) OVER (PARTITION BY cluster_id) > 1 AS is_repeated,
+    count(*) OVER (PARTITION BY cluster_id, cohort) > 1 AS is_repeated_in_cohort
 {%- for own in lags %}, base{{ loop.index0 }}{% endfor %}
 {%- for x in features %},
     {{ x }} AS x{{ loop.index0 }}

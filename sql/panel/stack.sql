@@ -15,7 +15,7 @@ risk_sets AS (
     WHERE {% if never %}adopted = {{ panel.calendar.size }}{% else %}adopted > cohort{% endif +%}
 ),
 known AS (
-    SELECT unit_number * {{ panel.calendar.size }} + cohort AS row_id, cohort, treated, unit_id, cluster_id, adopted,
+    SELECT unit_number * {{ panel.calendar.size }} + cohort AS row_id, cohort, treated, unit_id, cluster_id, adopted, n_units,
         draw + cohort AS seed, least(cohort - first_period, {{ lags_within|length }}) AS history
     FROM risk_sets
     WHERE first_period <= cohort - {{ 2 if lags else 1 }}
@@ -33,7 +33,7 @@ past AS (
     GROUP BY row_id
 )
 {% endif +%}
-SELECT known.row_id, cohort, treated, known.unit_id, cluster_id, adopted, history, {{ values.mix("seed"|name, salt) }} AS draw
+SELECT known.row_id, cohort, treated, known.unit_id, cluster_id, adopted, n_units, history, {{ values.mix("seed"|name, salt) }} AS draw
 {%- for column in covariates %},
     {%+ if column in categories %}{{ column.ref }}{% else %}{{ values.number(column) }}{% endif %} AS {{ column.ref }}
 {%- endfor %}
