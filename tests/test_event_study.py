@@ -239,3 +239,30 @@ def test_stand_ins_give_the_study_of_their_units(engine, monkeypatch, caplog, co
         pd.testing.assert_frame_equal(*frames, check_dtype=False, rtol=1e-6, atol=1e-9)
     bands = (each.by_period().eval("band_high - band_low").dropna() for each in (found, wanted))
     np.testing.assert_allclose(*bands, rtol=0.04)
+
+
+def test_stores_that_adopt_together_are_found_as_the_cluster(engine):
+    rows = simulated(40, "level", periods=5, first=1).rename(columns={"id": "store"})
+    rows = pd.concat(rows.assign(till=till, region=till) for till in range(3))
+    source, options = engine.put("tills", rows), PLAIN | {"db": engine.db, "id": ["store", "till"]}
+    named = ame_sql.event_study(source, cluster="store", **options).effects().std_error[0]
+    source = engine.put("panel", rows.assign(id=rows.store * 3 + rows.till))
+    found, ignored = (
+        ame_sql.event_study(source, cluster=each, **options | {"id": "id"})
+        for each in (None, False)
+    )
+    assert "each 'store' adopt together" in str(found)
+    assert found.effects().std_error[0] == pytest.approx(named)
+    assert ignored.effects().std_error[0] < 0.7 * named
+
+
+@pytest.mark.slow
+def test_flame_keeps_the_covariate_that_foretold_change_wherever_it_is_listed():
+    rows, random = simulated(3000, "level"), np.random.default_rng(0)
+    for name in ("a", "b", "trade"):
+        rows[name] = rows.id.map(pd.Series(random.integers(12, size=3000))).astype(str)
+    rows["outcome"] += 0.03 * rows.period * rows.trade.astype(int)
+    members = ame_sql.event_study(rows, **ROLES, covariates=["a", "b", "trade"]).members()
+    values = members.merge(rows.drop_duplicates("id"), left_on="unit_id", right_on="id")
+    agrees = values.groupby("group_id")[["a", "b", "trade"]].nunique().eq(1).mean()
+    assert agrees.trade > 0.9 > 0.7 > agrees[["a", "b"]].max()

@@ -65,7 +65,7 @@ class _Spread(NamedTuple):
         says that it is one, a column must look like nothing else."""
         sizes, column = [(arm["n_rows"], arm["n_levels"]) for arm in self.arms], self.column
         total, least = sum(rows for rows, _ in sizes), _LEAST_IF_NAMED
-        if not _names_units(column):
+        if not names_units(column):
             least = _LEAST_LEVELS
             is_bands = is_covariate and not _is_measure(column) and self.levels <= _MOST_BANDS
             is_amount = not is_covariate and column.kind in _FRACTIONAL
@@ -78,13 +78,13 @@ class _Spread(NamedTuple):
         )
 
 
-def _names_units(column: Column) -> bool:
+def names_units(column: Column) -> bool:
     """Is its last word one such as `store` or `id`?"""
     return bool(_UNIT_NAMES.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", column.name).lower()))
 
 
 def _is_measure(column: Column) -> bool:
-    return (column.is_number or column.is_time) and not _names_units(column)
+    return (column.is_number or column.is_time) and not names_units(column)
 
 
 def read_once(source: Source, columns: Columns, cluster: str | bool | None) -> Source:
@@ -171,7 +171,7 @@ def _candidates(source: Source, columns: Columns) -> list[Column]:
         and column.ref in source.originals  # a copy has only some
         and column.ref not in source.problems
         and column.kind not in ("boolean", "duration", "money")
-        and (not source.is_expanded or _names_units(column))  # any label of a row repeats with it
+        and (not source.is_expanded or names_units(column))  # any label of a row repeats with it
     ]
 
 

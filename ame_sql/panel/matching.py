@@ -1,8 +1,8 @@
 """Match every cohort to its risk set in one match, with the cohort as an exact covariate.
 
-A row of the *stack* is a unit as it was before one cohort adopted. Nothing is learned across
-cohorts, since a later cohort's past is an earlier one's future: bins and scores come from each
-cohort's own rows, and FLAME drops covariates in a fixed order.
+A row of the *stack* is a unit as it was before one cohort adopted. A later cohort's past is an
+earlier one's future, so bins and scores come from each cohort's own rows, and FLAME's PE from the
+first cohort's.
 """
 
 import math
@@ -32,6 +32,7 @@ BASELINE = 3  # the most periods, before the lags, that change is measured from
 _CONTROLS_PER_ADOPTER, _LEAST_CONTROLS = 5, 2_000  # in a sampled risk set
 _MOST_SPARE = 20_000  # controls beyond one for each adopter
 _ROWS_PER_ARM, _LEAST_ROWS = 1_000, 50  # of a cohort, for its bins and its score
+_LEAST_TO_RANK, _MOST_TO_RANK = 200, 20_000  # rows
 _LEVEL_BINS, _BINS = 10, 5
 _NEIGHBOURS, _CALIPER = 5, 0.2
 _MOST_INDICATORS = 60
@@ -198,8 +199,8 @@ def _match(
     settings: EventStudy,
 ) -> Design:
     db, given = panel.db, panel.columns.covariates
-    own = ["row_id", "treated", "cohort", "history", "level", "lag", "score", "n_units"]
-    row_id, treated, cohort, history, level, lag, score, n_units = free_names(
+    own = ["row_id", "treated", "cohort", "history", "level", "lag", "score", "n_units", "change"]
+    row_id, treated, cohort, history, level, lag, score, n_units, outcome = free_names(
         own, [c.name for c in given]
     )
     summaries = [Measure(level, Name("level0"), _LEVEL_BINS), Measure(lag, Name("lag0_1"))]
@@ -241,21 +242,51 @@ def _match(
         "seed": settings.seed,
     }
     chosen: Settings
+    holdout = None
     if settings.method == "flame":
         order = [lag] * bool(settings.lags) + [column.name for column in reversed(given)]
         exact = [name for name in names if name not in order or name in panel.columns.exact]
+        if len({column.name for column in given} - {*exact}) > 1:
+            holdout = _holdout(panel, stack, rows, columns, outcome, has_lags=bool(settings.lags))
+        # BF would count the later cohorts too, so it has no say.
+        options |= {"exact": exact, "replace": True, "stratify": False, "epsilon": math.inf, "C": 0}
         weights = dict.fromkeys(names, 1.0) | {name: 2.0 + at for at, name in enumerate(order)}
-        chosen = Flame(**options, exact=exact, weights=weights, epsilon=1, replace=True)
+        options |= (
+            {"holdout": "past", "holdout_outcome": outcome} if holdout else {"weights": weights}
+        )
+        chosen = Flame(**options)
     elif settings.method == "nearest":
         near: dict[str, Any] = {"ratio": _NEIGHBOURS, "caliper": None, "max_distance": _CALIPER}
         chosen = Nearest(**options, **near, exact=names, score=score, replace=True)
     else:
         chosen = Exact(**options, sample_weight=n_units if panel.originals else None)
-    aliases = {column.ref: column.ref for column in columns}
-    source = Source(db, "table", "the panel", rows, False, columns, aliases, True, is_copy=True)
-    units = read_units(source, chosen)
-    design: Design = REGISTRY[settings.method].function()(db, units, None, chosen).design
+    units = read_units(_source(panel, rows, columns), chosen)
+    design: Design = REGISTRY[settings.method].function()(db, units, holdout, chosen).design
     return design
+
+
+def _source(panel: Panel, rows: Table, columns: Sequence[Column]) -> Source:
+    aliases = {column.ref: column.ref for column in columns}
+    return Source(panel.db, "table", "the panel", rows, False, columns, aliases, True, is_copy=True)
+
+
+def _holdout(
+    panel: Panel,
+    stack: Table,
+    rows: Table,
+    columns: Sequence[Column],
+    outcome: str,
+    *,
+    has_lags: bool,
+) -> Source | None:
+    """None if the first cohort's risk set is too small to rank the covariates. The last lag is
+    part of the holdout's outcome, so it is held constant there."""
+    values: Record = {"stack": stack, "rows": rows, "has_lags": has_lags, "most": _MOST_TO_RANK}
+    past = panel.db.create(
+        "panel/holdout", covariates=columns[2:], constant=[Name("lag0_1")], **values
+    )
+    columns = [*columns, Column(outcome, "float", Name("y"))]
+    return _source(panel, past, columns) if past.rows >= _LEAST_TO_RANK else None
 
 
 def _learned(

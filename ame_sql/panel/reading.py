@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ame_sql.data import limits
+from ame_sql.data.clusters import names_units
 from ame_sql.data.units import check_ids, salt
 from ame_sql.db.database import Database
 from ame_sql.db.values import Array, Column, Name, Record, Sql, Table, nested
@@ -12,9 +13,11 @@ from ame_sql.errors import InputError
 from ame_sql.panel.calendar import Calendar
 from ame_sql.settings.common import check_outcomes, missing_notes
 from ame_sql.settings.panel import EventStudy
+from ame_sql.sources.keys import parts_of
 from ame_sql.sources.source import Source, check_file_options
 
 LOTS = 4096  # a unit draws one, and a cohort's sample of controls is a run of them
+_LEAST_SHARED, _MOST_MIXED = 2, 0.05  # adopting levels of several units; a share of them
 _HOUR, _DAY = 3_600, 86_400
 
 
@@ -24,6 +27,7 @@ class PanelColumns:
     adopted: Column
     covariates: Sequence[Column]  # with those of `exact` and `by`
     cluster: Column | None
+    candidates: Sequence[Column]  # for the cluster, where that is to be found
     exact: frozenset[str]
     categorical: frozenset[str]
     by: Sequence[str]
@@ -34,7 +38,13 @@ class PanelColumns:
 
     @property
     def of_units(self) -> list[Column]:
-        return [self.id, self.adopted, *self.covariates, *filter(None, [self.cluster])]
+        return [
+            self.id,
+            self.adopted,
+            *self.covariates,
+            *filter(None, [self.cluster]),
+            *self.candidates,
+        ]
 
     @property
     def of_events(self) -> list[Column]:
@@ -73,7 +83,7 @@ def panel_columns(settings: EventStudy, source: Source, events: Source | None) -
             raise InputError(f"{option}: {stray[0]!r} is not among the covariates. Add it there.")
         return [covariates[column.ref].name for column in named(option)]
 
-    id, event_id = (each.column(settings.id, "id").unconverted() for each in (source, log))
+    id, event_id = (each.id_column(settings.id) for each in (source, log))
     if id.is_number != event_id.is_number:
         raise InputError(f"The id {id.name!r} has another type in events. Cast one to the other's.")
     time, adopted = log.column(settings.time, "time"), source.column(settings.adopted, "adopted")
@@ -95,11 +105,17 @@ def panel_columns(settings: EventStudy, source: Source, events: Source | None) -
             raise InputError(f"{column.name!r} is the {role} column, so it cannot be matched on.")
     exact = frozenset([*spelled("exact"), *spelled("by")])
     typed = {column.name for column in covariates.values() if column.ref in source.categories}
+    taken = {*source.problems, *(column.ref for column in (*parts_of(id), adopted))}
     return PanelColumns(
         id=id,
         adopted=adopted,
         covariates=list(covariates.values()),
         cluster=source.column(settings.cluster, "cluster") if settings.cluster else None,
+        candidates=[
+            column
+            for column in source.columns
+            if settings.cluster is None and names_units(column) and column.ref not in taken
+        ],
         exact=exact,
         categorical=exact | typed | {*spelled("categorical")},
         by=spelled("by"),
@@ -117,6 +133,12 @@ def read_panel(settings: EventStudy, source: Source, events: Source | None) -> P
         log = events.select(columns.of_events) if events else given
         moments = db.records("panel/moments", rows=log, columns=columns)
         notes = [*_check_moments(moments, columns, settings, "events" if events else "source")]
+        if found_cluster := _shared_adoption(db, given, columns):
+            columns = replace(columns, cluster=found_cluster)
+            notes.append(
+                f"The units of each {found_cluster.name!r} adopt together, so errors are clustered "
+                "by it. cluster=False turns this off."
+            )
         moments.sort(key=lambda row: row["moment"])
         found = [row["moment"] for row in moments]
         calendar = Calendar.of(columns.time.name, found, columns.time.is_time, settings.every)
@@ -140,6 +162,19 @@ def read_panel(settings: EventStudy, source: Source, events: Source | None) -> P
             notes.append(f"{strays:,} event(s) have an id that is not in the source: left out.")
     origins = [float(f"{moments[0][f'mean{at}'] or 0:.6g}") for at in range(len(columns.outcomes))]
     return Panel(db, units, rows, columns, calendar, notes, origins)
+
+
+def _shared_adoption(db: Database, rows: Name | Sql, columns: PanelColumns) -> Column | None:
+    """The coarsest candidate whose units adopt together, in all but a few of its levels."""
+    levels = {}
+    for candidate in columns.candidates:
+        found = db.record("panel/shared_adoption", rows=rows, columns=columns, candidate=candidate)
+        if (
+            found["n_shared"] >= _LEAST_SHARED
+            and found["n_mixed"] <= _MOST_MIXED * found["n_shared"]
+        ):
+            levels[candidate] = found["n_levels"]
+    return min(levels, key=levels.__getitem__, default=None)
 
 
 def small_table(db: Database, **columns: Sequence[Any]) -> Sql:

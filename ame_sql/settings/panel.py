@@ -1,10 +1,12 @@
 """The options of a study over time."""
 
+from collections.abc import Collection
 from dataclasses import fields
 from typing import Any, Literal
 
 from ame_sql.errors import InputError
 from ame_sql.settings.common import (
+    OUTCOMES,
     SOURCE,
     Compute,
     DecimalMark,
@@ -17,6 +19,7 @@ from ame_sql.settings.options import (
     CHOICE,
     NAME,
     NAMES,
+    Cleaned,
     Names,
     OptionalNames,
     option,
@@ -45,7 +48,9 @@ class EventStudy(Limits):
     )
     db: Any = shared(Settings, "db")
     compute: Compute = shared(Settings, "compute")
-    id: str = option(NAME, "The column that identifies a unit.", default="id")
+    id: Cleaned[str | Collection[str], str] = option(
+        OUTCOMES, "The column, or columns, that identify a unit.", default="id"
+    )
     time: str = option(NAME, "The period: a whole number or a date.", default="month")
     adopted: str = option(
         NAME, "The period or date of a unit's adoption; NULL for never.", default="first_use"
@@ -55,7 +60,7 @@ class EventStudy(Limits):
     )
     covariates: Names = option(
         NAMES,
-        "Columns to match on, as of the period before adoption; the most important first.",
+        "Columns to match on, as of the period before adoption.",
         default=(),
     )
     events: Any = option(
@@ -86,8 +91,11 @@ class EventStudy(Limits):
         default="not_yet",
     )
     by: Names = option(NAMES, "Columns to match exactly, and to give effects by.", default=())
-    cluster: str | None = option(
-        NAME, "A column that groups units whose outcomes move together.", default=None
+    cluster: str | Literal[False] | None = shared(
+        Roles,
+        "cluster",
+        "A column that groups units whose outcomes move together; or False. Default: one such as "
+        "a store whose units adopt together, if there is one.",
     )
     exact: Names = shared(Roles, "exact")
     categorical: Names = shared(Roles, "categorical")

@@ -1,7 +1,7 @@
 {# Each unit, with its number, its cluster's, its lot, and the period in which it adopts. #}
 {% import "macros/values.sql" as values %}
 SELECT unit_id, unit_number, draw, draw & {{ lots - 1 }} AS lot, first_period, adopted,
-    {%+ if columns.cluster %}min(unit_number) OVER (PARTITION BY cluster_key){% else %}unit_number{% endif %} AS cluster_id,
+    {%+ if columns.cluster %}CASE WHEN cluster_key IS NULL THEN unit_number ELSE min(unit_number) OVER (PARTITION BY cluster_key) END{% else %}unit_number{% endif %} AS cluster_id,
     {{ 1.0 }} AS n_units
 FROM (
     SELECT units.*, coalesce(period, {{ size }}) AS adopted, coalesce({{ values.draw(id, salt) }}, 0) AS draw,
