@@ -111,6 +111,7 @@ def test_bounds_and_threads_lose_nothing_on_larger_inputs(monkeypatch):
     monkeypatch.setattr(sweep, "ROWS_FOR_BOUNDS", 0)
     monkeypatch.setattr(sweep, "ROWS_FOR_THREADS", 200)
     monkeypatch.setattr(sweep, "ROWS_FOR_RUNS", 20)
+    monkeypatch.setattr(sweep, "LEAST_GAP", 0)
     for seed in range(100):
         *cells, min_leaf = draw(seed, rows=400)
         expected = best_tree_from_pairs(pair_sums(*cells), 2, min_leaf)
@@ -153,3 +154,17 @@ def test_the_estimate_tells_quick_searches_from_hopeless_ones():
 def test_trees_and_estimates_need_no_compiler():
     code = "import sys, ame_sql.policy.learn, ame_sql.policy.orders; print('numba' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_bounds_lose_nothing_where_one_action_is_best_nearly_everywhere(monkeypatch):
+    monkeypatch.setattr(sweep, "ROWS_FOR_RUNS", 100)
+    for seed in range(12):
+        random, n = np.random.default_rng(seed), 1500
+        ranks = np.array([random.permutation(n) // tied for tied in (1, 1, 3, 400)])
+        rewards = random.normal(size=(n, 2 + seed % 2))
+        rewards[:, 1] += 0.4 * (1 + seed % 3)
+        found = []
+        for least in (0, n + 1):
+            monkeypatch.setattr(sweep, "ROWS_FOR_BOUNDS", least)
+            found.append(best_tree(ranks, rewards, np.ones(n, int), 2, 1 + seed % 4 * 3))
+        assert found[0] == found[1], seed

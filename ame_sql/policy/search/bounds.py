@@ -5,11 +5,13 @@ side, so it counts on a side only where it gains. A cell in the child's block ma
 so it gets its best action.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ame_sql.compiled import kernel
 from ame_sql.policy.search.cells import IMPOSSIBLE, Cells, Integers, Mask, Ranks
@@ -27,11 +29,14 @@ class Root:
     order: Ranks
     ends: Integers  # of each rank's cells
     sums: Integers
+    values: Integers  # [side, cut]: as a leaf, or split again on this feature
 
     @classmethod
-    def of(cls, cells: Cells, feature: int) -> Self:
+    def of(cls, cells: Cells, feature: int, min_leaf: int) -> Self:
         order, ends = _counting_sort(cells.ranks[feature], cells.levels[feature])
-        return cls(feature, order, ends, cells.sums.take(order, axis=0))
+        values = np.empty((2, cells.levels[feature] - 1), np.int64)
+        _split_again(cells.margins.total, cells.right_of(feature), min_leaf, values)
+        return cls(feature, order, ends, cells.sums.take(order, axis=0), values)
 
 
 @dataclass(frozen=True)
@@ -46,53 +51,87 @@ class Survey:
         """[side, block]: what a side must gain for its tree to gain enough."""
         return enough - self.sides[::-1]
 
-    def children(self, enough: int) -> list[int]:
-        """Those that may be in such a tree; any one, where two leaves may make it."""
-        found = np.flatnonzero((self.splits >= self.needed(enough)).any(axis=(1, 2))).tolist()
-        return found or [0] * bool((self.sides.sum(axis=0) >= enough).any())
-
 
 class Blocks:
-    """Each feature's ranks, in at most about sqrt(rows) blocks."""
+    """Each feature's ranks, in about sqrt(rows) blocks at most."""
 
     def __init__(self, cells: Cells, min_leaf: int) -> None:
-        kept = len(cells.sums).bit_length() // 2
         self.cells, self._min_leaf = cells, min_leaf
-        self.shifts = [max((levels - 1).bit_length() - kept, 0) for levels in cells.levels]
+        self.edges = [_edges(levels, len(cells.sums)) for levels in cells.levels]
+        self.root = lru_cache(_MOST_KEPT // max(len(cells.sums), 1))(
+            partial(Root.of, cells, min_leaf=min_leaf)
+        )
         self._usual = int(cells.margins.total[:-1].argmax())
-        self.root = lru_cache(_MOST_KEPT // max(len(cells.sums), 1))(partial(Root.of, cells))
-        self._totals = []
-        for ranks, levels, shift in zip(cells.ranks, cells.levels, self.shifts, strict=True):
-            totals = np.zeros((2, cells.actions + 1, ((levels - 1) >> shift) + 1), np.int64)
-            _tally(totals, ranks, shift, cells.sums, self._usual)
-            self._totals.append(totals)
+        self._blocks, self._totals = [], []
+        for ranks, edges in zip(cells.ranks, self.edges, strict=True):
+            numbers = np.arange(len(edges) - 1, dtype=np.uint16)
+            self._blocks.append(numbers.repeat(np.diff(edges)).take(ranks))
+            self._totals.append(np.zeros((2, cells.actions + 1, len(numbers)), np.int64))
+            _tally(self._totals[-1], self._blocks[-1], cells.sums, self._usual)
 
     def survey(self, feature: int) -> Survey:
-        root, found = self.root(feature), []
-        for child, ranks in enumerate(self.cells.ranks):
-            found.append(self._scan(root, child, ranks.take(root.order), None)[0])
-        reached, splits, leaves = np.stack(found, axis=1)
-        best = int(reached.max(axis=0).sum(axis=0).max(initial=0))
-        return Survey(best, splits, np.maximum(splits.max(axis=0), leaves[0]))
+        root, edges, cells = self.root(feature), self.edges[feature], self.cells
+        right = cells.right_of(feature)[:, self._usual]
+        gains = np.full((2, edges[-1]), IMPOSSIBLE)  # no cut follows the last rank
+        gains[0, :-1] = root.values[0] - (cells.margins.total[self._usual] - right)
+        gains[1, :-1] = root.values[1] - right
+        found = np.full((2, len(cells.ranks), 2, len(edges) - 1), IMPOSSIBLE)
+        for child in set(range(len(cells.ranks))) - {feature}:
+            found[:, child] = self._scan(root, child, np.empty((2, 0), np.int64))[0]
+        at_edges = np.maximum(found[0].max(axis=0), gains[:, edges[1:] - 1])
+        reached = max(0, int(at_edges.sum(axis=0).max()), int((gains[0] + gains[1]).max()))
+        own = np.maximum.reduceat(gains, edges[:-1], axis=1)
+        return Survey(reached, found[1], np.maximum(found[1].max(axis=0), own))
 
-    def wanted(self, root: Root, child: int, ranks: Ranks, survey: Survey, enough: int) -> Mask:
-        """[side, root's block, child's block]: where a split may be in a tree that gains enough."""
-        needed, width = survey.needed(enough), self._totals[child].shape[-1]
-        live: Mask = survey.splits[child] >= needed
-        margin = 1 + live.shape[1] // 16
-        is_small = not (live[0, margin:].any() or live[1, :-margin].any())
-        if is_small or width <= _FEW_BLOCKS:  # trying all is quicker than a second look
-            return live[..., None].repeat(width, axis=2)
-        return self._scan(root, child, ranks, needed)[1]
+    def wanted(self, root: Root, survey: Survey, enough: int) -> Iterator[tuple[int, Mask]]:
+        """Children, with the [side, root's block, child's block] that may hold a split of a tree
+        that gains enough."""
+        needed, edges = survey.needed(enough), self.edges[root.feature]
+        is_large = np.array([edges[:-1], edges[-1] - edges[1:]]) > edges[-1] // 16
+        for child, live in enumerate(survey.splits >= needed):
+            if child == root.feature or not live.any():
+                continue
+            if (width := len(self.edges[child]) - 1) > _FEW_BLOCKS and (live & is_large).any():
+                yield child, self._scan(root, child, needed)[1]
+            else:  # trying all is quicker than a second look
+                yield child, live[..., None].repeat(width, axis=2)
 
-    def _scan(
-        self, root: Root, child: int, ranks: Ranks, needed: Integers | None
-    ) -> tuple[Integers, Mask]:
-        shifts = self.shifts[root.feature], self.shifts[child]
-        ends = np.append(root.ends[:-1][(1 << shifts[0]) - 1 :: 1 << shifts[0]], len(ranks))
-        needed = np.empty((2, 0), np.int64) if needed is None else needed
-        totals, usual = self._totals[child], self._usual
-        return _scan(ranks, shifts, root.sums, usual, ends, totals, self._min_leaf, needed)
+    def _scan(self, root: Root, child: int, needed: Integers) -> tuple[Integers, Mask]:
+        first, second = (len(self.edges[f]) <= self.edges[f][-1] for f in (root.feature, child))
+        blocks, ends = (
+            self._blocks[child].take(root.order),
+            root.ends[self.edges[root.feature][1:] - 1],
+        )
+        totals, are_wide = self._totals[child], (bool(first), bool(second))
+        return _scan(blocks, are_wide, root.sums, self._usual, ends, totals, self._min_leaf, needed)
+
+
+def _edges(levels: int, rows: int) -> Integers:
+    """Each block's first rank, and then the number of ranks. Blocks shrink towards both ends: where
+    one action is best nearly everywhere, a tree can gain only there."""
+    shift = max((levels - 1).bit_length() - rows.bit_length() // 2, 0)
+    near = 1 << np.arange(shift)
+    return np.unique(np.r_[np.arange(0, levels, 1 << shift), near, levels - near, levels])
+
+
+@kernel
+def _split_again(total: Integers, right: Integers, min_leaf: int, values: Integers) -> None:
+    """Fill in [side, cut], from the sums to the right of each cut of one feature."""
+    last, actions = len(right) - 1, len(total) - 1
+    values.fill(IMPOSSIBLE)
+    for is_right, a, b in np.ndindex(2, actions, actions):
+        sign, whole = 2 * is_right - 1, total * (1 - is_right)
+        highest, earlier = IMPOSSIBLE if a != b else 0, last * is_right
+        for step in range(last + 1):
+            cut = last - step if is_right else step
+            while a != b and sign * (right[cut, -1] - right[earlier, -1]) >= min_leaf:
+                if whole[-1] + sign * right[earlier, -1] >= min_leaf:
+                    gap = whole[a] - whole[b] + sign * (right[earlier, a] - right[earlier, b])
+                    highest = max(highest, gap)
+                earlier -= sign
+            if whole[-1] + sign * right[cut, -1] >= min_leaf:
+                value = highest + whole[b] + sign * right[cut, b]
+                values[is_right, cut] = max(values[is_right, cut], value)
 
 
 @kernel
@@ -109,11 +148,11 @@ def _counting_sort(ranks: Ranks, levels: int) -> tuple[Ranks, Integers]:
 
 
 @kernel
-def _tally(tallies: Integers, ranks: Ranks, shift: int, sums: Integers, usual: int) -> None:
+def _tally(tallies: Integers, blocks: NDArray[np.uint16], sums: Integers, usual: int) -> None:
     """Add cells to [PLAIN or HOPED, slot, block]."""
     actions = sums.shape[1] - 1
-    for row in range(len(ranks)):
-        block, greatest = np.uint64(ranks[row] >> shift), 0
+    for row in range(len(blocks)):
+        block, greatest = blocks[row], 0
         for action in range(actions):
             if action != usual:
                 gain = sums[row, action] - sums[row, np.uint64(usual)]
@@ -126,8 +165,8 @@ def _tally(tallies: Integers, ranks: Ranks, shift: int, sums: Integers, usual: i
 
 @kernel
 def _scan(
-    ranks: Ranks,
-    shifts: tuple[int, int],
+    blocks: NDArray[np.uint16],
+    are_wide: tuple[bool, bool],
     sums: Integers,
     usual: int,
     ends: Integers,
@@ -135,18 +174,17 @@ def _scan(
     min_leaf: int,
     needed: Integers,
 ) -> tuple[Integers, Mask]:
-    """[0, 1 or 2, side, root's block]: a gain that is reached at the block's end, a bound on any
-    split's, and one on a leaf's. Or, given what is `needed`, the child's blocks that may reach it.
-    """
+    """[0 or 1, side, root's block]: a gain that is reached at the block's end, and a bound on any
+    split's. Or, given what is `needed`, the child's blocks that may reach it."""
     _, slots, width = totals.shape
-    found = np.full((3, 2, len(ends)), IMPOSSIBLE)
+    found = np.full((2, 2, len(ends)), IMPOSSIBLE)
     wanted = np.zeros((2, needed.shape[1], width), np.bool_)
     left, own, side = np.zeros_like(totals), np.zeros_like(totals), np.empty_like(totals[0])
     bounds, start = np.empty(width, np.int64), 0
-    is_wide = int(shifts[0] > 0)  # a block of one rank is wholly on the left
+    is_wide = are_wide[0]  # a block of one rank is wholly on the left
     for at, end in enumerate(ends):
         own.fill(0)
-        _tally(own, ranks[start:end], shifts[1], sums[start:end], usual)
+        _tally(own, blocks[start:end], sums[start:end], usual)
         start = end
         for kind in range(2):
             for slot in range(slots):
@@ -169,7 +207,7 @@ def _scan(
                             0 if is_right else own[kind, slot, block]
                         )
                     side[slot, block] = gain
-            found[2, is_right, at] = _bound(side, shifts[1] > 0, bounds)
+            _bound(side, are_wide[1], bounds)
             highest = IMPOSSIBLE
             for block in range(width):
                 highest = max(highest, bounds[block])
@@ -197,17 +235,14 @@ def _reached(side: Integers, min_leaf: int) -> int:
 
 
 @kernel
-def _bound(side: Integers, is_wide: bool, bounds: Integers) -> int:
-    """From [action and then the greatest gain, block], fill in the bound on a split in each block,
-    and return the one on a leaf."""
-    leaf, actions = IMPOSSIBLE, len(side) - 1
+def _bound(side: Integers, is_wide: bool, bounds: Integers) -> None:
+    """From [action and then the greatest gain, block], fill in the bound on a split in each."""
+    actions = len(side) - 1
     bounds.fill(IMPOSSIBLE)
     for b in range(actions):
         whole = side[b].sum()
-        leaf = max(leaf, whole)
         for a in range(actions):
             low, high, mixed, gain = side[a], side[b], side[actions if is_wide else a], whole
             for block in range(len(bounds) if a != b else 0):
                 bounds[block] = max(bounds[block], gain - high[block] + mixed[block])
                 gain += low[block] - high[block]
-    return leaf

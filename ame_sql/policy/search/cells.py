@@ -100,6 +100,9 @@ class Cells:
         right = np.zeros((self.starts[-1], self.actions + 1), np.int64)  # numpy's pages are huge
         return Margins(self.total, _right_sums(self.ranks, self.sums, self.starts, right))
 
+    def right_of(self, feature: int) -> Integers:
+        return self.margins.right[self.starts[feature] : self.starts[feature + 1]]
+
     def goes_left(self, cut: int) -> Mask:
         feature, threshold = locate(cut, self.starts)
         left: Mask = self.ranks[feature] <= threshold

@@ -6,6 +6,7 @@ the side's best split. Bounds on blocks of ranks first show which of that work c
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -15,12 +16,13 @@ from numba.extending import intrinsic
 
 from ame_sql.compiled import kernel
 from ame_sql.policy.search.bounds import Blocks, Root
-from ame_sql.policy.search.cells import IMPOSSIBLE, Cells, Integers, Mask, Ranks, leaf_values
+from ame_sql.policy.search.cells import IMPOSSIBLE, Cells, Integers, Mask, Ranks
 from ame_sql.threads import in_threads
 
 ROWS_FOR_BOUNDS = 1_000
 ROWS_FOR_THREADS = 10_000
 ROWS_FOR_RUNS = 10_000
+LEAST_GAP = 32  # ranks between two windows
 GROWTH = 8  # of a side, from one run of blocks to the next
 
 SUM, HIGHEST, LOWEST = range(3)
@@ -38,12 +40,14 @@ def swept_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
     threads = cells.threads if len(cells.sums) >= ROWS_FOR_THREADS else 1
 
     def unbounded(feature: int) -> Integers:
-        root = Root.of(cells, feature)
-        left, right = _sides(cells, root, min_leaf)
-        for ranks, levels in zip(cells.ranks.take(root.order, axis=1), cells.levels, strict=True):
-            left.improve(slice(None), ranks, range(levels))
-            right.improve(slice(None), ranks[::-1].copy(), range(levels))
-        return left.best + right.best[::-1]
+        root = Root.of(cells, feature, min_leaf)
+        sides = _Side(root, 1, min_leaf), _Side(root, -1, min_leaf)
+        for child, side in itertools.product(features, sides):
+            if child != feature:
+                side.improve(
+                    slice(None), side.joining(cells.ranks[child]), range(cells.levels[child])
+                )
+        return np.asarray(root.values.sum(axis=0))
 
     if len(cells.sums) < ROWS_FOR_BOUNDS:
         return np.concatenate([unbounded(feature) for feature in features])
@@ -52,33 +56,38 @@ def swept_values(cells: Cells, min_leaf: int, tolerance: int) -> Integers:
     enough = max(survey.reached for survey in surveys) - tolerance
 
     def bounded(feature: int) -> Integers:
-        if not (children := surveys[feature].children(enough)):
+        if surveys[feature].sides.sum(axis=0).max() < enough:
             return np.full(cells.levels[feature] - 1, IMPOSSIBLE)
         root = blocks.root(feature)
-        left, right = _sides(cells, root, min_leaf)
-        for child in children:
-            if child == feature:
-                for side in (left, right):
-                    _split_again(side.totals, min_leaf, side.best)
-                continue
-            ranks = cells.ranks[child].take(root.order)
-            wanted = blocks.wanted(root, child, ranks, surveys[feature], enough)
-            for side, own, step in zip((left, right), wanted, (1, -1), strict=True):
-                for cuts, is_open in _runs(blocks, feature, own, step):
-                    joined = np.ascontiguousarray(ranks[::step][: side.ends[cuts][-1]])
-                    for window in _windows(is_open, blocks.shifts[child]):
-                        side.improve(cuts, joined, window)
-        return left.best + right.best[::-1]
+        sides = _Side(root, 1, min_leaf), _Side(root, -1, min_leaf)
+        for child, wanted in blocks.wanted(root, surveys[feature], enough):
+            for side, own in zip(sides, wanted, strict=True):
+                for cuts, is_open in _runs(blocks.edges[feature], own, side.step):
+                    ranks = side.joining(cells.ranks[child], side.ends[cuts][-1])
+                    for window in _windows(is_open, blocks.edges[child]):
+                        side.improve(cuts, ranks, window)
+        return np.asarray(root.values[0] + root.values[1])
 
     return np.concatenate(list(in_threads(bounded, features, threads)))
 
 
 class _Side:
-    """One side of a root feature's cuts, which are numbered here in the order that it grows."""
+    """One side of a root feature's cuts, which are numbered here in the order that it grows.
+    `step` is 1 for the left, and -1 for the right."""
 
-    def __init__(self, sums: Integers, ends: Integers, totals: Integers, min_leaf: int) -> None:
-        self.sums, self.ends, self.totals, self.min_leaf = sums, ends, totals, min_leaf
-        self.best, self._space = leaf_values(totals, min_leaf), np.empty(0, np.int64)
+    def __init__(self, root: Root, step: int, min_leaf: int) -> None:
+        self.root, self.step, self.min_leaf = root, step, min_leaf
+        self.ends = root.ends[:-1] if step > 0 else len(root.order) - root.ends[:-1][::-1]
+        self._space = np.empty(0, np.int64)
+
+    @cached_property
+    def sums(self) -> Integers:
+        sums = self.root.sums
+        return sums if self.step > 0 else sums.take(np.arange(len(sums))[::-1], axis=0)
+
+    def joining(self, ranks: Ranks, count: int | None = None) -> Ranks:
+        """The ranks of the first cells to join."""
+        return ranks.take(self.root.order[:: self.step][:count])
 
     def improve(self, cuts: slice, ranks: Ranks, window: range) -> None:
         """At these cuts, try a split after each of a child feature's ranks in the window."""
@@ -87,57 +96,35 @@ class _Side:
             ranks, window = dense.astype(np.int32), range(len(present))
         if len(self._space) < (size := 16 * (len(window) + 2) + len(ranks)):
             self._space = np.empty(size, np.int64)  # fresh pages would cost more than a sweep
-        ends, best, span = self.ends[cuts], self.best[cuts], (window.start, window.stop)
+        values = self.root.values[int(self.step < 0), :: self.step][cuts]
+        ends, best, span = self.ends[cuts], values.copy(), (window.start, window.stop)
         for a, b in itertools.combinations(range(self.sums.shape[1] - 1), 2):
             sweep(ranks, span, self.sums, a, b, ends, self.min_leaf, best, self._space)
+        values[:] = best
 
 
-def _sides(cells: Cells, root: Root, min_leaf: int) -> tuple[_Side, _Side]:
-    ends, margins = root.ends[:-1], cells.margins
-    right = margins.right[cells.starts[root.feature] : cells.starts[root.feature + 1]]
-    flipped = [each.take(np.arange(len(each))[::-1], axis=0) for each in (root.sums, right)]
-    return (
-        _Side(root.sums, ends, margins.total - right, min_leaf),
-        _Side(flipped[0], len(root.order) - ends[::-1], flipped[1], min_leaf),
-    )
-
-
-def _runs(blocks: Blocks, feature: int, wanted: Mask, step: int) -> Iterator[tuple[slice, Mask]]:
+def _runs(edges: Integers, wanted: Mask, step: int) -> Iterator[tuple[slice, Mask]]:
     """Runs of a side's cuts, each with the child's blocks that any of them wants to split in.
 
     Bounds say little while a side is small, so its first blocks have runs to themselves.
     """
-    last, shift = blocks.cells.levels[feature] - 1, blocks.shifts[feature]
-    live, stop = np.flatnonzero(wanted.any(axis=1)[::step]), len(wanted)
+    last = stop = int(edges[-1]) - 1
+    live = np.flatnonzero(wanted.any(axis=1))
+    sizes = edges[live] if step > 0 else edges[-1] - edges[live + 1]
     while len(live):
-        stop = stop // GROWTH if stop << shift > ROWS_FOR_RUNS else 0
-        live, own = live[live < stop], live[live >= stop]
-        if len(own):
-            low, high = sorted(range(len(wanted))[::step][at] for at in own[[0, -1]])
-            if (start := low << shift) < (end := min((high + 1) << shift, last)):
-                cuts = slice(start, end) if step > 0 else slice(last - end, last - start)
-                yield cuts, wanted[low : high + 1].any(axis=0)
+        stop = stop // GROWTH if stop > ROWS_FOR_RUNS else 0
+        own, live, sizes = live[sizes >= stop], live[sizes < stop], sizes[sizes < stop]
+        if len(own) and (start := edges[own[0]]) < (end := min(edges[own[-1] + 1], last)):
+            cuts = slice(start, end) if step > 0 else slice(last - end, last - start)
+            yield cuts, wanted[own].any(axis=0)
 
 
-def _windows(is_open: Mask, shift: int) -> Iterator[range]:
+def _windows(is_open: Mask, edges: Integers) -> Iterator[range]:
     """A few ranges of ranks that hold all the open blocks. Each costs a pass over the cells."""
     blocks = np.flatnonzero(is_open)
-    gaps = np.flatnonzero((np.diff(blocks) > len(is_open) // 8) & (shift > 0))
+    gaps = np.flatnonzero(np.diff(edges[blocks]) > max(edges[-1] // 8, LEAST_GAP))
     for first, last in zip((0, *gaps + 1), (*gaps, -1), strict=True):
-        yield range(blocks[first] << shift, (blocks[last] + 1) << shift)
-
-
-@kernel
-def _split_again(totals: Integers, min_leaf: int, best: Integers) -> None:
-    """Raise best[i] to the value of splitting that side at an earlier cut of the same feature."""
-    for a, b in np.ndindex(totals.shape[1] - 1, totals.shape[1] - 1):
-        highest, earlier = IMPOSSIBLE, 0
-        for cut in range(len(totals) if a != b else 0):
-            while totals[cut, -1] - totals[earlier, -1] >= min_leaf:
-                if totals[earlier, -1] >= min_leaf:
-                    highest = max(highest, totals[earlier, a] - totals[earlier, b])
-                earlier += 1
-            best[cut] = max(best[cut], highest + totals[cut, b])
+        yield range(edges[blocks[first]], edges[blocks[last] + 1])
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
