@@ -15,7 +15,11 @@ def floors():
         with engine() as bench:
             options = bench.workload(1_000_000, 20)
             in_floors(bench, "FLAME, 1M x 20", "flame", options)
-            if engine is duck:
+            if engine is postgres:
+                in_floors(bench, "FLAME, 1M x 20, stored", "flame", options | {"into": "stored"})
+            else:
+                wide = bench.workload(1_200_000, 59)
+                in_floors(bench, "FLAME, 1.2M x 59, independent", "flame", wide)
                 rounds = options | {"max_iterations": 1000}
                 in_floors(bench, "DAME, 1,000 rounds, 1M x 20", "dame", rounds)
 

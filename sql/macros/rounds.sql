@@ -9,10 +9,10 @@
 {% set complete = keys.has_values(round.kept.needed) %}
 {# The smaller arm goes in the hash table. #}
 {% set few, many = ("n_treated"|name, "n_control"|name)[::1 if round.fewer_treated else -1] %}
-{% macro arm(size) %}(SELECT * FROM {{ round.everyone or unmatched }} WHERE {{ size }} > 0 AND {{ complete }}){% endmacro %}
+{% macro arm(size) %}(SELECT * FROM {{ round.everyone or unmatched }} AS arm WHERE {{ size }} > 0 AND {{ complete }}){% endmacro %}
 {% if round.is_exact %}
 {# On every covariate, each pattern is a group. #}
-SELECT * FROM {{ unmatched }} WHERE n_treated > 0 AND n_control > 0 AND {{ complete }}
+SELECT * FROM {{ unmatched }} AS pool WHERE n_treated > 0 AND n_control > 0 AND {{ complete }}
 {%- else %}
 {% set first %}
 SELECT * FROM {{ unmatched }} AS pool

@@ -53,7 +53,7 @@ class Pool:
 
     @property
     def n_patterns(self) -> int:
-        return self._to_group().rows
+        return self._to_join().table.rows
 
     def count(self, sets: Sequence[Dropped]) -> list[Arms]:
         """How many units each set would newly match."""
@@ -68,7 +68,7 @@ class Pool:
 
     def sample(self, anchors: Dropped | None, seed: int) -> Rehearsal | None:
         """Some cells of the pool, or without `anchors` all of it. None if they are too few."""
-        patterns, book = self._to_group(), self.book
+        (patterns, since), book = self._to_join(), self.book
         found = self._db.arrays(
             "ame/sample",
             patterns=patterns,
@@ -88,7 +88,7 @@ class Pool:
             if len(np.unique(found["cell"])) < _LEAST_CELLS or fewest < _LEAST_UNITS:
                 return None
         rehearsal = Rehearsal(book, found, anchors, replace=self.replace)
-        for dropped, newly in self._played if self.replace else ():
+        for dropped, newly in self._played[since:]:
             if any(newly):
                 rehearsal.play(dropped)
         return rehearsal
@@ -143,9 +143,10 @@ class Pool:
 
     def _play_near(self, sets: Sequence[Dropped]) -> None:
         """Play nested sets on just the patterns that could match on the last of them."""
-        last = self._round(0, sets[-1], self._to_group())
+        patterns, since = self._to_join()
+        last = self._round(0, sets[-1], patterns)
         near = self._db.create("ame/near", shape="patterns", round=last | {"everyone": None})
-        newly, since = [NOBODY] * len(sets), 0 if self.replace else self.iteration
+        newly = [NOBODY] * len(sets)
         if near.rows:
             most = near.rows + self._matched_since(since)
             values = self._state() | {"patterns": near, "since": since, "most": most}
@@ -212,9 +213,6 @@ class Pool:
 
     def _state(self) -> Record:
         return {"book": self.book, "matched": self.matched, "replace": self.replace}
-
-    def _to_group(self) -> Table:
-        return (self._everyone if self.replace else self._unmatched(0)).table
 
     def _to_join(self) -> Snapshot:
         return self._everyone if self.replace else self._unmatched(_STALE * sum(self.unmatched))
