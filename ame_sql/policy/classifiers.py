@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
@@ -27,11 +26,6 @@ _TUNING_FOLDS = 5
 _LEAF_PRICES = np.geomspace(0.5, 1e-4, 40)  # as shares of the total weight, dearest first
 _PENALTIES = np.geomspace(1, 0.004, 13)  # as shares of the least that keeps every term out
 _PATIENCE = 2  # weaker penalties that do worse than the best
-_L1: dict[str, Any] = (
-    {"l1_ratio": 1}
-    if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 8)
-    else {"penalty": "l1"}
-)
 
 
 def pruned_trees(db: Database, task: Task, features: Sequence[RawColumn], depth: int) -> Fitted:
@@ -140,13 +134,7 @@ def _lasso(terms: Sequence[Term], matrix: Floats, gains: Floats, tuning: Ints) -
         return everyone
 
     def fit(rows: Ints, columns: Ints, share: float) -> Any:
-        model = LogisticRegression(
-            C=1 / (share * strongest * rows.sum()),
-            solver="liblinear",
-            intercept_scaling=30,  # liblinear penalises the intercept too; this all but frees it
-            random_state=0,
-            **_L1,
-        )
+        model = LogisticRegression(alpha=share * strongest * rows.sum(), l1_ratio=1)
         return model.fit(matrix[rows] * columns, signs[rows], weights[rows])
 
     def relaxed(rows: Ints, share: float) -> Any:
