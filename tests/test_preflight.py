@@ -144,10 +144,11 @@ def test_a_column_that_looks_measured_afterwards_stops_the_run(method, sign):
     assert error.remedy == {"exclude": ("x",)}
 
 
-def test_a_date_that_only_the_event_has_is_measured_afterwards():
+def test_the_time_of_the_event_is_measured_afterwards():
     left = CLEAN.outcome > 6
-    rows = CLEAN.assign(outcome=left, day=pd.Series(pd.date_range("2024", periods=N)).where(left))
-    assert refusal(ame_sql.flame, rows, covariates="all").remedy == {"exclude": ("day",)}
+    day = pd.Series(pd.date_range("2024", periods=N)).where(left)
+    rows = CLEAN.assign(outcome=left, day=day, weeks=(CLEAN.id % 99).where(left, 99))
+    assert refusal(ame_sql.flame, rows, covariates="all").remedy == {"exclude": ("day", "weeks")}
 
 
 def test_a_named_column_and_a_strong_confounder_are_kept():

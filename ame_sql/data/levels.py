@@ -169,7 +169,7 @@ def check_not_amounts(column: Column, labels: Collection[Label]) -> None:
         raise InputError(
             f"{column.name!r} holds numbers as text, because of cells such as "
             f"{listing(cells, 3)}, so each value would be a category. Make it a number column, "
-            "or list it in categorical.",
+            "list it in categorical, or leave it out with exclude.",
             **{"exclude" if len(labels) > limits.LEVELS_UNASKED else "categorical": [column.name]},
         )
 

@@ -37,7 +37,7 @@ def screen_units(db: Database, units: Units) -> Units:
     values = {c.name: sample.raw.get(c.ordinal, codes[c.ordinal]) for c in covariates}
     has_classes = bool(outcome and outcome.type != "continuous")
     screen = _Screen(columns, sample.treated.astype(int), sample.y, has_classes, units.table.rows)
-    notes = screen.check(values, {c.name for c in covariates if c.bins})
+    notes = screen.check(values)
     return replace(units, encoding=replace(units.encoding, notes=[*units.encoding.notes, *notes]))
 
 
@@ -59,7 +59,7 @@ def screen_raw_units(db: Database, units: RawUnits) -> RawUnits:
         own = found[f"f{at}"].astype(float)
         values[feature.name] = np.where(own == 0, np.nan, own) if feature.is_coded else own
     screen = _Screen(columns, found["arm"], found["y"], units.is_binary, units.table.rows)
-    notes = screen.check(values, {f.name for f in features if not f.is_coded})
+    notes = screen.check(values)
     return replace(units, notes=[*units.notes, *notes])
 
 
@@ -73,12 +73,13 @@ class _Screen:
     has_classes: bool
     n_rows: int  # of the source
 
-    def check(self, covariates: Mapping[str, Floats], measures: set[str]) -> list[str]:
+    def check(self, covariates: Mapping[str, Floats]) -> list[str]:
         """Refuse the suspects among these values, in which NaN is NULL. Gives any notes."""
         if self._sizes.min() < _LEAST_PER_ARM:
             return []
         deciding, counters, suspects = [], [], defaultdict[str, list[str]](list)
         treatment, outcome = self.columns.treatment.name, self.columns.outcome
+        measures = {c.name for c in self.columns.covariates if c.is_number or c.is_time}
         for name, values in covariates.items():
             levels = np.unique(values, return_inverse=True)[1]
             cells = _binned(values, levels) if name in measures else levels
