@@ -28,7 +28,8 @@ def test_one_group_gives_welch_s_standard_error(engine):
 def test_pairs_give_the_paired_t_test(engine):
     control, treated = np.random.default_rng(0).normal([[0], [0.4]], size=(2, 60)) + np.arange(60)
     data = pd.DataFrame({"pair": [*range(60)] * 2, "outcome": [*control, *treated]})
-    row = effect(match(engine, data.assign(id=data.index, treated=data.index >= 60), "exact"))
+    data = data.assign(id=data.index, treated=data.index >= 60)
+    row = effect(match(engine, data, "exact", covariates=["pair"]))
     test = stats.ttest_rel(treated, control)
     assert (row.p_value, row.ci_low, row.ci_high) == pytest.approx(
         (test.pvalue, *test.confidence_interval())

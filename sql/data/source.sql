@@ -20,7 +20,7 @@ SELECT
 {% for alias, column in aliases.items() %}
     {%+ if column is sequence %}{{ key(column) }}
     {%- elif column %}{{ column }}
-    {%- elif order %}row_number() OVER ({{ engine.as_one(1) }} ORDER BY {% for c in order %}{{ values.sortable(c.ref, c.kind) }} NULLS LAST{% if not loop.last %}, {% endif %}{% endfor %})
+    {%- elif order %}CAST(row_number() OVER ({{ engine.as_one(1) }} ORDER BY {% for c in order %}{{ values.sortable(c.ref, c.kind) }} NULLS LAST{% if not loop.last %}, {% endif %}{% endfor %}) AS bigint)
     {%- else %}row_number() OVER ()
     {%- endif %} AS {{ alias }}
     {%- if not loop.last %},{% endif +%}
