@@ -365,11 +365,14 @@ class DuckDB(Database):
 
     def _override(self, values: Mapping[str, str]) -> None:
         """Change settings of this connection alone, until the work ends."""
-        for old in self.records("engine.settings", names=list(values)):
-            if old["value"] != (value := values[name := old["name"]]):
-                self.execute("engine.set_session", values={name: value})
-                self._our_settings[name] = value
-                self._users_settings[name] = old["value"] if old["is_local"] else None
+        old = self.record("engine.settings", names=list(values))
+        if not (changed := {name: new for name, new in values.items() if new != old[name]}):
+            return
+        # This look-up is slow, and only a caller can have set something for one connection.
+        local = [] if self._is_ours else self.records("engine.local_settings", names=list(changed))
+        self._users_settings |= dict.fromkeys(changed) | {s["name"]: old[s["name"]] for s in local}
+        self._our_settings |= changed
+        self.execute("engine.set_session", values=changed)
 
     @contextmanager
     def _under_users_settings(self) -> Iterator[None]:

@@ -404,15 +404,17 @@ class Spark(Remote):
                 self.execute("engine.create", step=f"result/{part}", **values)
             if previous is None:  # the views are empty until all of them are there
                 self.execute("engine.view", name=current, select=edition(is_empty=True), mark=MARK)
+            older = self.find_all(names.values())
             for part, name in names.items():
-                self.execute("engine.window", name=name, current=current, part=part, mark=MARK)
+                if name not in older:
+                    self.execute("engine.window", name=name, current=current, part=part, mark=MARK)
         except BaseException:
             with suppress(AmeError):
                 unfinished = [] if previous else [*names.values(), current]
                 self._remove_ours([*unfinished, *written.values()])
             raise
         self.execute("engine.switch", current=current, select=edition(is_empty=False))
-        for name in names.values():
+        for name in names.values() if previous else older:
             self.columns(name)  # a view's first reader records its new columns
         if previous:  # that version stays, for queries that are still reading it
             self._remove_ours(self._versions(prefix, before=previous))

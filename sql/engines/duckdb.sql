@@ -44,9 +44,14 @@ CASE WHEN typeof({{ x }}) LIKE '%HUGEINT' AND abs(floor({{ x }})) > {{ 2.0 ** 64
 {% endmacro %}
 
 {% macro settings(names) %}
-SELECT name, coalesce(value, '') AS value, scope = 'LOCAL' AS is_local
-FROM duckdb_settings()
-WHERE list_contains({{ names|array("text") }}, name)
+SELECT
+{% for each in names %}
+    coalesce(CAST(current_setting({{ each|text }}) AS text), '') AS {{ each|name }},
+{% endfor %}
+{% endmacro %}
+
+{% macro local_settings(names) %}
+SELECT name FROM duckdb_settings() WHERE scope = 'LOCAL' AND list_contains({{ names|array("text") }}, name)
 {% endmacro %}
 
 {% macro guards() %}
