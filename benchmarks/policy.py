@@ -16,7 +16,6 @@ import pandas as pd
 from scipy.stats import norm
 
 import ame_sql
-from benchmarks.features import NUMBERS, PEOPLE
 from benchmarks.harness import best, duck, names, report
 
 FEATURES = names(10)
@@ -113,25 +112,26 @@ def policy_floors(rows=10_000_000):
 
 
 def aipw_doubleml(rows=1_000_000):
-    """The ATE from five folds. DoubleML has no default learners, so it gets boosted trees."""
+    """The ATE, which is 0, from five folds. DoubleML has no default learners, so it gets
+    scikit-learn's boosted trees."""
     if not (python := os.environ.get("DOUBLEML_PYTHON")):
         print("DoubleML was not run: DOUBLEML_PYTHON is not set.", file=sys.stderr)
         return
-    with duck() as bench, tempfile.TemporaryDirectory() as folder:
-        ame_sql.simulate(rows, db=bench.db, into="plain")
-        bench.sql(PEOPLE)
-        path, columns = f"{folder}/people.csv", ", ".join([*NUMBERS, "treated", "outcome"])
-        bench.sql(f"COPY (SELECT {columns} FROM people) TO '{path}'")
+    data = draw(np.random.default_rng(0), rows)[[*FEATURES, "treated", "outcome"]]
+    with tempfile.TemporaryDirectory() as folder:
+        data.astype({"treated": int}).to_csv(path := f"{folder}/draw.csv", index=False)
         slow, *theirs = map(float, subprocess.check_output([python, "-c", DOUBLEML, path]).split())
-        options, found = {"db": bench.db, "covariates": NUMBERS, "progress": False}, []
+    found = []
 
-        def own():
-            with ame_sql.aipw("people", **options) as scores:
-                found[:] = scores.effects().iloc[0][["estimate", "std_error"]]
+    def own():
+        with ame_sql.aipw(data, covariates=FEATURES, progress=False) as scores:
+            found[:] = scores.effects().iloc[0][["estimate", "std_error"]]
 
-        fast = best(own, patience=15)
+    fast = best(own, patience=15)
     estimates = "ATE {:.3f} ± {:.3f} against {:.3f} ± {:.3f}".format(*found, *theirs)
-    report(f"aipw, {rows:,} x 5", fast, "DoubleML", slow, f"{slow / fast:.1f}x faster; {estimates}")
+    report(
+        f"aipw, {rows:,} x 10", fast, "DoubleML", slow, f"{slow / fast:.1f}x faster; {estimates}"
+    )
 
 
 if __name__ == "__main__":
