@@ -191,7 +191,7 @@ def test_bad_input_is_named(change, options, message):
 
 def scored(x, treated, outcome, **options):
     data = pd.DataFrame(x).add_prefix("x").assign(treated=treated, outcome=outcome)
-    return ame_sql.aipw(data.assign(id=range(len(x))), covariates="all", **options)
+    return ame_sql.aipw(data.assign(id=range(len(x))), covariates=data.columns[:-2], **options)
 
 
 def test_default_models_do_not_shrink_a_curved_confounder_or_miss_a_product():
