@@ -223,13 +223,15 @@ def test_stand_ins_give_the_study_of_their_units(engine, monkeypatch, caplog, co
     rows["outcome"], rows["high"] = rows.outcome + 1e4, rows.outcome > 1
     rows["plan"] = np.where(rows.id % 3, "basic", np.where(rows.id % 2, "plus", None))
     rows = rows[(rows.id % 7 > 0) | (rows.period != 1)]
-    options = PLAIN | {"outcome": ["outcome", "high"], "by": covariates}
+    rows["outcome"] = rows.outcome.where(rows.id % 100 > 0)
+    options = PLAIN | {"outcome": ["outcome", "high"], "by": covariates, "missing_outcome": "drop"}
     wanted = ame_sql.event_study(rows, **options)
     monkeypatch.setattr(condensing, "LEAST_UNITS", 0)
     caplog.set_level("DEBUG", "ame_sql.sql")
     found = ame_sql.event_study(engine.put("panel", rows), db=engine.db, **options)
     assert "panel/stand_in_rows" in {record.args[0] for record in caplog.records}
-    assert found.to_dict()["n_matched"] == wanted.to_dict()["n_matched"]
+    for count in ("n_units", "n_no_history", "n_matched"):
+        assert found.to_dict()[count] == wanted.to_dict()[count]
     by_lot = ["run_id", "placebo_p_value", "band_low", "band_high", "group_id"]
     for table in ("effects", "by_period", "by_cohort", "balance", "members"):
         frames = [getattr(each, table)() for each in (found, wanted)]
@@ -241,15 +243,37 @@ def test_stand_ins_give_the_study_of_their_units(engine, monkeypatch, caplog, co
     np.testing.assert_allclose(*bands, rtol=0.04)
 
 
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        "outcome * (period >= adopted)",
+        "outcome + 1234567890123",
+        "outcome + id * 1e4",
+        "outcome + 1e9 * (id == 5) * (period == 2)",
+        "outcome + 1e8 * period",
+        "id * (1 + 0.1 * (period > 2)) + outcome * (period >= adopted)",
+    ],
+)
+def test_stand_ins_neither_make_nor_lose_variance_by_rounding(monkeypatch, outcome):
+    rows = simulated(600, "level", periods=6, first=4).eval(f"outcome = {outcome}")
+    wanted = ame_sql.event_study(rows, **PLAIN)
+    monkeypatch.setattr(condensing, "LEAST_UNITS", 0)
+    found = ame_sql.event_study(rows, **PLAIN)
+    errors = (each.by_cohort().std_error for each in (found, wanted))
+    np.testing.assert_allclose(*errors, rtol=1e-3)
+    assert found.effects().lift.isna()[0] == wanted.effects().lift.isna()[0]
+
+
+@pytest.mark.spark
+@pytest.mark.slow
 def test_stores_that_adopt_together_are_found_as_the_cluster(engine):
     rows = simulated(40, "level", periods=5, first=1).rename(columns={"id": "store"})
     rows = pd.concat(rows.assign(till=till, region=till) for till in range(3))
+    rows["adopted"] -= rows.till / 4  # on different days of one period
     source, options = engine.put("tills", rows), PLAIN | {"db": engine.db, "id": ["store", "till"]}
     named = ame_sql.event_study(source, cluster="store", **options).effects().std_error[0]
-    source = engine.put("panel", rows.assign(id=rows.store * 3 + rows.till))
     found, ignored = (
-        ame_sql.event_study(source, cluster=each, **options | {"id": "id"})
-        for each in (None, False)
+        ame_sql.event_study(source, cluster=each, **options) for each in (None, False)
     )
     assert "each 'store' adopt together" in str(found)
     assert found.effects().std_error[0] == pytest.approx(named)
@@ -266,3 +290,35 @@ def test_flame_keeps_the_covariate_that_foretold_change_wherever_it_is_listed():
     values = members.merge(rows.drop_duplicates("id"), left_on="unit_id", right_on="id")
     agrees = values.groupby("group_id")[["a", "b", "trade"]].nunique().eq(1).mean()
     assert agrees.trade > 0.9 > 0.7 > agrees[["a", "b"]].max()
+
+
+@pytest.mark.slow
+def test_a_flat_past_does_not_stop_the_match():
+    rows, random = simulated(1000, "level", periods=8, first=3), np.random.default_rng(0)
+    for name in "abc":
+        rows[name] = rows.id.map(pd.Series(random.integers(12, size=1000))).astype(str)
+    rows["outcome"] = rows.outcome.where(rows.period > 2, 0.1 * rows.id)
+    assert ame_sql.event_study(rows, **ROLES, covariates=[*"abc"]).to_dict()["n_unmatched"] < 5
+
+
+@pytest.mark.spark
+@pytest.mark.slow
+def test_sampling_the_controls_leaves_no_small_stratum_without_any(engine):
+    rows = simulated(6000, "level", periods=3, first=3)
+    rows["shop"] = np.where(rows.id < 3000, -1, rows.id // 3)
+    rows["adopted"] = np.where(rows.id % 60, np.nan, 2)
+    source = engine.put("panel", rows)
+    study = ame_sql.event_study(source, db=engine.db, **ROLES, exact="shop", lags=0)
+    assert study.to_dict()["n_sampled_cohorts"] == 1
+    controls = study.members().query("not treated").unit_id
+    assert controls.is_unique
+    assert ((controls >= 3000).sum(), study.to_dict()["n_matched"]) == (100, 100)
+
+
+def test_balance_does_not_depend_on_the_outcomes_origin():
+    rows = simulated(300, "level", periods=5, first=3)
+    near, far = (
+        ame_sql.event_study(rows.eval(f"outcome = outcome + {origin}"), **ROLES).balance()
+        for origin in (0, 1e9)
+    )
+    np.testing.assert_allclose(far.smd_before, near.smd_before, atol=1e-4)

@@ -46,6 +46,23 @@ def test_a_panels_dates_show_its_periods(expected, frequency, delay, said):
     assert study.by_cohort().period.min() == pd.Timestamp(said[-10:])
 
 
+def test_the_ends_of_half_years_stand_for_them(expected):
+    rows = dated(pd.date_range("2020-06-30", periods=9, freq="6ME"), -100)
+    np.testing.assert_allclose(estimates(ame_sql.event_study(rows, **PLAIN)), expected)
+
+
+def test_dates_that_may_be_meant_otherwise_are_pointed_out(expected):
+    def in_zone(zone):
+        rows = dated(pd.date_range("2023-11-01", periods=9, freq="MS", tz=zone), 14)
+        return ame_sql.event_study(rows, **PLAIN)
+
+    np.testing.assert_allclose(estimates(in_zone("America/Chicago")), expected)
+    with pytest.raises(ame_sql.InputError, match=r"such as 23:00 UTC.* local dates"):
+        in_zone("Europe/Berlin")
+    sundays = dated(pd.date_range("2023-11-01", periods=9, freq="W"), 0)
+    assert "the Sunday on which" in " ".join(str(ame_sql.event_study(sundays, **PLAIN)).split())
+
+
 def test_every_other_year_is_a_period(expected):
     rows = ROWS.assign(period=2000 + 2 * ROWS.period, adopted=1999 + 2 * ROWS.adopted)
     np.testing.assert_allclose(estimates(ame_sql.event_study(rows, **PLAIN)), expected)

@@ -103,6 +103,18 @@ def test_a_sample_gives_one_result_on_every_engine_however_it_is_played(
 
 
 @pytest.mark.slow
+def test_a_sample_whose_treated_are_all_matched_already_is_not_used():
+    random = np.random.default_rng(0)
+    x = random.integers(4, size=(25_000, 10))
+    data = pd.DataFrame(np.vstack([x, x, x[:150], random.integers(4, size=(1, 10))]))
+    data = data.add_prefix("x").assign(treated=data.index >= 50_000, id=data.index)
+    data["outcome"] = random.normal(size=len(data)) + 2 * data.x0
+    holdout = data.sample(3000, random_state=0).assign(treated=np.arange(3000) % 2 == 0)
+    result = ame_sql.flame(data, covariates="all", holdout=holdout, seed=4)
+    assert effect(result).n_treated == 151
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "options"),
     [

@@ -158,9 +158,14 @@ class Codebook:
     def masks(self, dropped: Collection[str]) -> list[int]:
         """For each word, the bits of the covariates that are left."""
         masks = [0] * len(self.words)
-        for field in filter(None, [*self.where(lambda c: c.name not in dropped), self.strata]):
-            masks[field.word] |= field.mask << field.shift
+        for field, bits in self._fields:
+            if field.name not in dropped or field is self.strata:
+                masks[field.word] |= bits
         return masks
+
+    @cached_property
+    def _fields(self) -> list[tuple[Covariate, int]]:
+        return [(field, field.mask << field.shift) for field in (*self, self.strata) if field]
 
     def flags(self, names: Iterable[str]) -> list[int]:
         """For each word, the top bit of these covariates' fields."""

@@ -34,8 +34,8 @@ class Calendar:
             step, phase = (_MONTHS | _DAYS)[every], _A_MONDAY * (every == "week")
         elif len(set(months)) == len(whole):
             unit, step = "month", _spacing(months)
-            # Dates at the end of a quarter or year stand for that quarter or year.
-            is_calendar = step in (3, 12) and any(_date(day).day > 1 for day in whole)
+            # A later date in a quarter, half or year stands for the whole of it.
+            is_calendar = 12 % step == 0 and any(_date(day).day > 1 for day in whole)
             phase = 0 if is_calendar else months[0]
         else:
             unit, step, phase = "day" if is_date else "number", _spacing(whole), whole[0]
@@ -64,6 +64,11 @@ class Calendar:
             return (date(ordinal // 12, ordinal % 12 + 1, 1) - _EPOCH).days
         return ordinal
 
+    @property
+    def first_weekday(self) -> str | None:
+        """Where the periods are weeks."""
+        return f"{_date(self.origin):%A}" if (self.unit, self.step) == ("day", 7) else None
+
     def label(self, period: int) -> str:
         return self.show(self.start(period))
 
@@ -77,8 +82,8 @@ class Calendar:
         lengths = _MONTHS if self.unit == "month" else _DAYS
         named = {step: f"{name}s" for name, step in lengths.items()}
         length = named.get(self.step, f"periods of {self.step} {self.unit}s")
-        if length == "weeks":
-            length += f" that start on {_date(self.origin):%A}"
+        if self.first_weekday:
+            length += f" that start on {self.first_weekday}"
         return f"{self.size:,} {length} in UTC, {span}"
 
 

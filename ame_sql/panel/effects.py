@@ -65,6 +65,7 @@ COLUMNS = {
     },
 }
 _LEAST_TO_CENTRE = 20  # controls in a cell; the mean of fewer would hide their own noise
+_ROUNDING = 1e-14  # of an outcome's size
 _POOLS, _DRAWS = 1_009, 4_000  # for the correlation of the periods' estimates
 
 
@@ -210,7 +211,8 @@ def _effect(cells: Sequence[Record], moments: Record, at: int) -> Record:
         "n_control": moments.get("n_control", moments["control_clusters"]),
     }
     squares = moments[f"uu{at}"] - 2 * effect * moments[f"ud{at}"] + effect**2 * moments["dd"]
-    if (clusters := _clusters(moments)) < 2 or not moments[f"uu{at}"]:
+    rounding = count * (_ROUNDING * treated) ** 2
+    if (clusters := _clusters(moments)) < 2 or moments[f"uu{at}"] <= rounding:
         return row | {"std_error": None}
     error = math.sqrt(max(squares, 0) * clusters / (clusters - 1)) / count
     return row | interval(effect, error, clusters - 1)
@@ -219,7 +221,7 @@ def _effect(cells: Sequence[Record], moments: Record, at: int) -> Record:
 def _lift(effect: Record, moments: Record, at: int, count: int) -> Record:
     """The effect over the mean without it, with the delta method's interval. v is an adopter's
     outcome, so the lift is sum(u) / sum(v - u)."""
-    if not effect["mean_control"]:
+    if abs(effect["mean_control"]) <= _ROUNDING * abs(effect["mean_treated"]):
         return {}
     lift = effect["estimate"] / effect["mean_control"]
     if effect["std_error"] is None:

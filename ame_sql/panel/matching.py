@@ -31,6 +31,7 @@ from ame_sql.sources.source import Source
 BASELINE = 3  # the most periods, before the lags, that change is measured from
 _CONTROLS_PER_ADOPTER, _LEAST_CONTROLS = 5, 2_000  # in a sampled risk set
 _MOST_SPARE = 20_000  # controls beyond one for each adopter
+_SPARE_IN_STRATUM = 100  # the fewest, among units that agree on what is never dropped
 _ROWS_PER_ARM, _LEAST_ROWS = 1_000, 50  # of a cohort, for its bins and its score
 _LEAST_TO_RANK, _MOST_TO_RANK = 200, 20_000  # rows
 _LEVEL_BINS, _BINS = 10, 5
@@ -71,6 +72,7 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
     stacked = [replace(c, ref=Name(f"v{at}")) for at, c in enumerate(columns.covariates)]
     measures = [Measure(c.name, c.ref) for c in stacked if _is_measure(c, panel, settings)]
     categories = [column for column in stacked if not _is_measure(column, panel, settings)]
+    strict = [c for c in categories if settings.method != "flame" or c.name in columns.exact]
     stack = db.create(
         "panel/stack",
         panel=panel,
@@ -78,6 +80,8 @@ def match_cohorts(panel: Panel, settings: EventStudy) -> Matched:
         categories=categories,
         cohorts=cohorts,
         lots=LOTS,
+        strict=strict if counts["n_sampled_cohorts"] else [],
+        spare=_SPARE_IN_STRATUM,
         never=settings.controls == "never",
         lags=settings.lags,
         lags_within=[lags_within(history, settings.lags) for history in range(1, longest + 1)],
@@ -279,8 +283,8 @@ def _holdout(
     *,
     has_lags: bool,
 ) -> Source | None:
-    """None if the first cohort's risk set is too small to rank the covariates. The last lag is
-    part of the holdout's outcome, so it is held constant there."""
+    """None if the first cohort's past is too small or too flat to rank the covariates. The last
+    lag is part of the holdout's outcome, so it is held constant there."""
     values: Record = {"stack": stack, "rows": rows, "has_lags": has_lags, "most": _MOST_TO_RANK}
     past = panel.db.create(
         "panel/holdout", covariates=columns[2:], constant=[Name("lag0_1")], **values
@@ -364,11 +368,11 @@ def _balance(
     found = panel.db.records("panel/balance", stack=stack, members=members, measures=numbers)
     arms = sorted(found, key=lambda row: row["treated"])
 
-    def moments(row: Record, name: str) -> Moments:
-        if (mean := row[f"mean_{name}"]) is None:
+    def moments(row: Record, when: str, at: int) -> Moments:
+        if (mean := row[f"mean_{when}{at}"]) is None:
             return Moments(math.nan, math.nan)
-        return Moments(mean, max(row[f"square_{name}"] - mean**2, 0.0))
+        return Moments(row[f"origin{at}"] + mean, max(row[f"square_{when}{at}"] - mean**2, 0.0))
 
     for at, each in enumerate(numbers):
-        before, after = ([moments(r, f"{when}{at}") for r in arms] for when in ("before", "after"))
+        before, after = ([moments(r, when, at) for r in arms] for when in ("before", "after"))
         yield balance_row(each.name, None, before, after, TARGETS["ATT"], has_ratio=True)

@@ -13,7 +13,6 @@ from ame_sql.errors import InputError
 from ame_sql.panel.calendar import Calendar
 from ame_sql.settings.common import check_outcomes, missing_notes
 from ame_sql.settings.panel import EventStudy
-from ame_sql.sources.keys import parts_of
 from ame_sql.sources.source import Source, check_file_options
 
 LOTS = 4096  # a unit draws one, and a cohort's sample of controls is a run of them
@@ -63,7 +62,6 @@ class Panel:
     columns: PanelColumns
     calendar: Calendar
     notes: Sequence[str]
-    origins: Sequence[float]  # about each outcome's mean
     originals: Sql | None = None  # where the units are stand-ins; see condensing.py
 
 
@@ -105,7 +103,7 @@ def panel_columns(settings: EventStudy, source: Source, events: Source | None) -
             raise InputError(f"{column.name!r} is the {role} column, so it cannot be matched on.")
     exact = frozenset([*spelled("exact"), *spelled("by")])
     typed = {column.name for column in covariates.values() if column.ref in source.categories}
-    taken = {*source.problems, *(column.ref for column in (*parts_of(id), adopted))}
+    taken = {*source.problems, id.ref, adopted.ref}
     return PanelColumns(
         id=id,
         adopted=adopted,
@@ -133,19 +131,20 @@ def read_panel(settings: EventStudy, source: Source, events: Source | None) -> P
         log = events.select(columns.of_events) if events else given
         moments = db.records("panel/moments", rows=log, columns=columns)
         notes = [*_check_moments(moments, columns, settings, "events" if events else "source")]
-        if found_cluster := _shared_adoption(db, given, columns):
+        moments.sort(key=lambda row: row["moment"])
+        found = [row["moment"] for row in moments]
+        calendar = Calendar.of(columns.time.name, found, columns.time.is_time, settings.every)
+        _check_zone(calendar, columns.time, moments)
+        if events:
+            check_ids(db, given, columns.id, columns.id.ref)
+            calendar, partial = _whole_periods(calendar, moments)
+            notes += partial
+        if found_cluster := _shared_adoption(db, given, columns, calendar):
             columns = replace(columns, cluster=found_cluster)
             notes.append(
                 f"The units of each {found_cluster.name!r} adopt together, so errors are clustered "
                 "by it. cluster=False turns this off."
             )
-        moments.sort(key=lambda row: row["moment"])
-        found = [row["moment"] for row in moments]
-        calendar = Calendar.of(columns.time.name, found, columns.time.is_time, settings.every)
-        if events:
-            check_ids(db, given, columns.id, columns.id.ref)
-            calendar, partial = _whole_periods(calendar, moments)
-            notes += partial
         periods = [calendar.period(moment) for moment in found]
         values: Record = {
             "rows": given,
@@ -157,24 +156,39 @@ def read_panel(settings: EventStudy, source: Source, events: Source | None) -> P
         units = _units(db, columns, calendar, settings.seed, values)
         rows = db.create("panel/rows", fills=settings.missing_outcome == "zero", **values)
         if not events:
+            notes += _week_ends(calendar)
             notes += _unevenness(calendar, periods, moments, units.rows * calendar.size - rows.rows)
         elif strays := db.record("panel/strays", **values)["n"]:
             notes.append(f"{strays:,} event(s) have an id that is not in the source: left out.")
-    origins = [float(f"{moments[0][f'mean{at}'] or 0:.6g}") for at in range(len(columns.outcomes))]
-    return Panel(db, units, rows, columns, calendar, notes, origins)
+    return Panel(db, units, rows, columns, calendar, notes)
 
 
-def _shared_adoption(db: Database, rows: Name | Sql, columns: PanelColumns) -> Column | None:
-    """The coarsest candidate whose units adopt together, in all but a few of its levels."""
+def _shared_adoption(
+    db: Database, rows: Name | Sql, columns: PanelColumns, calendar: Calendar
+) -> Column | None:
+    """The coarsest candidate whose units adopt in one period, in all but a few of its levels."""
+    if not columns.candidates:
+        return None
+    values: Record = {"rows": rows, "columns": columns, "size": calendar.size}
+    values["adoptions"] = _adoptions(db, rows, columns.adopted, calendar)
     levels = {}
     for candidate in columns.candidates:
-        found = db.record("panel/shared_adoption", rows=rows, columns=columns, candidate=candidate)
+        found = db.record("panel/shared_adoption", candidate=candidate, **values)
         if (
             found["n_shared"] >= _LEAST_SHARED
             and found["n_mixed"] <= _MOST_MIXED * found["n_shared"]
         ):
             levels[candidate] = found["n_levels"]
     return min(levels, key=levels.__getitem__, default=None)
+
+
+def _adoptions(db: Database, rows: Name | Sql, column: Column, calendar: Calendar) -> Sql:
+    """Each moment of adoption in a `column` of the rows, with its period."""
+    found = [row["moment"] for row in db.records("panel/adoptions", rows=rows, column=column)]
+    if not found:
+        raise InputError(f"adopted: {column.name!r} is always NULL, so no unit adopts.")
+    periods = [min(max(calendar.period(moment), -1), calendar.size) for moment in found]
+    return small_table(db, moment=[*map(float, found)], period=periods)
 
 
 def small_table(db: Database, **columns: Sequence[Any]) -> Sql:
@@ -203,6 +217,23 @@ def _check_moments(
         check_outcomes(outcome.name, count, settings.missing_outcome, what)
         limits.check_magnitude(outcome.name, max(row[f"largest{at}"] or 0 for row in moments))
     yield from missing_notes(0, sum(row["n_no_y"] for row in moments), settings.missing_outcome)
+
+
+def _check_zone(calendar: Calendar, time: Column, moments: Sequence[Record]) -> None:
+    """Midnight east of Greenwich is the day before in UTC, which may be in another period."""
+    if time.kind != "instant":
+        return
+    times = {row[end] % _DAY for row in moments for end in ("earliest", "latest")}
+    is_midnight = len(times) <= 2 and all(t >= 10 * _HOUR and not t % (_HOUR / 4) for t in times)
+    is_moved = calendar.unit == "day" or any(
+        calendar.period(row["moment"] + 1) > calendar.period(row["moment"]) for row in moments
+    )
+    if is_midnight and is_moved:
+        hours, seconds = divmod(int(max(times)), _HOUR)
+        raise InputError(
+            f"time: {time.name!r} holds instants such as {hours}:{seconds // 60:02} UTC, which may "
+            "be midnight of the next day in your time zone. Cast it and adopted to local dates."
+        )
 
 
 def _whole_periods(calendar: Calendar, moments: Sequence[Record]) -> tuple[Calendar, list[str]]:
@@ -250,15 +281,12 @@ def _units(
             f"cluster: {unit} lacks {columns.cluster.name!r}, or has several values of it. Give "
             "each unit one."
         )
-    found = [row["moment"] for row in db.records("panel/adoptions", units=grouped)]
-    if not found:
-        raise InputError(f"adopted: {columns.adopted.name!r} is always NULL, so no unit adopts.")
-    periods = [min(max(calendar.period(moment), -1), calendar.size) for moment in found]
+    moment = Column(columns.adopted.name, "float", Name("adoption"))
     units = db.create(
         "panel/units",
         units=grouped,
         columns=columns,
-        adoptions=small_table(db, moment=[*map(float, found)], period=periods),
+        adoptions=_adoptions(db, grouped, moment, calendar),
         id=replace(columns.id, ref=Name("unit_id")),
         size=calendar.size,
         salt=salt(seed),
@@ -266,6 +294,14 @@ def _units(
     )
     db.discard(grouped)
     return units
+
+
+def _week_ends(calendar: Calendar) -> Iterator[str]:
+    if (day := calendar.first_weekday) in ("Friday", "Saturday", "Sunday"):
+        yield (
+            f"Each date is taken as the {day} on which its week starts. If it is the week's last "
+            "day, subtract six days from it, or adoption will be placed a week early."
+        )
 
 
 def _unevenness(

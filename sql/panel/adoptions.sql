@@ -1,2 +1,5 @@
 {# The moments at which units adopt. #}
-SELECT DISTINCT adoption AS moment FROM {{ units }} WHERE adoption IS NOT NULL
+{% import "panel/macros.sql" as read %}
+SELECT DISTINCT moment
+FROM (SELECT {{ read.moment(column) }} AS moment FROM {{ rows }} AS source) AS moments
+WHERE moment IS NOT NULL

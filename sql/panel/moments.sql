@@ -4,7 +4,6 @@
 SELECT moment, count(*) AS n, count(*) - count(unit_id) AS n_no_id, min(instant) AS earliest, max(instant) AS latest,
 {% for column in columns.outcomes %}
     count(*) - count(y{{ loop.index0 }}) AS n_no_y{{ loop.index0 }}, max(abs(y{{ loop.index0 }})) AS largest{{ loop.index0 }},
-    avg(CASE WHEN abs(y{{ loop.index0 }}) < {{ 1e150 }} THEN y{{ loop.index0 }} END) AS mean{{ loop.index0 }},
 {% endfor %}
     count(CASE WHEN {% for column in columns.outcomes %}y{{ loop.index0 }} IS NULL{% if not loop.last %} OR {% endif %}{% endfor %} THEN 1 END) AS n_no_y
 FROM (

@@ -1,18 +1,38 @@
 {# Each cohort's adopters and its sample of controls, as they were before it adopted: the covariates
    of the last period, each outcome's lags and their mean `level`, and its `base` before those.
-   A row's `history` is the number of periods that this looks back on. #}
+   A row's `history` is the number of periods that this looks back on.
+   Where few controls share some adopters' values of the `strict` covariates, more lots are drawn. #}
 {% import "macros/values.sql" as values %}
 {% set outcomes = range(panel.columns.outcomes|length) %}
+{% set waits %}{% if never %}adopted = {{ panel.calendar.size }}{% else %}adopted > cohort{% endif %}{% endset %}
 WITH cohorts AS (SELECT * FROM {{ cohorts }} AS listed),
 drawn AS (
     SELECT cohort, (first_lot + numbers.id) & {{ lots - 1 }} AS lot
     FROM cohorts JOIN {{ engine.numbers(lots) }} ON numbers.id <= n_lots
 ),
+{% if strict %}
+strata AS (
+    SELECT cohort, units.unit_id, adopted, n_lots, (lot + {{ 2 * lots - 1 }} - first_lot) & {{ lots - 1 }} AS place,
+        count(CASE WHEN adopted = cohort THEN 1 END) OVER stratum AS n_adopters, count(CASE WHEN {{ waits }} THEN 1 END) OVER stratum AS n_controls
+    FROM {{ panel.rows }} AS panel
+    JOIN cohorts ON period = cohort - 1
+    JOIN {{ panel.units }} AS units ON units.unit_id = panel.unit_id
+    WINDOW stratum AS (PARTITION BY cohort{% for column in strict %}, {{ column.ref }}{% endfor %})
+),
+{% endif %}
 risk_sets AS (
     SELECT cohort, 1 AS treated, units.* FROM {{ panel.units }} AS units JOIN cohorts ON cohort = adopted
     UNION ALL
     SELECT cohort, 0, units.* FROM {{ panel.units }} AS units JOIN drawn ON drawn.lot = units.lot
-    WHERE {% if never %}adopted = {{ panel.calendar.size }}{% else %}adopted > cohort{% endif +%}
+    WHERE {{ waits }}
+{% if strict %}
+    UNION ALL
+    SELECT cohort, 0, units.* FROM {{ panel.units }} AS units
+    JOIN (
+        SELECT cohort, unit_id FROM strata
+        WHERE {{ waits }} AND n_adopters > 0 AND place >= n_lots AND place * n_controls < {{ lots }} * (n_adopters + {{ spare }})
+    ) AS further ON further.unit_id = units.unit_id
+{% endif %}
 ),
 known AS (
     SELECT unit_number * {{ panel.calendar.size }} + cohort AS row_id, cohort, treated, unit_id, cluster_id, adopted, n_units,

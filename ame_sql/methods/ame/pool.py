@@ -84,14 +84,13 @@ class Pool:
         if anchors is not None:
             is_whole = found["cell"] < found["cell"].max(initial=0)
             found = {name: column[is_whole] for name, column in found.items()}
-            fewest = min(found["n_treated"].sum(), found["n_control"].sum())
-            if len(np.unique(found["cell"])) < _LEAST_CELLS or fewest < _LEAST_UNITS:
+            if len(np.unique(found["cell"])) < _LEAST_CELLS:
                 return None
         rehearsal = Rehearsal(book, found, anchors, replace=self.replace)
         for dropped, newly in self._played[since:]:
             if any(newly):
                 rehearsal.play(dropped)
-        return rehearsal
+        return rehearsal if anchors is None or min(rehearsal.size) >= _LEAST_UNITS else None
 
     def foresee(self, forecasts: Sequence[Forecast]) -> None:
         """FLAME's next rounds, in order."""

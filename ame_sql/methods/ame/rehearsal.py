@@ -45,8 +45,11 @@ class Rehearsal:
         from the others', by how many more pairs of units agree without each."""
         anchors = self.anchors or frozenset()
         counted = [name for name in names if name not in anchors]
-        found = dict(self._count(self._pool(), dropped, counted))
-        factors = {n: balancing_factor(found.get(n, Arms(0, 0)), self.size) for n in counted}
+        factors = dict.fromkeys(counted, 0.0)
+        for name, newly in self._count(self._pool(), dropped, counted):
+            factors[name] = balancing_factor(newly, self.size)
+        if len(counted) == len(names):
+            return factors
         freed = {c.name: 1 / max(c.agreement, 1e-9) - 1 for c in self._book}
         rate = sum(factors.values()) / (sum(map(freed.__getitem__, counted)) or 1)
         most = min(2.0, 2 * max(factors.values(), default=0))

@@ -30,7 +30,7 @@ class Choice(NamedTuple):
     pe: float
 
 
-Candidates = dict[str, Choice]  # by the one further covariate that each drops, in order of name
+Candidates = dict[str, float]  # each one's PE, by the further covariate it drops, in order of name
 
 
 class Search:
@@ -63,16 +63,14 @@ class Search:
         if not (candidates := self._candidates(dropped)):
             return
         allows = self._ranking.allows
-        if not allows(min(x.pe for x in candidates.values())) or not (
-            sample := self._sample(dropped)
-        ):
-            yield self._counted(candidates)
+        if not allows(min(candidates.values())) or not (sample := self._sample(dropped)):
+            yield self._counted(dropped, candidates)
             return
         anchors, first = sample.anchors or frozenset(), sample.size
         while candidates:
             factors = sample.factors(dropped, [*candidates]) if self._needs_bf(candidates) else {}
             name = self._best(candidates, factors)
-            choice, dropped = candidates[name], candidates[name].dropped
+            choice = Choice(dropped := dropped | {name}, candidates[name])
             if name in anchors or not allows(choice.pe):
                 yield choice, Forecast(dropped, 1.0, None)
                 return
@@ -86,15 +84,16 @@ class Search:
                 return
             candidates = self._candidates(dropped) if any(sample.unmatched) else {}
 
-    def _counted(self, candidates: Candidates) -> tuple[Choice, Forecast]:
+    def _counted(self, dropped: Dropped, candidates: Candidates) -> tuple[Choice, Forecast]:
         """The next choice, by counts on the whole pool."""
         matches: dict[str, Arms] = {}
         if self._needs_bf(candidates):
-            counts = self._pool.count([choice.dropped for choice in candidates.values()])
+            counts = self._pool.count([dropped | {name} for name in candidates])
             matches = dict(zip(candidates, counts, strict=True))
         factors = {name: balancing_factor(matches[name], self._pool.size) for name in matches}
         name = self._best(candidates, factors)
-        return candidates[name], Forecast(candidates[name].dropped, 1.0, matches.get(name))
+        choice = Choice(dropped | {name}, candidates[name])
+        return choice, Forecast(choice.dropped, 1.0, matches.get(name))
 
     def _sample(self, dropped: Dropped) -> Rehearsal | None:
         """Its anchors are the covariates least likely to be dropped, until they make many cells."""
@@ -106,8 +105,8 @@ class Search:
         agreement = {c.name: c.agreement for c in pool.book if c.name not in dropped}
         # Dropping a covariate that few units agree on would free many matches.
         costs = {
-            name: choice.pe / self._ranking.scale + _USUAL_BF * self._c * agreement[name]
-            for name, choice in self._after(dropped).items()
+            name: pe / self._ranking.scale + _USUAL_BF * self._c * agreement[name]
+            for name, pe in self._after(dropped).items()
         }
         order = sorted(agreement, key=lambda name: -round(costs.get(name, math.inf), 9))
         shares = accumulate((agreement[name] for name in order), mul, initial=1.0)
@@ -117,21 +116,19 @@ class Search:
 
     def _candidates(self, dropped: Dropped) -> Candidates:
         """BF is at most 2, so a set further behind in PE than these cannot win."""
-        choices = self._after(dropped)
-        best, scale = min((x.pe for x in choices.values()), default=0), self._ranking.scale
-        return {
-            name: x for name, x in choices.items() if (x.pe - best) / scale <= 2 * self._c + TIE
-        }
+        errors = self._after(dropped)
+        best, scale = min(errors.values(), default=0), self._ranking.scale
+        return {name: pe for name, pe in errors.items() if (pe - best) / scale <= 2 * self._c + TIE}
 
     def _needs_bf(self, candidates: Candidates) -> bool:
-        best = min(choice.pe for choice in candidates.values())
+        best = min(candidates.values())
         return bool(self._c) and len(candidates) > 1 and self._ranking.allows(best)
 
     def _best(self, candidates: Candidates, factors: Mapping[str, float]) -> str:
-        best, scale = min(choice.pe for choice in candidates.values()), self._ranking.scale
+        best, scale = min(candidates.values()), self._ranking.scale
         scores = {
-            name: (best - choice.pe) / scale + self._c * factors.get(name, 0)
-            for name, choice in candidates.items()
+            name: (best - pe) / scale + self._c * factors.get(name, 0)
+            for name, pe in candidates.items()
         }
         top = max(scores.values()) - TIE
         return next(name for name, score in scores.items() if score >= top)
@@ -167,8 +164,8 @@ class Search:
                 for name in self._droppable
                 if name not in last and all(last - {x} | {name} in done for x in last - start)
             ]
-            for choice in self._after(last, ready).values():
-                heapq.heappush(waiting, (choice.pe, sorted(choice.dropped)))
+            for name, pe in self._after(last, ready).items():
+                heapq.heappush(waiting, (pe, sorted(last | {name})))
             if not waiting:
                 return
             tied = [heapq.heappop(waiting)]
@@ -189,8 +186,7 @@ class Search:
             return {}
         if names is None:
             names = [name for name in self._droppable if name not in dropped]
-        errors = self._ranking.without_each(dropped, names)
-        return {name: Choice(dropped | {name}, pe) for name, pe in zip(names, errors, strict=True)}
+        return dict(zip(names, self._ranking.without_each(dropped, names), strict=True))
 
     def _size(self, start: Choice) -> float:
         """Count the sets that the PE rule would allow, if each covariate's cost added up."""
@@ -198,8 +194,8 @@ class Search:
         budget = max(self._ranking.limit - start.pe, TIE * self._ranking.scale)
         ways = np.zeros(steps + 1)
         ways[0] = 1
-        for choice in self._after(start.dropped).values():
-            cost = round(max(0.0, choice.pe - start.pe) / budget * steps)
+        for pe in self._after(start.dropped).values():
+            cost = round(max(0.0, pe - start.pe) / budget * steps)
             if cost <= steps:
                 ways[cost:] += ways[: steps + 1 - cost].copy()
         return float(ways.sum())
