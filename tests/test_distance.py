@@ -27,7 +27,7 @@ def logits(result):
 
 def unpenalised(x, treated):
     x = (x - x.mean()) / x.std()
-    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12).fit(x, treated)
+    model = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12).fit(x, treated)
     return model.decision_function(x)
 
 
@@ -112,7 +112,7 @@ def test_the_default_score_follows_a_bend_and_a_product():
 
 def test_a_classifier_scores_every_unit_in_batches(engine, monkeypatch):
     monkeypatch.setattr("ame_sql.data.sample._BATCH_CELLS", 1500)
-    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-12)
+    model = LogisticRegression(alpha=0, solver="newton-cholesky", tol=1e-12)
     result = match(
         engine,
         SYNTH.assign(id=SYNTH.id.map("u{:03}".format)),
