@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ame_sql.data.raw import RawColumn, describe, with_bins
 from ame_sql.db.connect import opened
 from ame_sql.db.database import Database
-from ame_sql.db.duck import Duck, local_duckdb
+from ame_sql.db.duck import DuckDB, local_duckdb
 from ame_sql.db.values import Column, Record, nested
 from ame_sql.errors import InputError, listing, require
 from ame_sql.estimation.intervals import ESTIMATE, estimate
@@ -57,7 +57,7 @@ def learn(
     task, columns = make_task(db, rewards, options, limits.threads), aliased(rewards.features)
     numbers = task.n_units * (len(columns) + len(task.actions))
     is_small = numbers <= _FEW_NUMBERS
-    if is_small and isinstance(db, Duck):  # it plans the folds' hash more slowly than it copies
+    if is_small and isinstance(db, DuckDB):  # it plans the folds' hash more slowly than it copies
         copy = db.create("policy/copy", task=task)
         task = replace(task, units=nested(db.sql("db/all", relation=copy)))
     hold = partial(db.frame, "policy/held", task=task, columns=list(columns.values()))
