@@ -81,8 +81,10 @@ def test_the_summary_says_who_matched_on_what_and_with_what_effect():
 )
 def test_a_failure_is_one_message_and_its_exit_status(arguments, status, message):
     done = cli("flame", DATA / "ame_data.csv", *arguments)
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (status, "", 1)
-    assert message in done.stderr
+    error, *remedy = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (status, "")
+    assert message in error
+    assert len(remedy) == 2 * ("regoin" in arguments)  # a sentence, and the command to paste
     assert "hunter2" not in done.stderr
 
 

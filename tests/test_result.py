@@ -58,6 +58,7 @@ def test_every_statement_is_logged_and_what_is_fetched_is_bounded(
         "methods.ame.strata._ROWS_PER_ARM",
         "methods.distance.scores._ROWS_PER_ARM",
         "data.bins._SAMPLE_ROWS",
+        "data.suspects._UNITS_PER_ARM",
     ):
         monkeypatch.setattr(f"ame_sql.{size}", 400)
     fetched = []

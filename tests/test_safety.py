@@ -314,8 +314,8 @@ def stuck_command(engine):
             if engine.name == "postgres":
                 wait_until(lambda: engine.sql(f"SELECT pid {OTHERS} AND wait_event = 'PgSleep'"))
             else:
-                assert any("engine.begin" in line for line in child.stderr)
-                time.sleep(0.3)  # the next statement is the endless one
+                assert any("engine.parse" in line for line in child.stderr)
+                time.sleep(1)  # only look-ups come before the endless statement
             yield child
         finally:
             child.kill()

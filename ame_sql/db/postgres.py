@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
-from io import BytesIO
+from io import DEFAULT_BUFFER_SIZE, BytesIO
 from selectors import EVENT_READ, DefaultSelector
 from typing import TYPE_CHECKING, Any, Self
 
@@ -443,10 +443,10 @@ class Postgres(Remote):
             types[name] = f"DECIMAL(38, {shape['scale']})" if shape["fits"] else "VARCHAR"
         path = self._cleanup.enter_context(Folder()).path / "rows.csv"
         with on_disk(), path.open("wb") as rows:
-            rows.writelines(self._copy_out(select))
+            rows.writelines(self._copy_out(select, DEFAULT_BUFFER_SIZE))
         return self.local().sql("engine.read_copy", path=str(path), types=types)
 
-    def _copy_out(self, select: Sql) -> Generator[bytearray]:
+    def _copy_out(self, select: Sql, block_bytes: int) -> Generator[bytearray]:
         """Whole rows of CSV, in blocks. psycopg's own loop takes three times as long for a row."""
         pq, block = self.connection.pgconn, bytearray()
         with self._copying("engine.copy_out", select=select), DefaultSelector() as socket:
@@ -457,7 +457,7 @@ class Postgres(Remote):
                     block += row
                 elif size < 0:
                     break
-                elif len(block) > _BLOCK_BYTES:
+                elif len(block) > block_bytes:
                     yield block
                     block = bytearray()
                 else:
@@ -498,7 +498,7 @@ class Postgres(Remote):
         with Folder() as folder, self._users_settings():
             self.execute("engine.set", settings={name: _SETTINGS[name] for name in _PRINTING})
             path = folder.path / "rows.csv"
-            with closing(self._copy_out(select)) as blocks:
+            with closing(self._copy_out(select, _BLOCK_BYTES)) as blocks:
                 for block in blocks:
                     with on_disk():
                         path.write_bytes(block)
