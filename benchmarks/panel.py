@@ -8,7 +8,7 @@ python -m benchmarks.panel speed UNITS [PYTHON_WITH_DIFF_DIFF]
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import ame_sql
+from benchmarks.harness import best
 
 ROLES = {"time": "period", "adopted": "adopted", "progress": False}
 PLAIN = {"method": "exact", "lags": 0}
@@ -105,15 +106,18 @@ def placebo(draws=200):
 PEER = """
 import sys, time, pandas, diff_diff
 rows = pandas.read_parquet(sys.argv[1]).fillna({"adopted": 0})
-started = time.perf_counter()
-model = diff_diff.CallawaySantAnna(control_group="not_yet_treated", base_period="universal")
-fit = model.fit(rows, "outcome", "id", "period", "adopted", aggregate="event_study")
-print(f"diff-diff: {time.perf_counter() - started:.1f} s, estimate {fit.overall_att:.9f}")
+times = []
+for _ in range(2):
+    started = time.perf_counter()
+    model = diff_diff.CallawaySantAnna(control_group="not_yet_treated", base_period="universal")
+    fit = model.fit(rows, "outcome", "id", "period", "adopted", aggregate="event_study")
+    times.append(time.perf_counter() - started)
+print(f"diff-diff: {min(times):.1f} s, estimate {fit.overall_att:.9f}")
 """
 
 
 def speed(units, peer=None):
-    """On a table of 16 periods and 6 cohorts, in a DuckDB file."""
+    """On a table of 16 periods and 6 cohorts, in a DuckDB file. The better of two runs."""
     with tempfile.TemporaryDirectory() as folder:
         db, parts = str(Path(folder, "panel.duckdb")), Path(folder, "parts")
         parts.mkdir()
@@ -124,14 +128,15 @@ def speed(units, peer=None):
             )
         with duckdb.connect(db) as connection:
             connection.read_parquet(f"{parts}/*.parquet").create("panel")
-        ame_sql.event_study(simulated(500, "level"), **ROLES).close()  # the imports
+        estimates = []
+
+        def run(options):
+            with ame_sql.event_study("panel", db=db, memory_limit="2GB", **options) as study:
+                estimates.append(study.effects().estimate[0])
+
         for name, options in {"plain": PLAIN, "default": {}}.items():
-            started = time.perf_counter()
-            with ame_sql.event_study(
-                "panel", db=db, memory_limit="2GB", **ROLES | options
-            ) as study:
-                estimate = study.effects().estimate[0]
-            print(f"{name}: {time.perf_counter() - started:.1f} s, estimate {estimate:.9f}")
+            seconds = best(partial(run, ROLES | options), runs=2, patience=20)
+            print(f"{name}: {seconds:.1f} s, estimate {estimates[-1]:.9f}", flush=True)
         if peer:
             subprocess.run([peer, "-W", "ignore", "-c", PEER, parts], check=True)
 

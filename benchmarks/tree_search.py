@@ -42,7 +42,7 @@ def tree_pystreed():
     reached = rewards[np.arange(len(frame)), peer().predict(features)].sum()
     assert math.isclose(_reward(frame, depth=3), reached, rel_tol=1e-9)
     fast, slow = best(lambda: _reward(frame, depth=3)), best(peer)
-    report("Depth-3 tree, 10,000 x 30 binary", fast, "pystreed", slow, f"{slow / fast:.1f}x faster")
+    report("Depth-3 tree, 10,000 x 30 binary", fast, "pystreed", slow, f"{slow / fast:.1f}x")
 
 
 def _frame(features, effect):
