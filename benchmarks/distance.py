@@ -33,6 +33,13 @@ CASES = [
         f'{LOGIT}, caliper = 0.2, m.order = "largest"',
     ),
     (
+        "The same, without the correction",
+        1_000_000,
+        "nearest",
+        LINEAR | {"caliper": 0.2, "order": "largest", "adjust": False},
+        f'{LOGIT}, caliper = 0.2, m.order = "largest"',
+    ),
+    (
         "Greedy, Mahalanobis",
         50_000,
         "nearest",
@@ -63,11 +70,11 @@ def ours(method, data, **options):
     return best(lambda: run(data, progress=False, **options).close(), patience=20)
 
 
-def matchit():
+def matchit(cases=CASES):
     if not shutil.which("Rscript"):
         print("MatchIt was not run: Rscript is not on the PATH.", file=sys.stderr)
         return
-    for label, rows, method, options, arguments in CASES:
+    for label, rows, method, options, arguments in cases:
         data = people(rows)
         with tempfile.TemporaryDirectory() as folder:
             data.to_csv(path := Path(folder, "people.csv"), index=False)

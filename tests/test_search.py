@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import ame_sql
-from ame_sql.methods.ame import blocks, pool
+from ame_sql.methods.ame import blocks, pool, rehearsal
 from tests.support import assert_same, check_invariants, dropped, effect, match, read
 
 DATA, HOLDOUT = read(), read("ame_holdout.csv")
@@ -100,6 +100,22 @@ def test_a_sample_gives_one_result_on_every_engine_however_it_is_played(
     monkeypatch.setattr(pool, "_sparse", lambda ahead: [])
     assert_same(sampled, ame_sql.flame(data[::-1], covariates="all", **options))
     assert effect(sampled).n_treated == pytest.approx(effect(exact).n_treated, rel=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replace", [False, True])
+def test_skipping_the_barren_rounds_of_a_wide_table_changes_nothing(
+    engine, monkeypatch, caplog, replace
+):
+    data = ame_sql.simulate(1500, covariates=140)
+    options = {"replace": replace, "stratify": False, "adjust": False}
+    monkeypatch.setattr(pool, "SAMPLE", 900)
+    caplog.set_level(logging.DEBUG, "ame_sql.sql")
+    skipping = match(engine, data, **options)
+    assert sum(record.args[0] == "ame/match" for record in caplog.records) < 40
+    monkeypatch.setattr(pool, "_sparse", lambda ahead: [])
+    monkeypatch.setattr(rehearsal, "_SIEVE", 1000)
+    assert_same(skipping, ame_sql.flame(data, covariates="all", **options))
 
 
 @pytest.mark.slow

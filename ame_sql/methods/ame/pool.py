@@ -20,6 +20,7 @@ SAMPLE = 20_000  # patterns; a pool of no more is counted exactly
 
 _STALE = 0.01  # the share of matched units that a join of the arms may have to pass over
 _AT_ONCE = 32  # sets in a statement
+_FEW = 12  # rounds; of more, the first to match anyone is found by halving
 _LEAST_CELLS, _LEAST_UNITS = 30, 100  # of a sample, the second in each arm
 _NEAR = 0.15  # the share of the pool that rounds may match, and still be played on a part of it
 _SAMPLE_STREAM, _PRIME = 5_003, 2**31 - 1
@@ -150,14 +151,21 @@ class Pool:
             most = near.rows + self._matched_since(since)
             values = self._state() | {"patterns": near, "since": since, "most": most}
             unmatched = nested(self._db.sql("ame/refresh", **values))
-            for iteration, dropped in enumerate(sets, self.iteration + 1):
-                round = self._round(iteration, dropped, unmatched)
-                self._record(
-                    "ame/match", round=round | {"everyone": near if self.replace else None}
-                )
+            rounds = [
+                self._round(iteration, dropped, unmatched)
+                | {"everyone": near if self.replace else None}
+                for iteration, dropped in enumerate(sets, self.iteration + 1)
+            ]
+            barren = bisect(rounds, False, key=self._is_fruitful) if len(sets) > _FEW else 0
+            for round in rounds[barren:]:
+                self._record("ame/match", round=round)
             newly = self._totals(len(sets))
         self._db.discard(near)
         self._played += zip(sets, newly, strict=True)
+
+    def _is_fruitful(self, round: Record) -> bool:
+        counts = self._db.records("ame/count", rounds=[round])
+        return any(row["n_treated"] or row["n_control"] for row in counts)
 
     def _play_expected(self, first: Dropped) -> bool:
         """Play several rounds at once, if their matches are few enough."""

@@ -19,6 +19,7 @@ from ame_sql.methods.ame.blocks import Dropped
 Rows = NDArray[np.intp]
 
 _FEW_CANDIDATES = 3  # so few are counted without narrowing the rows first
+_SIEVE = 2  # words of a long key, which rule out most rows before the rest are read
 _ODD = np.random.default_rng(0).integers(2**64, size=(COVARIATES, 1), dtype=np.uint64) | 1
 
 
@@ -75,12 +76,19 @@ class Rehearsal:
 
     def _grouped(self, rows: Rows, dropped: Collection[str]) -> Rows:
         """Those whose group, on a covariate set, has both arms."""
-        from pandas import factorize
-
         for name, lacks in self._lacking.items():
             rows = rows if name in dropped else rows[~lacks[rows]]
         masks = np.array(self._book.masks(dropped))[:, None]
-        groups, found = factorize(_hashed(self._keys.take(rows, axis=1) & masks))
+        if len(masks) > 2 * _SIEVE:
+            fullest = np.bitwise_count(masks[:, 0]).argsort()[-_SIEVE:]
+            rows = self._shared(rows, self._keys[fullest].take(rows, axis=1) & masks[fullest])
+        return self._shared(rows, self._keys.take(rows, axis=1) & masks)
+
+    def _shared(self, rows: Rows, keys: NDArray[np.int64]) -> Rows:
+        """Those whose key occurs in both arms."""
+        from pandas import factorize
+
+        groups, found = factorize(_hashed(keys))
         has_arm = np.zeros((2, len(found)), dtype=bool)
         for has, sizes in zip(has_arm, self._sizes, strict=True):
             has[groups[sizes[rows] > 0]] = True
