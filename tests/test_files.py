@@ -349,8 +349,9 @@ def test_the_command_takes_the_file_options(write):
     assert {row["estimate"] for row in json.loads(done.stdout)["effects"]} == {0.25}
 
 
-def test_a_clean_csv_loads_no_heavy_library():
-    arguments = ["exact", DATA / "ame_data.csv", "--covariates", "plan"]
+@pytest.mark.parametrize(("method", "covariates"), [("exact", "plan"), ("flame", "all")])
+def test_a_clean_csv_loads_no_heavy_library(method, covariates):
+    arguments = [method, DATA / "ame_data.csv", "--covariates", covariates]
     command = [sys.executable, "-X", "importtime", "-m", "ame_sql", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

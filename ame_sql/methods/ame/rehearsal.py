@@ -86,9 +86,7 @@ class Rehearsal:
 
     def _shared(self, rows: Rows, keys: NDArray[np.int64]) -> Rows:
         """Those whose key occurs in both arms."""
-        from pandas import factorize
-
-        groups, found = factorize(_hashed(keys))
+        found, groups = np.unique(_hashed(keys), return_inverse=True)
         has_arm = np.zeros((2, len(found)), dtype=bool)
         for has, sizes in zip(has_arm, self._sizes, strict=True):
             has[groups[sizes[rows] > 0]] = True
